@@ -10,7 +10,7 @@ from toolbound.core.messages import JsonObject, Stop, ToolCall, Usage
 from toolbound.models.base import Listener
 from toolbound.models.failures import failure
 from toolbound.models.offer import WireTool
-from toolbound.models.reader import Reader, count
+from toolbound.models.reader import Reader, count, has_content
 from toolbound.models.wire import as_text, decode, members
 
 THINKING = ("thinking", "redacted_thinking")
@@ -31,6 +31,7 @@ class _Delta(Struct, gc=False):
     text: str | None = None
     partial_json: str | None = None
     thinking: str | None = None
+    estimated_tokens: Any = None
     signature: str | None = None
     content: str | None = None
     citation: JsonObject | None = None
@@ -87,24 +88,34 @@ class _Block:
         return fields | {"input": {}} if self.kind == "tool_use" else fields
 
 
+def _is_search(block: JsonObject) -> bool:
+    return block["type"] == "server_tool_use" and block.get("name") == "web_search"
+
+
 class AnthropicReader(Reader):
     def __init__(self, tools: Mapping[str, WireTool], listener: Listener) -> None:
         super().__init__(tools, listener)
         self._blocks: dict[int, _Block] = {}
         self._uses: list[_Block] = []
-        self._announced = 0
+        self._announced = self._stopped = 0
         self._counts: JsonObject = {}
         self._reason = ""
 
-    def _event(self, data: bytes) -> None:
+    def _event(self, data: bytes) -> bool:
         event = _read_event(data)
         kind, delta = event.type, event.delta
         if kind == "content_block_delta" and delta:
             self._extend(self._blocks[event.index], delta)
-        elif kind == "content_block_start" and event.content_block:
+            # Hidden thinking shows its progress only as a count of tokens.
+            piece = delta.text or delta.partial_json or delta.thinking
+            return bool(delta.estimated_tokens) or has_content(piece or decode(data)["delta"])
+        before = self._progress()
+        if kind == "content_block_start" and event.content_block:
             self._open(event.index, event.content_block)
         elif kind == "content_block_stop":
-            self._blocks[event.index].stopped = True
+            block = self._blocks[event.index]
+            self._stopped += not block.stopped
+            block.stopped = True
             self._announce()
         elif kind == "message_start":
             self._start(event.message)
@@ -114,6 +125,11 @@ class AnthropicReader(Reader):
             self._end()
         elif kind == "error" or event.error:
             raise failure(msgspec.json.decode(data))
+        return self._progress() != before
+
+    def _progress(self) -> tuple[object, ...]:
+        tokens = self._counts.get("output_tokens")
+        return len(self._blocks), self._stopped, self._reason, tokens
 
     def _whole(self, body: bytes) -> None:
         message = decode(body)
@@ -185,6 +201,9 @@ class AnthropicReader(Reader):
     def _settle(self) -> list[JsonObject] | None:
         cut = self._uses[-1:] if self.stop == "length" else []
         self._calls = [self._call(block, block in cut) for block in self._uses]
+        blocks = [block.whole() for block in self._blocks.values()]
+        self._find_hosted(blocks)
+        billed = self._counts.get("server_tool_use")
         read = count(self._counts, "cache_read_input_tokens")
         written = count(self._counts, "cache_creation_input_tokens")
         self.usage = Usage(
@@ -193,10 +212,20 @@ class AnthropicReader(Reader):
             read,
             written,
             count(self._counts, "output_tokens_details", "thinking_tokens"),
+            # A search that failed is not billed, so the blocks are counted only as a last resort.
+            web_searches=count(billed, "web_search_requests")
+            if billed
+            else sum(map(_is_search, blocks)),
         )
         if self._reason == "schema_enforcement_failed":  # Anthropic asks that it be discarded
             return None
-        blocks = [block.whole() for block in self._blocks.values()]
         if self.stop != "end":  # thinking that was cut off has no signature, and is refused
             blocks = [b for b in blocks if b["type"] != "thinking" or b.get("signature")]
         return blocks
+
+    def _find_hosted(self, blocks: list[JsonObject]) -> None:
+        for block in blocks:
+            self._hosted.add_block(block)
+        texts = [block for block in blocks if block["type"] == "text"]
+        self._hosted.add_citations(c for text in texts for c in text.get("citations") or ())
+        self._hosted.add_billed(self._counts.get("server_tool_use"))

@@ -6,14 +6,16 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from toolbound.core.messages import JsonObject, Stop, ToolCall, Usage
 from toolbound.models.base import Listener
+from toolbound.models.chat_hosted import ChatTraces, add_chunks, billed_tools
 from toolbound.models.chat_state import coalesce, gather, gathered
 from toolbound.models.failures import failure
 from toolbound.models.offer import WireTool
-from toolbound.models.reader import Reader, count
-from toolbound.models.wire import as_text
+from toolbound.models.reader import Reader, count, has_content
+from toolbound.models.wire import as_text, decode
 
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("stop", "tool_calls", "tool_call", "function_call", "tool_use"), "end"),
@@ -50,6 +52,7 @@ class _Choice(Struct, gc=False):
     index: int | None = None
     delta: JsonObject | None = None
     message: JsonObject | None = None
+    messages: list[JsonObject] | None = None  # Mistral's, when its own tools took part
     finish_reason: str | None = None
     native_finish_reason: str | None = None
     error: Any = None
@@ -65,9 +68,6 @@ class _Chunk(Struct, gc=False):
 
 class _Identified(Struct):
     id: str | None = None
-
-
-_decode_chunk = msgspec.json.Decoder(_Chunk, float_hook=Raw).decode
 
 
 class _OpenCall:
@@ -119,22 +119,36 @@ class ChatReader(Reader):
         self._chunks: list[JsonObject] = []  # Mistral's content, once it is more than text
         self._refusal: list[str] = []
         self._extra: dict[str, list[Any]] = {}
+        self._traces = ChatTraces()
+        self._billed: dict[str, int] = {}
 
-    def _event(self, data: bytes, whole: bool = False) -> None:
-        chunk = _decode_chunk(data)
+    def _event(self, data: bytes, whole: bool = False) -> bool:
+        fields = decode(data)
+        chunk = msgspec.convert(fields, _Chunk)
         if chunk.error or (chunk.message and chunk.choices is None):
             raise failure(msgspec.json.decode(data))
         if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage")):
             self.usage = _usage(usage)
-        for choice in chunk.choices or ():
+            self._billed = billed_tools(usage)
+        self._traces.note(fields)
+        advanced, calls = False, len(self._open)
+        for position, choice in enumerate(chunk.choices or ()):
             if choice.index:
                 continue
+            self._traces.note(fields["choices"][position])
             if choice.delta and not (whole and choice.message):
                 self._delta(choice.delta, streamed=True)
+                advanced = advanced or has_content(choice.delta)
+            elif choice.messages and not (self._text or self._open):
+                for message in choice.messages:
+                    self._delta(message, streamed=False)
             elif choice.message and not (self._text or self._open):
                 self._delta(choice.message, streamed=False)
+            elif choice.message:  # it repeats the stream, but may be the first to cite sources
+                self._traces.note(choice.message)
             if choice.finish_reason or choice.error:
                 self._end(choice)
+        return advanced or len(self._open) != calls
 
     def _whole(self, body: bytes) -> None:
         self._event(body, whole=True)
@@ -152,7 +166,11 @@ class ChatReader(Reader):
         self._finish(reason, _STOPS)
 
     def _delta(self, fields: JsonObject, streamed: bool) -> None:
+        if fields.get("role") == "tool" or fields.get("tool_call_id"):
+            self._hosted_result(fields)
+            return
         delta = msgspec.convert(fields, _Delta)
+        self._traces.note(fields)
         gather(self._extra, fields)
         if content := delta.content:
             if isinstance(content, str) and not self._chunks:
@@ -169,6 +187,21 @@ class ChatReader(Reader):
             self._refusal.append(delta.refusal)
         if delta.tool_calls:
             self._fragments(delta.tool_calls, streamed)
+
+    def _hosted_result(self, message: JsonObject) -> None:
+        """Take a call that the server has answered itself out of the turn's calls."""
+        call_id = message.get("tool_call_id")
+        if call := next((call for call in self._open if call.id == call_id), None):
+            self._hosted.add_use(call.name, "".join(call.parts), call_id)
+            was_announced = self._open.index(call) < self._announced
+            self._open.remove(call)
+            self._by_index = {k: c for k, c in self._by_index.items() if c is not call}
+            if was_announced:  # the later calls have moved up, so the listener starts afresh
+                self._announced = 0
+                self._listener.restart()
+                if self._text:
+                    self._listener.text("".join(self._text))
+        self._hosted.add_result(str(message.get("name") or ""), message.get("content"), call_id)
 
     def _fragments(self, fragments: list[JsonObject], streamed: bool) -> None:
         keys = set()
@@ -219,7 +252,15 @@ class ChatReader(Reader):
     def _call(self, call: _OpenCall) -> ToolCall:
         return self._declared(call.name, "".join(call.parts), call.id)
 
+    def _find_hosted(self) -> None:
+        self._traces.add_to(self._hosted)
+        add_chunks(self._hosted, self._chunks + self._details)
+        self._hosted.add_billed(self._billed)
+        searches = self._billed.get("web_search_requests") or self._hosted.count("web_search")
+        self.usage = replace(self.usage, web_searches=searches)
+
     def _settle(self) -> JsonObject:
+        self._find_hosted()
         self._open = [call for call in self._open if call.id or call.name or call.parts]
         self._calls = [self._call(call) for call in self._open]
         if self._refusal:

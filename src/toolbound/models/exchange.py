@@ -19,6 +19,8 @@ from toolbound.models.wire import WireCall, encode
 # Below these keys of Gemini's messages, names are the user's own.
 _OPAQUE = {"args", "response"}
 _RESPONSES_ITEMS = {"function_call", "message", "reasoning"}
+_RESPONSES_SUFFIXES = ("_call", "_output", "_list_tools", "_approval_request")
+_ANTHROPIC_SUFFIXES = ("tool_use", "_tool_result")
 
 
 class Reply:
@@ -101,19 +103,18 @@ def _plain(value: Any) -> Any:
 def _recognize(body: Any) -> tuple[str, JsonObject]:
     """The provider whose dialect this is, and the reply in its full form."""
     if isinstance(body, list):
-        is_output = all(_kind(item) in _RESPONSES_ITEMS for item in body)
-        body = {"output": body} if is_output else {"role": "assistant", "content": body}
+        body = _holder_of(body)
     if not isinstance(body, dict) or str(body.get("object")).endswith("chunk"):
         body = {}
     if "parts" in body:
         body = {"candidates": [{"content": body, "finishReason": "STOP"}]}
-    elif _kind(body) == "function_call":
+    elif _kind(body).endswith(_RESPONSES_SUFFIXES) or "output_text" in map(_kind, _blocks(body)):
         body = {"output": [body]}
     if body.keys() & {"candidates", "promptFeedback", "prompt_feedback"}:
         return "gemini", _recased(body, to_camel)
     if "output" in body:
         return "openai", body
-    if "stop_reason" in body or "tool_use" in map(_kind, _blocks(body)):
+    if "stop_reason" in body or any(map(_is_anthropic_block, _blocks(body))):
         return "anthropic", body
     if body.get("role") == "assistant" or "tool_calls" in body:
         body = {"choices": [{"message": body, "finish_reason": "stop"}]}
@@ -123,6 +124,26 @@ def _recognize(body: Any) -> tuple[str, JsonObject]:
         "this is not a reply of OpenAI, Anthropic, Gemini or Mistral: pass what the SDK returned, "
         "its dict, or the assistant's message; of a stream, pass the final message"
     )
+
+
+def _holder_of(items: list[Any]) -> JsonObject:
+    """Wrap a bare list of items, parts or blocks in the message that would hold it."""
+    kinds = list(map(_kind, items))
+    is_output = any(k in _RESPONSES_ITEMS or k.endswith(_RESPONSES_SUFFIXES) for k in kinds)
+    if not items or (is_output and "tool_use" not in kinds):
+        return {"output": items}
+    if all(isinstance(item, dict) and _is_gemini_part(item) for item in items):
+        return {"parts": items}
+    return {"role": "assistant", "content": items}
+
+
+def _is_gemini_part(item: JsonObject) -> bool:
+    return not item.keys() & {"type", "role", "function", "content", "parts", "choices"}
+
+
+def _is_anthropic_block(block: Any) -> bool:
+    kind = _kind(block)
+    return kind.endswith(_ANTHROPIC_SUFFIXES) or (kind == "text" and bool(block.get("citations")))
 
 
 def _kind(item: Any) -> str:

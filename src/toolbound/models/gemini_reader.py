@@ -12,8 +12,9 @@ from toolbound.core.errors import ModelError
 from toolbound.core.messages import JsonObject, Stop, Usage
 from toolbound.models.base import Listener
 from toolbound.models.failures import failure
+from toolbound.models.gemini_hosted import add_fetched, add_grounding, add_parts
 from toolbound.models.offer import WireTool
-from toolbound.models.reader import Reader
+from toolbound.models.reader import Reader, has_content
 from toolbound.models.wire import as_text
 
 _REFUSALS = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII LANGUAGE OTHER MODEL_ARMOR"
@@ -41,6 +42,9 @@ class _Candidate(Struct, gc=False, rename="camel"):
     finish_reason: str | None = None
     finish_message: str | None = None
     continuation_token: str | None = None
+    grounding_metadata: JsonObject | None = None
+    grounding_attributions: list[Any] | None = None
+    url_context_metadata: JsonObject | None = None
 
 
 class _Counts(Struct, gc=False, rename="camel"):
@@ -66,12 +70,16 @@ class GeminiReader(Reader):
     def __init__(self, tools: Mapping[str, WireTool], listener: Listener) -> None:
         super().__init__(tools, listener)
         self._parts: list[JsonObject] = []
+        self._grounding: list[JsonObject] = []
+        self._fetched: list[JsonObject] = []
+        self._tool_tokens = 0  # of what hosted tools gave the model
         self._counts = _Counts()
         self._token: str | None = None
         self._reason = ""
 
-    def _event(self, data: bytes) -> None:
+    def _event(self, data: bytes) -> bool:
         fragment = _decode_fragment(data)
+        parts, counted = len(self._parts), self._counts
         if fragment.error:
             raise failure(msgspec.json.decode(data))
         self.id = fragment.response_id or self.id
@@ -84,6 +92,7 @@ class GeminiReader(Reader):
         for candidate in fragment.candidates or ():
             if not candidate.index:
                 self._candidate(candidate)
+        return self._counts != counted or any(map(_says_something, self._parts[parts:]))
 
     def _whole(self, body: bytes) -> None:
         if body.lstrip().startswith(b"["):  # a stream, from a gateway that lost `alt=sse`
@@ -105,6 +114,12 @@ class GeminiReader(Reader):
             elif not part.get("thought"):
                 self._say(part.get("text") or "")
             self._parts.append({key: value for key, value in part.items() if value is not None})
+        if candidate.grounding_metadata:
+            self._grounding.append(candidate.grounding_metadata)
+        if candidate.grounding_attributions:
+            self._grounding.append({"groundingAttributions": candidate.grounding_attributions})
+        if candidate.url_context_metadata:
+            self._fetched.append(candidate.url_context_metadata)
         self._token = candidate.continuation_token or self._token
         if reason := candidate.finish_reason:
             self._reason = reason
@@ -123,6 +138,7 @@ class GeminiReader(Reader):
 
     def _bill(self) -> None:
         counts, self._counts = self._counts, _Counts()
+        self._tool_tokens += counts.tool_use_prompt_token_count or 0
         thoughts = counts.thoughts_token_count or 0
         self.usage += Usage(
             (counts.prompt_token_count or 0) + (counts.tool_use_prompt_token_count or 0),
@@ -131,8 +147,17 @@ class GeminiReader(Reader):
             reasoning_tokens=thoughts,
         )
 
+    def _find_hosted(self) -> None:
+        add_parts(self._hosted, self._parts)
+        add_fetched(self._hosted, self._fetched)
+        shown = self._hosted.count("google_search")
+        searches = add_grounding(self._hosted, self._grounding)
+        self._hosted.add_billed({"hosted_tool": self._tool_tokens})
+        self.usage = replace(self.usage, web_searches=searches or shown)
+
     def _settle(self) -> list[JsonObject]:
         self._bill()
+        self._find_hosted()
         if self.stop == "malformed" and not any("thoughtSignature" in p for p in self._parts):
             return []  # it may lack a signature that is demanded, so it goes back as a foreign turn
         parts: list[JsonObject] = []
@@ -144,6 +169,10 @@ class GeminiReader(Reader):
             elif text := "".join(part.get("text", "") for part in group):
                 parts.append({**group[0], "text": text})
         return parts
+
+
+def _says_something(part: JsonObject) -> bool:
+    return "functionCall" in part or has_content(part)
 
 
 def _kind(part: JsonObject) -> tuple[bool, Any]:

@@ -35,7 +35,7 @@ class Model(Backend):
         headers: Added to every request.
         settings: The provider's own request fields. None as a value removes a field.
         retries: How often a request is repeated after a passing failure.
-        timeout: The longest silence, in seconds, before a request is given up.
+        timeout: The longest wait, in seconds, for more of a reply. Keep-alives do not count.
         strict: Whether to use the provider's strict mode where a schema allows it.
         max_tokens: The most that one reply may hold.
         context_window: In tokens, for a model that the bundled data does not know.
@@ -103,7 +103,8 @@ class Model(Backend):
             return await self._fall_back(request, listener, error)
         if self._price is None:
             return turn
-        return replace(turn, usage=replace(turn.usage, cost=self._price.of(turn.usage)))
+        cost = self._price.of(turn.usage, self.name)
+        return replace(turn, usage=replace(turn.usage, cost=cost))
 
     async def _ask(self, request: Request, listener: Listener) -> Turn:
         if isinstance(self._backend, Backend):
@@ -131,7 +132,7 @@ class Model(Backend):
 
     def cost(self, usage: Usage) -> float | None:
         if self._price and usage.cost is None:
-            return self._price.of(usage)
+            return self._price.of(usage, self.name)
         if isinstance(self._backend, Backend):
             return self._backend.cost(usage)
         return price_of(self.name, usage)

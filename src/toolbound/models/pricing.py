@@ -14,14 +14,31 @@ if TYPE_CHECKING:
 
 
 class Price(Struct, frozen=True):
-    """US dollars for a million tokens. Cached tokens cost as other input unless given."""
+    """US dollars for a million tokens, and for a thousand hosted searches.
+
+    Cached tokens cost as other input unless given. Searches cost what the bundled data says for
+    the model unless given.
+    """
 
     input: float
     output: float
     cached: float | None = None
     cache_write: float | None = None
+    web_searches: float | None = None
+    file_searches: float | None = None
 
-    def of(self, usage: Usage) -> float:
+    def of(self, usage: Usage, model: str = "") -> float:
+        """Return the cost in US dollars of one request to "provider:name"."""
+        cost = self._of_tokens(usage)
+        for searches, price, alone in (
+            (usage.web_searches, self.web_searches, Usage(web_searches=usage.web_searches)),
+            (usage.file_searches, self.file_searches, Usage(file_searches=usage.file_searches)),
+        ):
+            if searches:
+                cost += (price_of(model, alone) or 0.0) if price is None else searches * price / 1e3
+        return cost
+
+    def _of_tokens(self, usage: Usage) -> float:
         fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
         cached = self.input if self.cached is None else self.cached
         written = self.input if self.cache_write is None else self.cache_write
@@ -44,11 +61,15 @@ def price_of(model: str, usage: Usage) -> float | None:
         return None
     from genai_prices import Usage as Tokens
 
+    # Before Gemini 3, a grounded request is billed once, however many searches it took.
+    is_billed_once = known[1].id.startswith(("gemini-1", "gemini-2"))
     tokens = Tokens(
         input_tokens=max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
+        web_searches=(min(usage.web_searches, 1) if is_billed_once else usage.web_searches) or None,
+        storage_searches=usage.file_searches or None,
     )
     return float(known[1].calc_price(tokens, known[0]).total_price)
 

@@ -9,11 +9,14 @@ from msgspec import Raw
 from toolbound.core.errors import ModelError
 from toolbound.core.messages import JsonObject, Stop, ToolCall, Turn, Usage
 from toolbound.models.base import Listener
+from toolbound.models.hosted import HostedUses
 from toolbound.models.offer import WireTool
 from toolbound.models.wire import Native, encode
 
 # What well-formed JSON of the wrong shape raises on its way through a reader.
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+# These say what a piece of a reply is, and an empty piece may have them too.
+_LABELS = frozenset({"type", "role", "id", "name", "channel", "format"})
 
 
 class Deaf:
@@ -38,31 +41,36 @@ class Reader(ABC):
         self._listener = listener
         self._text: list[str] = []
         self._calls: list[ToolCall] = []
+        self._hosted = HostedUses()
         self._unknown_reason = ""
 
     @abstractmethod
-    def _event(self, data: bytes) -> None: ...
+    def _event(self, data: bytes) -> bool:
+        """Read one event, and tell whether it added to the turn, as a keep-alive does not."""
 
     @abstractmethod
     def _whole(self, body: bytes) -> None: ...
 
     @abstractmethod
     def _settle(self) -> Any:
-        """Complete the calls, and give what a replay needs beyond text and calls, or None."""
+        """Complete the calls, hosted ones too, and give what else a replay needs, or None."""
 
     def continuation(self) -> JsonObject | None:
         """Fields with which to repeat the request, if the provider asks for that."""
         return None
 
-    def feed(self, events: Iterable[bytes]) -> None:
+    def feed(self, events: Iterable[bytes]) -> bool:
+        """Read events, and tell whether any of them took the turn further."""
+        advanced, was_finished = False, self.finished
         try:
             for data in events:
                 if self.closed or data == b"[DONE]":
                     self.closed = True
-                    return
-                self._event(data)
+                    break
+                advanced |= self._event(data)
         except _MISSHAPEN as error:
             raise _unreadable(error) from error
+        return advanced or self.finished != was_finished
 
     def feed_whole(self, body: bytes) -> None:
         try:
@@ -75,13 +83,15 @@ class Reader(ABC):
             raise ModelError("the reply ended before the turn did", code="cut", retryable=True)
         try:
             items = self._settle()
+            hosted = self._hosted.calls()
         except _MISSHAPEN as error:
             raise _unreadable(error) from error
         if self._unknown_reason and self._calls and self.stop == "end":
             self.stop, self.detail = "malformed", f"the turn ended with {self._unknown_reason!r}"
         native = Native(origin, Raw(encode(items)), prefix, nudge) if items or nudge else None
         text, calls = "".join(self._text), tuple(self._calls)
-        return Turn(text, calls, self.stop, self.detail, self.usage, model, Raw(encode(native)))
+        replay = Raw(encode(native))
+        return Turn(text, calls, self.stop, self.detail, self.usage, model, replay, hosted)
 
     def reject(self, detail: str) -> None:
         """The provider threw the model's output away: a mistake to feed back, not a failure."""
@@ -116,6 +126,15 @@ def count(fields: Any, *path: str) -> int:
     for key in path:
         fields = fields.get(key) if isinstance(fields, dict) else None
     return fields if isinstance(fields, int) else 0
+
+
+def has_content(value: Any) -> bool:
+    """Tell whether a JSON value holds any text besides labels and white space."""
+    if isinstance(value, str):
+        return bool(value) and not value.isspace()
+    if isinstance(value, dict):
+        return any(has_content(item) for key, item in value.items() if key not in _LABELS)
+    return isinstance(value, list) and any(map(has_content, value))
 
 
 def _unreadable(error: Exception) -> ModelError:

@@ -5,12 +5,14 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from toolbound.core.messages import JsonObject, ToolCall, Usage
 from toolbound.models.base import Listener
 from toolbound.models.failures import failure
+from toolbound.models.hosted import HostedUses
 from toolbound.models.offer import WireTool
-from toolbound.models.reader import Reader, count
+from toolbound.models.reader import Reader, count, has_content
 from toolbound.models.wire import as_text, decode
 
 _TERMINAL = {"response.completed", "response.incomplete", "response.failed", "response.done"}
@@ -33,6 +35,7 @@ class _Response(Struct):
     output: list[JsonObject] | None = None
     incomplete_details: JsonObject | None = None
     usage: JsonObject | None = None
+    tool_usage: Any = None
     error: Any = None
 
 
@@ -46,9 +49,11 @@ class ResponsesReader(Reader):
         self._items: list[JsonObject] = []
         self._begun: list[int] = []  # the output index of each call
         self._done: dict[int, JsonObject] = {}
+        self._latest: dict[int, JsonObject] = {}  # every item, done or not
+        self._stages: set[tuple[str, int | None]] = set()
         self._announced = 0
 
-    def _event(self, data: bytes) -> None:
+    def _event(self, data: bytes) -> bool:
         event = _decode_event(data)
         kind = event.type
         if kind == "response.output_text.delta":
@@ -59,8 +64,17 @@ class ResponsesReader(Reader):
             self._response(_decode_response(event.response), kind.removeprefix("response."))
         elif kind == "error" or event.error:
             raise failure(msgspec.json.decode(data))
+        if event.delta is not None:
+            return has_content(event.delta)
+        # An event such as "in_progress" is news the first time, and a keep-alive after that.
+        stage = kind, event.output_index
+        is_new = kind.startswith("response.") and stage not in self._stages
+        if is_new:
+            self._stages.add(stage)
+        return is_new
 
     def _item(self, index: int, item: JsonObject, done: bool) -> None:
+        self._latest[index] = item
         if item.get("type") == "function_call" and (not self._begun or index > self._begun[-1]):
             self._begun.append(index)
         if not done:
@@ -95,7 +109,24 @@ class ResponsesReader(Reader):
             self.stop = "refusal" if reason == "content_filter" else "length"
             self.detail = "" if reason == "max_output_tokens" else str(reason)
         self._calls = [self._call(item) for item in calls]
+        self._find_hosted(final, response)
         self._read_messages()
+
+    def _find_hosted(self, final: list[JsonObject], response: _Response) -> None:
+        # Either the stream or its last event may lack an item that the other has.
+        streamed = [self._latest[index] for index in sorted(self._latest)]
+        self._hosted, items = max(
+            ((_hosted_in(items), items) for items in (final, streamed)),
+            key=lambda found: len(found[0]),
+        )
+        billed = count(response.tool_usage, "web_search", "num_requests")
+        tools = count(response.usage, "num_server_side_tools_used")  # xAI's
+        self._hosted.add_billed({"web_search": billed, "hosted_tool": tools})
+        self.usage = replace(
+            self.usage,
+            web_searches=billed or sum(map(_is_billed_search, items)),
+            file_searches=sum(item.get("type") == "file_search_call" for item in items),
+        )
 
     def _read_messages(self) -> None:
         messages = [item for item in self._items if item.get("type") == "message"]
@@ -117,6 +148,23 @@ class ResponsesReader(Reader):
             {**item, "arguments": ""} if item.get("type") == "function_call" else item
             for item in self._items
         ]
+
+
+def _hosted_in(items: list[JsonObject]) -> HostedUses:
+    hosted = HostedUses()
+    for item in items:
+        hosted.add_block(item)
+    messages = [item for item in items if item.get("type") == "message"]
+    parts = [part for message in messages for part in message.get("content") or ()]
+    hosted.add_citations(note for part in parts for note in part.get("annotations") or ())
+    return hosted
+
+
+def _is_billed_search(item: JsonObject) -> bool:
+    """Tell a search from the opening or reading of a page, which the same tool does for free."""
+    action = item.get("action")
+    kind = action.get("type") if isinstance(action, dict) else None
+    return item.get("type") == "web_search_call" and kind in (None, "search")
 
 
 def _is_cut(item: JsonObject) -> bool:

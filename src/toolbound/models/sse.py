@@ -28,6 +28,11 @@ class EventParser:
             raise ModelError(f"one event of the reply is larger than {self._limit:,} bytes")
         return events
 
+    @property
+    def unfinished_bytes(self) -> int:
+        """How much has arrived of an event that is not complete yet."""
+        return len(self._data) + (0 if self._line.startswith(b":") else len(self._line))
+
     def close(self) -> list[bytes]:
         """Some servers leave out the blank line after their last event."""
         return self.feed(b"\n\n\n")

@@ -20,6 +20,8 @@ TRAILER_SECONDS = 5.0
 MAX_REPLY_BYTES = 256 << 20
 MAX_ERROR_BYTES = 1 << 20
 _LARGE_BODY_BYTES = 1 << 20
+# No keep-alive is this long, so such an event counts as progress while it is still arriving.
+_LARGE_EVENT_BYTES = 4096
 
 
 class Route:
@@ -80,7 +82,7 @@ class Route:
 
 
 class _Silence:
-    """Ends a scope in which nothing was heard for too long, without a timer for each chunk."""
+    """Ends a scope once the reply has stopped growing, without a timer for each chunk."""
 
     def __init__(self, scope: asyncio.Timeout, seconds: float) -> None:
         self._loop = asyncio.get_running_loop()
@@ -124,18 +126,21 @@ async def _read_reply(content: aiohttp.StreamReader, reader: Reader, silence: _S
     streamed = None  # servers mislabel replies, and some ignore the request to stream
     size = 0
     while not reader.closed and (chunk := await content.readany()):
-        silence.heard = silence.clock()
         size += len(chunk)
         if size > MAX_REPLY_BYTES:
             raise ModelError(f"the reply is larger than {MAX_REPLY_BYTES:,} bytes")
         if streamed is None and (start := chunk.lstrip()):
             streamed = start[0] not in b"{[<"
         if streamed:
-            reader.feed(parser.feed(chunk))
+            advanced = reader.feed(parser.feed(chunk))
+            if advanced or (parser.unfinished_bytes > _LARGE_EVENT_BYTES and not chunk.isspace()):
+                silence.heard = silence.clock()
             if reader.finished and not reader.closed:
                 silence.shorten(TRAILER_SECONDS)
         else:
             whole += chunk
+            if not chunk.isspace():
+                silence.heard = silence.clock()
     if not streamed:
         reader.feed_whole(bytes(whole))
     elif not reader.closed:
