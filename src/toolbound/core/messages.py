@@ -11,7 +11,7 @@ Stop = Literal["end", "length", "refusal", "malformed", "pause"]
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Tokens, counted alike for every provider, and their price in US dollars."""
+    """Tokens and hosted searches, counted alike for every provider, and their price in dollars."""
 
     input_tokens: int = 0  # includes cached_tokens and cache_write_tokens
     output_tokens: int = 0  # includes reasoning_tokens
@@ -19,6 +19,8 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     cost: float | None = None
+    web_searches: int = 0  # made by the provider's hosted tool, and billed apart from tokens
+    file_searches: int = 0  # likewise, in files stored at the provider
 
     @property
     def total_tokens(self) -> int:
@@ -33,6 +35,8 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
             self.cache_write_tokens + other.cache_write_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
             (self.cost or 0.0) + (other.cost or 0.0) if priced else None,
+            self.web_searches + other.web_searches,
+            self.file_searches + other.file_searches,
         )
 
 
@@ -62,6 +66,14 @@ class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):
     provider_id: str = ""
 
 
+class HostedCall(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A use of a tool that the provider ran itself, such as its web search."""
+
+    name: str
+    arguments: str = "{}"  # the text of a JSON object
+    result: str = ""  # what it brought in, as text or JSON: shortened, without encrypted parts
+
+
 class UserMessage(Struct, frozen=True, gc=False):
     text: str
 
@@ -76,6 +88,7 @@ class Turn(Struct, frozen=True, omit_defaults=True, gc=False):
     usage: Usage = Usage()
     model: str = ""  # "provider:name" of the model that answered
     native: Raw = Raw(b"null")  # whatever its dialect needs to replay the turn unaltered
+    hosted: tuple[HostedCall, ...] = ()  # the model read their results before it made `calls`
 
 
 class ToolResult(Struct, frozen=True, omit_defaults=True, gc=False):
