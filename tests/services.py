@@ -1,4 +1,4 @@
-"""Fixtures for PostgreSQL and Temporal. `eval "$(.ci/services start)"` provides both."""
+"""Fixtures for PostgreSQL, PgBouncer and Temporal, which `eval "$(.ci/services start)"` runs."""
 
 import os
 import subprocess
@@ -43,11 +43,15 @@ class Servers:
         return subprocess.check_output([SCRIPT, *arguments], env=self._environment, text=True)
 
     def start(self, server):
-        """Start "postgres" or "temporal", and give its address."""
+        """Start "postgres", "pgbouncer" or "temporal", and give its address."""
         return self._do("start", server).strip().split("=", 1)[1]
 
     def crash(self, server):
         self._do("crash", server)
+
+    def postgres_log(self):
+        data = Path(self._environment["TOOLBOUND_SERVICES"], "postgres.data").read_text().strip()
+        return Path(data, "log").read_text()
 
     def stop(self):
         self._do("stop")
@@ -58,6 +62,13 @@ def postgres_url():
     """An empty database of this test's own."""
     with fresh_database(_required("TOOLBOUND_TEST_POSTGRES")) as url:
         yield url
+
+
+@pytest.fixture
+def pgbouncer_url(postgres_url):
+    """The database of `postgres_url`, through PgBouncer in transaction mode."""
+    pooler = urlsplit(_required("TOOLBOUND_TEST_PGBOUNCER"))
+    return pooler._replace(path=urlsplit(postgres_url).path).geturl()
 
 
 @pytest.fixture
