@@ -42,7 +42,7 @@ async def count(url: str) -> dict[str, dict[str, float]]:
         relay.requests.clear()
         await work
         # The heartbeat and new connections go by the clock, not by the step.
-        aside = (b"INTO workers", b"application_name", b"SET idle_session_timeout")
+        aside = (b"INTO workers", b"client_encoding")
         sent = [r for r in relay.requests if not any(mark in r for mark in aside)]
         beats = sum(b"INTO workers" in r and b"COMMIT" not in r for r in relay.requests)
         return {"trips": len(sent) - beats, "commits": sum(b"COMMIT" in r for r in sent) - beats}

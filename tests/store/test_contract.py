@@ -104,6 +104,38 @@ async def test_values_come_back_as_they_went_in(rival, value):
     assert await column(store, f"SELECT {name} FROM kinds") == [value]
 
 
+async def test_parameters_need_no_declared_type(rival):
+    def ask(sql):
+        def one(query, *parameters):
+            return sql.execute(query, parameters).fetchone()
+
+        for value in (True, False, 7, -(2**63), 0.1, float("inf"), "7", b"\0", None):
+            assert one("SELECT ?, ? IS NULL", value, value) == (value, value is None)
+        assert one("SELECT ?, '?', substr(?, ?)", float("nan"), "abc", 2) == (None, "?", "bc")
+        count = "SELECT COUNT(*) FROM kinds WHERE "
+        for name, value in [("t", "a"), ("b", b"a"), ("i", True), ("i", 1.0), ("f", 2)]:
+            assert one(f"{count} {name} = ?", value) == (1,)
+            assert one(f"{count} {name} IN (?, ?)", None, value) == (1,)
+            assert one(f"{count} (? IS NULL OR {name} = ?)", None, None) == (1,)
+            assert one(f"{count} {name} = ?", None) == (0,)
+
+    store = rival()
+    await execute(store, "CREATE TABLE kinds (t TEXT, b BLOB, i INTEGER, f DOUBLE PRECISION)")
+    await execute(store, "INSERT INTO kinds SELECT ?, ?, ?, ?", "a", b"a", True, 2)
+    await store.database.read(ask)
+    for wrong in [(), (1, 2), (object(),)]:
+        with pytest.raises(StoreError):
+            await execute(store, "SELECT ?", *wrong)
+
+
+async def test_a_batch_may_be_larger_than_the_networks_buffers(rival):
+    def echo(sql):
+        results = [sql.execute("SELECT ?", (bytes([n]) * 500_000,)) for n in range(40)]
+        return [result.fetchone()[0][-1] for result in results]
+
+    assert await rival().database.write(echo) == list(range(40))
+
+
 async def test_a_run_reads_the_same_from_another_process(agent):
     text = "it's 100% \\ ? \0 😀 " * 5000
 
@@ -157,13 +189,13 @@ async def test_a_worker_that_was_taken_over_cannot_append(rival, monkeypatch):
     assert await column(quick, "SELECT id FROM runs") == []
 
 
-async def test_a_worker_is_present_until_its_connections_go(rival):
+async def test_a_worker_is_alive_until_it_closes_the_store(rival):
     one, other = rival(), rival()
-    assert not await other.database.is_present(one.worker.id)
+    assert await other.database.presence(one.worker.id) != "alive"
     await one.database.announce(one.worker.id)
-    assert await other.database.is_present(one.worker.id)
+    assert await other.database.presence(one.worker.id) == "alive"
     one.database.close()
-    while await other.database.is_present(one.worker.id):
+    while await other.database.presence(one.worker.id) == "alive":
         await asyncio.sleep(0.01)
 
 

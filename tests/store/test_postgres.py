@@ -2,10 +2,16 @@
 
 import asyncio
 import multiprocessing
+import signal
+import subprocess
+import sys
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from datetime import timedelta
+from functools import partial
 
 import psycopg
 import pytest
@@ -16,8 +22,10 @@ from benchmarks.cluster.relay import Relay
 from tests.boundary.common import codes, recorder, scripted
 from toolbound import AsyncAgent, Records, tool
 from toolbound.core.errors import StoreError
-from toolbound.store import due
+from toolbound.store import due, postgres, postgres_setup
 from toolbound.store.postgres import Postgres
+from toolbound.store.postgres_transactions import STALLED_SECONDS
+from toolbound.store.schema import migrate
 from toolbound.testing import ScriptedModel, call
 
 BLOCKED = (
@@ -62,24 +70,23 @@ def test_someone_elses_table_is_left_alone(postgres_url):
 
 async def test_commits_are_synced_whatever_the_default(postgres_url):
     database = Postgres(f"{postgres_url}?options=-csynchronous_commit%3Doff")
-    assert await database.read(lambda sql: sql.execute("SHOW synchronous_commit").fetchone()) == (
-        "on",
-    )
+    found = await database.write(lambda sql: sql.execute("SHOW synchronous_commit").fetchone())
+    assert found == ("on",)
     database.close()
 
 
 @pytest.mark.parametrize(
-    "commit", [b"INTO runs", b"INTO write_keys", b"UPDATE write_keys", b"status = 'done'"]
+    "commit", [b"INTO runs", b"INTO write_keys", b"UPDATE write_keys", b"\0\0\0\4done"]
 )
-def test_a_lost_answer_repeats_nothing(postgres_url, commit):
+def test_a_lost_answer_repeats_nothing(server_url, commit):
     send, sent = recorder(key="{to}")
-    with Relay(postgres_url) as relay:
+    with Relay(server_url) as relay:
         agent, _ = scripted([call(send)], [send], store=relay.url)
         relay.lose_answer_to = commit
         run = agent.run("go")
         assert relay.lose_answer_to is None
     assert (run.output, codes(run), len(sent)) == ("done", [None], 1)
-    assert Records(postgres_url).get(run.id) == run
+    assert Records(server_url).get(run.id) == run
 
 
 async def test_a_step_costs_few_round_trips(postgres_url):
@@ -89,8 +96,8 @@ async def test_a_step_costs_few_round_trips(postgres_url):
     assert round(counts["each step: write"]["trips"]) <= 6
 
 
-def test_a_stalled_transaction_loses_its_locks(postgres_url):
-    stalled, other = Postgres(postgres_url), Postgres(postgres_url)
+def test_a_stalled_transaction_loses_its_locks(server_url):
+    stalled, other = Postgres(server_url), Postgres(server_url)
     has_lock, goes_on = threading.Event(), threading.Event()
     insert = "INSERT INTO settings VALUES ('winner', ?) ON CONFLICT DO NOTHING"
 
@@ -110,8 +117,103 @@ def test_a_stalled_transaction_loses_its_locks(postgres_url):
     other.close()
 
 
-async def test_a_cancelled_write_does_not_land_later(postgres_url):
-    database = Postgres(postgres_url)
+PAUSED_WHILE_SENDING = """
+import sys
+from toolbound.store.postgres import Postgres
+
+def work(sql):
+    won = sql.execute("INSERT INTO settings VALUES ('winner', '') ON CONFLICT DO NOTHING")
+    if attempts.pop():
+        sql.execute("SELECT pg_sleep(2)")  # the server reads no further meanwhile
+        sql.execute("SELECT length(?)", (bytes(50_000_000),))
+    return won.rowcount
+
+attempts = [False, True]
+print(Postgres(sys.argv[1]).write_blocking(work))
+"""
+
+
+def test_a_process_paused_in_the_middle_of_a_batch_loses_its_locks(server_url, postgres_url):
+    waits = "SELECT wait_event FROM pg_stat_activity WHERE datname = current_database() "
+    waits += "AND state = 'active'"
+    insert = "INSERT INTO settings VALUES ('winner', '') ON CONFLICT DO NOTHING"
+    command = [sys.executable, "-c", PAUSED_WHILE_SENDING, server_url]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as paused:
+        try:
+            until(lambda: "PgSleep" in query(postgres_url, waits))
+            paused.send_signal(signal.SIGSTOP)
+            until(lambda: "ClientRead" in query(postgres_url, waits))  # so not idle
+            with closing(Postgres(server_url)) as other:
+                assert other.write_blocking(lambda sql: sql.execute(insert).rowcount) == 1
+            paused.send_signal(signal.SIGCONT)
+            assert paused.communicate()[0] == "0\n"
+        finally:
+            paused.kill()
+
+
+def test_a_migration_may_take_its_time_while_another_process_waits(server_url, monkeypatch):
+    migrations = []
+
+    def slow(sql):
+        migrate(sql)
+        sql.execute("SELECT 1").fetchone()
+        migrations.append(True)
+        if len(migrations) == 1:
+            time.sleep(STALLED_SECONDS + 1.5)
+
+    monkeypatch.setattr(postgres_setup, "migrate", slow)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(Postgres(server_url).write_blocking, lambda sql: "first")
+        until(lambda: migrations)
+        assert Postgres(server_url).write_blocking(lambda sql: "second") == "second"
+        assert first.result() == "first"
+
+
+async def test_nothing_is_left_on_a_poolers_connections(pgbouncer_url):
+    state = (
+        "SELECT name || '=' || setting FROM pg_settings UNION ALL "
+        "SELECT name FROM pg_prepared_statements UNION ALL SELECT 'lock' FROM pg_locks "
+        "WHERE locktype = 'advisory' AND pid = pg_backend_pid() ORDER BY 1"
+    )
+
+    def seen_by_the_application():
+        with ExitStack() as stack:  # an open transaction on each of the four server connections
+            connect = partial(psycopg.connect, pgbouncer_url, application_name="shop")
+            return [stack.enter_context(connect()).execute(state).fetchall() for _ in range(4)]
+
+    before = seen_by_the_application()
+    send, _ = recorder(key="{to}")
+    agent = AsyncAgent(ScriptedModel([call(send), "done"]), [send], store=pgbouncer_url)
+    await asyncio.gather(*(agent.run("go") for _ in range(8)))
+    assert len(await agent.runs()) == 8
+    with pytest.raises(StoreError):
+        await agent.store.database.write(lambda sql: sql.execute("SELECT 1 / 0"))
+    assert seen_by_the_application() == before
+
+
+@pytest.mark.parametrize("ending", ["", "store.worker.attempts.add('keeps it open')"])
+def test_a_process_exits_without_a_word(postgres_url, ending):
+    script = (
+        "import sys; from toolbound.store.store import open_store\n"
+        f"store = open_store(sys.argv[1]); store.database.write_blocking(id); {ending}"
+    )
+    ended = subprocess.run([sys.executable, "-c", script, postgres_url], capture_output=True)
+    assert (ended.returncode, ended.stderr) == (0, b"")
+
+
+async def test_a_long_outage_ends_in_an_error_and_the_store_recovers(postgres_url, monkeypatch):
+    monkeypatch.setattr(postgres, "OUTAGE_SECONDS", 0.3)
+    with Relay(postgres_url) as relay, closing(Postgres(relay.url)) as database:
+        await database.read(lambda sql: None)
+        relay.cut("reset")
+        with pytest.raises(StoreError, match="connection"):
+            await database.read(lambda sql: sql.execute("SELECT 1").fetchone())
+        relay.restore()
+        assert await database.read(lambda sql: sql.execute("SELECT 1").fetchone()) == (1,)
+
+
+async def test_a_cancelled_write_does_not_land_later(server_url):
+    database = Postgres(server_url)
     began, goes_on = threading.Event(), threading.Event()
     insert = "INSERT INTO settings VALUES ('late', '') ON CONFLICT DO NOTHING"
 
@@ -170,32 +272,19 @@ def test_a_forked_child_and_its_parent_both_go_on(postgres_url):
     assert [run.status for run in agent.runs()] == ["done"] * 5
 
 
-async def test_a_run_outlives_a_restart_and_an_unheard_worker_counts_as_paused(own_servers):
-    url = own_servers.start("postgres")
-    silent, dead = Postgres(url), Postgres(url)
-
-    async def enrol(database, name):
-        insert = "INSERT INTO workers (id, alive_until) VALUES (?, epoch_now())"
-        await database.write(lambda sql: sql.execute(insert, (name,)).rowcount)
-        await database.announce(name)
-
+@pytest.mark.parametrize("server", ["postgres", "pgbouncer"])
+async def test_a_run_outlives_a_restart(own_servers, server):
+    url = own_servers.start(server)
     restarts = []
 
     @tool.write
     def pull_the_plug() -> bool:
-        own_servers.crash("postgres")
-        restarts.append(threading.Timer(0.5, own_servers.start, ["postgres"]))
+        own_servers.crash(server)
+        restarts.append(threading.Timer(0.5, own_servers.start, [server]))
         restarts[0].start()
         return True
 
-    await enrol(silent, "silent")
     agent = AsyncAgent(ScriptedModel([call(pull_the_plug), "done"]), [pull_the_plug], store=url)
     run = await agent.run("go")
     restarts[0].join()
     assert (run.output, run.calls[0].applied, len(restarts)) == ("done", "yes", 1)
-    await enrol(dead, "dead")
-    dead.close()
-    while await agent.store.database.is_present("dead"):
-        await asyncio.sleep(0.01)
-    assert await agent.store.database.is_present("silent")
-    silent.close()

@@ -6,7 +6,6 @@ from typing import Any
 
 from toolbound.core.errors import ConfigurationError, Conflict, StoreError
 from toolbound.store.database import Cursor, Sql
-from toolbound.store.postgres import TAKE_YOUR_TIME
 from toolbound.store.retention import AT_REST
 from toolbound.store.store import Location, locate, open_store
 
@@ -30,6 +29,9 @@ def copy_store(source: Location, target: str) -> dict[str, int]:
 
 
 def _copy(source: Sql, target: Sql) -> dict[str, int]:
+    # Imported here, once opening the target has said so if the extra is missing.
+    from toolbound.store.postgres_transactions import TAKE_YOUR_TIME
+
     if busy := source.execute(f"SELECT name FROM conversations WHERE NOT ({AT_REST})").fetchone():
         raise Conflict(f"conversation {busy[0]} is at work; stop all that uses the store first")
     names = source.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 T = TypeVar("T")
+
+Presence = Literal["alive", "dead", "unknown"]
 
 
 class Cursor(Protocol):
@@ -53,10 +55,14 @@ class Database(ABC):
 
     @abstractmethod
     async def announce(self, worker: str) -> None:
-        """Take a lock in this worker's name that lasts for as long as its process, even paused."""
+        """Let others tell whether this worker's process lives. Call it before each claim."""
 
     @abstractmethod
-    async def is_present(self, worker: str) -> bool: ...
+    async def presence(self, worker: str) -> Presence:
+        """Return what is certain about the process of a worker that has announced itself.
+
+        A paused process is alive. A lost connection proves nothing, so it gives "unknown".
+        """
 
     @abstractmethod
     def maintain(self, *, erase: bool = False) -> None:

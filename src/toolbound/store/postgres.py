@@ -1,12 +1,10 @@
 """The store in PostgreSQL.
 
 Work runs in threads, on pooled connections, and is tried again through a restart of the server.
-Every commit is synced: a journal in memory must never be ahead of what a crash leaves behind.
+Nothing is kept in a session, so a pooler in transaction mode may sit in between.
 """
 
 import asyncio
-import os
-import selectors
 import threading
 import time
 import weakref
@@ -15,26 +13,28 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from toolbound.core.background import start_thread
+from toolbound.core.background import in_thread, start_thread
 from toolbound.core.errors import MissingExtra, StoreError
-from toolbound.core.ids import digest
-from toolbound.store.database import Database, Sql, T, Work
-from toolbound.store.schema import FORMAT, migrate
+from toolbound.store.database import Database, Presence, Sql, T, Work
 
 try:
     import psycopg
+    import psycopg_pool  # noqa: F401
     from psycopg.conninfo import conninfo_to_dict
 except ImportError as error:
     raise MissingExtra("A PostgreSQL store", "postgres") from error
 
-from toolbound.store.postgres_sql import Statements
+from toolbound.store import postgres_transactions as transactions
+from toolbound.store.postgres_pool import Exhausted, Pool, Unreachable
+from toolbound.store.postgres_presence import LocalFiles, NamedSessions, has_session
+from toolbound.store.postgres_setup import is_direct, set_up
+from toolbound.store.postgres_sql import Connection
 
-Connection = psycopg.Connection[Any]
+Transaction = Callable[[Connection, Work[T]], T]
 
 CONNECTIONS = 8  # for short work, on each event loop
 SCANS = 2
 OUTAGE_SECONDS = 30.0
-MIGRATION_LOCK = int.from_bytes(b"toolbnd")
 
 # So that a dead network shows as an error, and not as silence. The URL may say otherwise.
 _DEFAULTS = {
@@ -45,20 +45,14 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 20_000,
 }
-# A paused process loses its row locks before its lease runs out, so nothing bars a takeover.
-_SESSION = """
-    SET idle_in_transaction_session_timeout = '3s'; SET idle_session_timeout = 0;
-    SET default_transaction_isolation = 'read committed'; SET extra_float_digits = 3;
-    SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') = 'off'"""
-TAKE_YOUR_TIME = "SET LOCAL idle_in_transaction_session_timeout = 0"
-_SERVER = "date_part('epoch', pg_postmaster_start_time())::text"
-
-_open: "weakref.WeakSet[Postgres]" = weakref.WeakSet()
 
 
 class _Passing(Exception):
     """A failure that another attempt may not meet."""
+
+
+class _Waiting(Exception):
+    """A lock or a connection is in use. Waiting for it has no time limit."""
 
 
 class _Job:
@@ -67,10 +61,17 @@ class _Job:
     is_abandoned = False
     is_committing = False
 
-    def before_commit(self) -> None:
-        self.is_committing = True
-        if self.is_abandoned:
-            raise StoreError("the caller has been cancelled")
+    def guard(self, work: Work[T]) -> Work[T]:
+        """Return the work with a last check, before its commit, that its caller still waits."""
+
+        def guarded(sql: Sql) -> T:
+            result = work(sql)
+            self.is_committing = True
+            if self.is_abandoned:
+                raise StoreError("the caller has been cancelled")
+            return result
+
+        return guarded
 
 
 class _Turns(threading.local):
@@ -87,61 +88,54 @@ class _Turns(threading.local):
 
 class Postgres(Database):
     def __init__(self, url: str, *, may_create: bool = True) -> None:
-        self._options, self.may_create = read_url(url), may_create
+        options, self.may_create = read_url(url), may_create
         self.name = "postgresql://{host}:{port}/{dbname}".format_map(
-            {"host": "", "port": 5432, "dbname": ""} | self._options
+            {"host": "", "port": 5432, "dbname": ""} | options
         )
-        self._is_migrated = False
-        self._start_afresh()
-        _open.add(self)
-
-    def _start_afresh(self) -> None:
-        self._idle: list[Connection] = []
-        self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
-        self._presence: dict[str, Connection] = {}
-        self._announcing = threading.Lock()
+        self._is_set_up = self._is_direct = False
         self._turns = _Turns()
+        self._pool = Pool(options, CONNECTIONS + SCANS + 1)  # one more for the heartbeat
+        self._files = LocalFiles()
+        self._sessions = NamedSessions(self._pool, options.get("options", ""))
+        weakref.finalize(self, self._pool.close).atexit = False
 
     def write_blocking(self, work: Work[T]) -> T:
         pauses = self._pauses()
         while True:
             try:
-                return self._attempt(_transaction(work, _Job()))
+                return self._attempt(transactions.write, work)
+            except _Waiting:
+                pauses = self._pauses()
             except _Passing as failure:
                 time.sleep(self._next_pause(pauses, failure))
 
     async def write(self, work: Work[T], *, durable: bool = False) -> T:
         job = _Job()
-        return await self._run(lambda: self._attempt(_transaction(work, job)), job)
+        return await self._run(transactions.write, job.guard(work), job)
 
     async def flush(self) -> None:
-        pass
+        pass  # every commit is synced
 
     async def read(self, work: Work[T]) -> T:
-        return await self._run(lambda: self._attempt(work), _Job())
+        return await self._run(transactions.read, work, _Job())
 
     async def scan(self, work: Work[T]) -> T:
-        def in_snapshot(sql: Sql) -> T:
-            sql.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            sql.execute(TAKE_YOUR_TIME)
-            found = work(sql)
-            sql.execute("COMMIT")
-            return found
+        return await self._run(transactions.scan, work, _Job())
 
-        return await self._run(lambda: self._attempt(in_snapshot), _Job(), is_long=True)
-
-    async def _run(self, attempt: Callable[[], T], job: _Job, *, is_long: bool = False) -> T:
+    async def _run(self, transaction: Transaction[T], work: Work[T], job: _Job) -> T:
         turns, pauses = self._turns.on_this_loop(), self._pauses()
         while True:
             try:
-                async with turns.long if is_long else turns.short:
-                    return await _to_its_end(attempt, job)
+                async with turns.long if transaction is transactions.scan else turns.short:
+                    return await _to_its_end(lambda: self._attempt(transaction, work), job)
+            except _Waiting:
+                pauses = self._pauses()
             except _Passing as failure:
                 await asyncio.sleep(self._next_pause(pauses, failure))
 
     def _pauses(self) -> Iterator[float]:
         # A server that was never reached is more likely a wrong URL than a restart.
-        patience = OUTAGE_SECONDS if self._is_migrated else 0
+        patience = OUTAGE_SECONDS if self._is_set_up else 0
         deadline, pause = time.monotonic() + patience, 0.005
         while time.monotonic() < deadline:
             yield pause
@@ -153,117 +147,50 @@ class Postgres(Database):
             raise StoreError(str(failure)) from None
         return pause
 
-    def _attempt(self, work: Work[T]) -> T:
-        connection = None
+    def _attempt(self, transaction: Transaction[T], work: Work[T]) -> T:
         try:
-            connection = self._take_connection()
-            return _perform(connection, work)
-        except psycopg.Error as error:
-            raise self._failure(error, connection) from None
-        finally:
-            if connection:
-                self._put_back(connection)
-
-    def _failure(self, error: psycopg.Error, connection: Connection | None) -> Exception:
-        # The error's whole text would quote the statement, and with it the conversation.
-        reason = error.diag.message_primary or " ".join(str(error).split())
-        text = f"the store {self.name} cannot be used: {reason}"
-        if connection is None or connection.broken:
+            with self._pool.connection(self._prepare) as connection:
+                return transaction(connection, work)
+        except (Exhausted, psycopg.errors.LockNotAvailable):
+            raise _Waiting from None
+        except Unreachable as error:
             self.last_outage = time.monotonic()
-            self._close_idle()
-            return _Passing(text)
-        is_collision = isinstance(error, psycopg.errors.DeadlockDetected)
-        return _Passing(text) if is_collision else StoreError(text)
+            raise _Passing(self._describe(error)) from None
+        except (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure) as error:
+            raise _Passing(self._describe(error)) from None
+        except psycopg.Error as error:
+            raise StoreError(self._describe(error)) from None
 
-    def _take_connection(self) -> Connection:
-        with suppress(IndexError):
-            return self._idle.pop()
-        return self._connect()
+    def _describe(self, error: Exception) -> str:
+        return f"the store {self.name} cannot be used: {' '.join(str(error).split())}"
 
-    def _put_back(self, connection: Connection) -> None:
-        with suppress(psycopg.Error):
-            connection.rollback()  # sends nothing unless a transaction is open
-        if not connection.closed and len(self._idle) <= CONNECTIONS + SCANS:
-            self._idle.append(connection)
-        else:
-            connection.close()
-
-    def _connect(self) -> Connection:
-        connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
-        self._all.add(connection)
-        try:
-            connection.execute(_SESSION)
-            if not self._is_migrated:
-                _perform(connection, self._migrate)
-                self._is_migrated = True
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    def _migrate(self, sql: Sql) -> None:
-        query = "SELECT to_regclass('store_format') IS NOT NULL, current_setting('server_encoding')"
-        exists, encoding = sql.execute(query).fetchone()
-        if encoding != "UTF8":
-            raise StoreError(f"the store {self.name} needs the encoding UTF8, not {encoding}")
-        if exists and sql.execute("SELECT MAX(version) FROM store_format").fetchone() == (FORMAT,):
-            return  # so a role that may not create tables can use them
-        if not exists and not self.may_create:
-            raise StoreError(f"there is no store at {self.name}; run an agent on it first")
-        sql.execute("BEGIN")
-        sql.execute("SELECT pg_advisory_xact_lock(?)", (MIGRATION_LOCK,)).fetchone()
-        migrate(sql)
-        sql.execute("COMMIT")
+    def _prepare(self, connection: Connection) -> None:
+        self._is_direct = is_direct(connection)
+        if not self._is_set_up:
+            set_up(connection, self.name, may_create=self.may_create)
+            self._is_set_up = True
 
     async def announce(self, worker: str) -> None:
-        if not _is_open(self._presence.get(worker)):
-            await self._run(lambda: self._announce(worker), _Job())
+        self._files.hold(worker)
+        if not self._is_set_up:
+            await self.read(lambda sql: None)  # to learn whether a pooler is in between
+        if self._is_direct and not self._sessions.is_open(worker):
+            await in_thread(lambda: self._sessions.open(worker))
 
-    def _announce(self, worker: str) -> None:
-        def lock(sql: Sql) -> None:
-            sql.execute("SELECT pg_advisory_lock_shared(?, ?)", _lock_of(worker))
-            sql.execute(f"UPDATE workers SET announced_to = {_SERVER} WHERE id = ?", (worker,))
-
-        with self._announcing:
-            if _is_open(old := self._presence.get(worker)):
-                return
-            connection = None
-            try:
-                connection = self._connect()
-                _perform(connection, lock)
-            except psycopg.Error as error:
-                failure = self._failure(error, connection)
-                if connection:
-                    connection.close()
-                raise failure from None
-            self._presence[worker] = connection
-            if old:
-                old.close()
-
-    async def is_present(self, worker: str) -> bool:
-        # A restart drops every lock. A worker that has not been heard of since may be only paused.
-        query = (
-            "SELECT EXISTS (SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid = ? "
-            "AND objid = ?) OR EXISTS (SELECT 1 FROM workers WHERE id = ? "
-            f"AND announced_to <> {_SERVER} AND alive_until > epoch_now() - 3600)"
-        )
-        parameters = (*_lock_of(worker), worker)
-        return bool(await self.read(lambda sql: sql.execute(query, parameters).fetchone()[0]))
+    async def presence(self, worker: str) -> Presence:
+        found = self._files.presence(worker)
+        if found == "unknown" and await self.read(lambda sql: has_session(sql, worker)):
+            return "alive"
+        return found
 
     def maintain(self, *, erase: bool = False) -> None:
-        for worker in list(self._presence):
-            with suppress(_Passing):
-                self._announce(worker)
+        if self._is_direct:
+            self._sessions.reopen()
 
     def close(self) -> None:
-        self._close_idle()
-        while self._presence:
-            self._presence.popitem()[1].close()
-
-    def _close_idle(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        self._pool.close()
+        self._sessions.close()
+        self._files.release()
 
 
 def read_url(url: str) -> dict[str, Any]:
@@ -282,24 +209,6 @@ def read_url(url: str) -> dict[str, Any]:
     )
 
 
-def _perform(connection: Connection, work: Work[T]) -> T:
-    statements = Statements(connection)
-    result = work(statements)
-    statements.send()
-    return result
-
-
-def _transaction(work: Work[T], job: _Job) -> Work[T]:
-    def in_transaction(sql: Sql) -> T:
-        sql.execute("BEGIN")
-        result = work(sql)
-        job.before_commit()
-        sql.execute("COMMIT")
-        return result
-
-    return in_transaction
-
-
 async def _to_its_end(attempt: Callable[[], T], job: _Job) -> T:
     running = start_thread(attempt)
     try:
@@ -309,34 +218,3 @@ async def _to_its_end(attempt: Callable[[], T], job: _Job) -> T:
         while job.is_committing and not running.done():
             await asyncio.sleep(0.001)
         raise
-
-
-def _lock_of(worker: str) -> tuple[int, int]:
-    return divmod(int(digest(worker), 16) % 2**62, 2**31)
-
-
-def _is_open(connection: Connection | None) -> bool:
-    """With no round trip: all that the server says on an idle connection is goodbye."""
-    if connection is None:
-        return False
-    with suppress(psycopg.Error, OSError), selectors.DefaultSelector() as selector:
-        selector.register(connection.fileno(), selectors.EVENT_READ)
-        return not selector.select(0)
-    return False
-
-
-_inherited: list[Connection] = []
-
-
-def _leave_connections_to_parent() -> None:
-    """Closing one properly would end the parent's session; keeping it would outlast the parent."""
-    for database in list(_open):
-        for connection in list(database._all):
-            _inherited.append(connection)
-            with suppress(psycopg.Error, OSError):
-                os.close(connection.fileno())
-        database._start_afresh()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_connections_to_parent)

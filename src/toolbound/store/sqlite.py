@@ -17,7 +17,8 @@ from pathlib import Path
 
 from toolbound.core.background import in_thread, start_thread
 from toolbound.core.errors import StoreError
-from toolbound.store.database import Database, T, Work
+from toolbound.store.database import Database, Presence, T, Work
+from toolbound.store.lock_files import LockFiles, is_busy, make_private_file
 from toolbound.store.schema import FORMAT, migrate, stored_format
 
 LOCKED_SECONDS = 30.0
@@ -47,7 +48,8 @@ class Sqlite(Database):
         self._syncing = threading.Lock()
         self._queueing = threading.Lock()
         self._next_sync: Future[None] | None = None
-        self._presence: dict[str, sqlite3.Connection] = {}
+        # Every worker of this store keeps its file here, so one that has none has ended.
+        self._lock_files = path and LockFiles(Path(f"{path}-workers"), if_missing="dead")
         _open.add(self)
 
     def write_blocking(self, work: Work[T]) -> T:
@@ -96,7 +98,7 @@ class Sqlite(Database):
                 start_thread(lambda: self._checkpoint("RESTART", 0.05))
             return result
         except (sqlite3.Error, OSError) as error:
-            if _is_busy(error):
+            if is_busy(error):
                 raise _Busy from error
             raise StoreError(f"the store {self.path} cannot be used: {error}") from error
 
@@ -185,29 +187,14 @@ class Sqlite(Database):
                     connection.execute(f"PRAGMA wal_checkpoint({mode})")
 
     async def announce(self, worker: str) -> None:
-        if not self.path or worker in self._presence:
-            return
         try:
-            mark = self._mark(worker)
-            make_private_file(mark)
-            for other in mark.parent.glob("worker_*"):
-                with suppress(FileNotFoundError):
-                    if other.stat().st_mtime < time.time() - 60 and not _is_locked(other):
-                        other.unlink()
-            # SQLite's own file lock is portable, and the system drops it when the process dies.
-            connection = sqlite3.connect(
-                mark, timeout=1, isolation_level=None, check_same_thread=False
-            )
-            connection.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE")
-            self._presence[worker] = connection
+            if self._lock_files:
+                self._lock_files.hold(worker)
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"the store {self.path} cannot be used: {error}") from error
 
-    async def is_present(self, worker: str) -> bool:
-        return self.path is not None and _is_locked(self._mark(worker))
-
-    def _mark(self, worker: str) -> Path:
-        return Path(f"{self.path}-workers", worker)
+    async def presence(self, worker: str) -> Presence:
+        return self._lock_files.presence(worker) if self._lock_files else "dead"
 
     def is_current(self) -> bool:
         try:
@@ -218,47 +205,15 @@ class Sqlite(Database):
     def close(self) -> None:
         with self._side_lock, self._lock:
             self._disconnect()
-        while self._presence:
-            worker, connection = self._presence.popitem()
-            connection.close()
+        if self._lock_files:
+            self._lock_files.release()
             with suppress(OSError):
-                self._mark(worker).unlink()
-                self._mark(worker).parent.rmdir()
+                self._lock_files.folder.rmdir()
 
     def _disconnect(self) -> None:
         if self._connection and self.path:
             self._connection.close()
             self._connection = None
-
-
-def make_private_file(path: Path) -> None:
-    """Make a file that only its owner can read, in a folder that git ignores if it is ours."""
-    if not path.parent.exists():
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    ignore = path.parent / ".gitignore"
-    if path.parent.name == ".toolbound" and not ignore.exists():
-        ignore.write_text("*\n")
-    # Opening a file that exists, only to close it, would drop this process's locks on it.
-    with suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-
-
-def _is_busy(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (
-        sqlite3.SQLITE_BUSY,
-        sqlite3.SQLITE_LOCKED,
-    )
-
-
-def _is_locked(mark: Path) -> bool:
-    try:
-        with closing(
-            sqlite3.connect(f"{mark.as_uri()}?mode=ro", timeout=0, uri=True)
-        ) as connection:
-            connection.execute("PRAGMA schema_version")
-    except sqlite3.Error:
-        return mark.exists()
-    return False
 
 
 # A connection carried across a fork can corrupt the file, so none is open at that moment.
@@ -280,7 +235,7 @@ def _after_fork(in_child: bool) -> None:
         database._side_lock.release()
         if in_child:
             database._syncing, database._queueing = threading.Lock(), threading.Lock()
-            database._next_sync, database._presence = None, {}
+            database._next_sync = None
 
 
 if hasattr(os, "register_at_fork"):

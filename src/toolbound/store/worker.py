@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from toolbound.core.errors import ConfigurationError, StoreError
 from toolbound.core.ids import new_id
@@ -15,7 +16,11 @@ from toolbound.store.database import Database, Sql
 
 log = logging.getLogger("toolbound")
 
+AttemptStatus = Literal["reporting", "paused", "uncertain", "over"]
+
 TICK_SECONDS = 0.5
+GRACE_SECONDS = 20.0  # past a tool's timeout, for a worker that may only be cut off
+KEPT_SECONDS = 30 * 24 * 3600  # how long a silent worker's last heartbeat is remembered
 IS_ALIVE = "EXISTS (SELECT 1 FROM workers WHERE workers.id = {} AND alive_until > epoch_now())"
 
 
@@ -81,7 +86,7 @@ class Worker:
             (self.id, self.lease_seconds),
         )
         if self._renewed < 0:
-            sql.execute("DELETE FROM workers WHERE alive_until < epoch_now() - 3600")
+            sql.execute("DELETE FROM workers WHERE alive_until < epoch_now() - ?", (KEPT_SECONDS,))
 
     def _beat(self) -> None:
         while True:
@@ -121,24 +126,36 @@ class Worker:
             with suppress(RuntimeError):  # its loop has closed
                 lease.loop.call_soon_threadsafe(lease.on_cancel_request)
 
-    async def is_alive(self, worker: str) -> bool:
-        """Whether a worker's heartbeat is current."""
-        query = f"SELECT {IS_ALIVE.format('?')}"
-        return bool(
-            await self._database.read(lambda sql: sql.execute(query, (worker,)).fetchone()[0])
-        )
+    async def attempt_status(self, worker: str | None, call: str, timeout: float) -> AttemptStatus:
+        """Return whether a worker's attempt at a call, with this timeout, may still take effect.
+
+        - "reporting": the worker is at work, and will record the outcome.
+        - "paused": its process is alive but silent, and may wake at any time to go on.
+        - "uncertain": it may be dead, or only cut off from the store and still running the call.
+        - "over": it is dead for certain, or has been silent for the timeout and a grace.
+        """
+        if worker is None:
+            return "over"
+        if worker == self.id:
+            return "reporting" if call in self.attempts else "over"
+        presence = await self._database.presence(worker)
+        if presence == "dead":
+            return "over"
+        query = "SELECT epoch_now() - alive_until FROM workers WHERE id = ?"
+        row = await self._database.read(lambda sql: sql.execute(query, (worker,)).fetchone())
+        if row and row[0] < 0:
+            return "reporting"
+        if presence == "alive":
+            return "paused"
+        return "uncertain" if row and row[0] < timeout + GRACE_SECONDS else "over"
 
     async def will_report(self, worker: str | None, call: str) -> bool:
-        """Whether an attempt is in the hands of a worker that can be waited for."""
-        if worker == self.id:
-            return call in self.attempts
-        return worker is not None and await self.is_alive(worker)
+        """Return whether an attempt is in the hands of a worker that can be waited for."""
+        return await self.attempt_status(worker, call, 30) == "reporting"
 
     async def may_be_running(self, worker: str | None, call: str) -> bool:
-        """As `will_report`, or in a process that is only paused and may wake to do it."""
-        if await self.will_report(worker, call):
-            return True
-        return worker not in (None, self.id) and await self._database.is_present(str(worker))
+        """Return whether an attempt may still take effect."""
+        return await self.attempt_status(worker, call, 30) != "over"
 
 
 def take(sql: Sql, lease: Lease, worker: str) -> int | None:
