@@ -12,6 +12,8 @@ from benchmarks.cluster.relay import Relay
 from toolbound import AsyncAgent, Limits, tool
 from toolbound.testing import ScriptedModel, call
 
+COMMIT = b"COMMIT\0"  # the whole statement, and not READ COMMITTED
+
 
 @tool.read
 async def read(number: int) -> int:
@@ -44,8 +46,8 @@ async def count(url: str) -> dict[str, dict[str, float]]:
         # The heartbeat and new connections go by the clock, not by the step.
         aside = (b"INTO workers", b"client_encoding")
         sent = [r for r in relay.requests if not any(mark in r for mark in aside)]
-        beats = sum(b"INTO workers" in r and b"COMMIT" not in r for r in relay.requests)
-        return {"trips": len(sent) - beats, "commits": sum(b"COMMIT" in r for r in sent) - beats}
+        beats = sum(b"INTO workers" in r and COMMIT not in r for r in relay.requests)
+        return {"trips": len(sent) - beats, "commits": sum(COMMIT in r for r in sent) - beats}
 
     with Relay(url) as relay:
         warm = agent("write", 1)
