@@ -13,8 +13,15 @@ from toolbound.tools.context import Context
 Effect = Literal["read", "write"]
 Approval = Literal["always", "never", "untrusted"] | Callable[..., Any]
 
-_RATE = re.compile(r"(\d+) *(?:/|per) *([\d.]*) *([a-z]+?)s?( *(?:/|per) *user)?")
-_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+_RATE = re.compile(r"(\d+) *(?:/|per) *([\d.]*) *([a-z]+?)( *(?:/|per) *user)?")
+_PERIOD = re.compile(r"\d+\.?\d*|\.\d+")
+# One letter takes no plural, so that "ms" cannot be read as minutes.
+_UNITS = {
+    **dict.fromkeys(("s", "se", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "mi", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "ho", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "da", "day", "days"), 86400),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +39,18 @@ class Rate:
     @classmethod
     def parse(cls, text: object) -> "Rate":
         match = _RATE.fullmatch(text.strip().lower()) if isinstance(text, str) else None
-        unit = match and next((s for name, s in _UNITS.items() if name.startswith(match[3])), None)
-        if not match or not unit:
+        if not match:
             raise ConfigurationError(
                 f'a rate reads like "10/minute" or "3/hour per user", not {text!r}'
             )
-        return cls(int(match[1]), float(match[2] or 1) * unit, bool(match[4]))
+        calls, period, unit, per_user = match.groups()
+        if unit not in _UNITS:
+            raise ConfigurationError(
+                f"the rate {text!r} has the unit {unit!r}; use second, minute, hour or day"
+            )
+        if period and not _PERIOD.fullmatch(period):
+            raise ConfigurationError(f"the rate {text!r} has {period!r}, which is not a number")
+        return cls(int(calls), float(period or 1) * _UNITS[unit], bool(per_user))
 
 
 class ReadOptions(TypedDict, total=False):
