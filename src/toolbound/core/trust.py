@@ -1,29 +1,19 @@
 """What a model has read in a conversation, and who vouches for a value that it uses."""
 
-import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.urls import split_url
-from toolbound.core.values import leaves
+from toolbound.core.vouching import host_stands_in, texts_in, url_stands_in, value_stands_in
 
 # Older text stops vouching, which can only add questions.
 REMEMBERED_CHARACTERS = 4_000_000
 REMEMBERED_SOURCES = 5_000
-PLACES_TRIED = 50
-
-# A value stands whole between these, and so not inside a longer name, address or number.
-_OPENS = r"""(?:^|(?<=[\s"'`“‘(\[<>*])|(?<=[^\W\d][,;:])|(?<=(?<!\S)\#))"""
-_CLOSES = r"""(?=[.,;:!?*'’]*+(?:$|[\s"`”)\]<>])|[,;][^\W\d]|['’]s\b)"""
-_SHORT_NUMBER = re.compile(r"[\d.,-]{1,5}")
-_WORD = re.compile(r"[^\W\d_A-Z]+|[A-Z]+[^\W\d_A-Z]*")  # in snake_case or camelCase
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,23 +39,9 @@ class Source:
         if needle in msgspec.json.encode(self.arguments or {}).decode().lower():
             return []
         try:
-            return list(_passages(msgspec.json.decode(self.text), self.tool))
+            return list(texts_in(msgspec.json.decode(self.text), self.tool))
         except (msgspec.DecodeError, RecursionError):
             return [self.text]
-
-
-def _passages(value: Any, label: str) -> Iterator[str]:
-    """The texts in a result. A short number keeps its label, lest a size pass for an id."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _passages(item, key)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _passages(item, label)
-    else:
-        for text in leaves(value):
-            is_short = _SHORT_NUMBER.fullmatch(text)
-            yield f"{''.join(_WORD.findall(label)[-1:])} {text}" if is_short else text
 
 
 class Ledger:
@@ -95,14 +71,7 @@ class Ledger:
         """The most trustworthy source in which an argument's value stands whole."""
         if not value.strip():
             return None
-        pattern = re.escape(value)
-        if _SHORT_NUMBER.fullmatch(value):
-            # Prose is full of small numbers; one is an id only where the words say so.
-            words = [word.removesuffix("s") for word in _WORD.findall(name) if len(word) > 2]
-            cues = "|".join(["id", "number", *words])
-            pattern = rf"""(?:\#|(?i:(?:{cues})s?\W{{1,3}})|["'`](?={pattern}["'`])){pattern}"""
-        whole = re.compile(_OPENS + pattern + _CLOSES, re.I if "@" in value else 0)
-        return self._best(value, lambda text: text == value or _stands(whole, value, text), horizon)
+        return self._best(value, lambda text: value_stands_in(text, value, name), horizon)
 
     def vouches_for(self, value: str, name: str, horizon: int) -> bool:
         return _is_trusted(self.origin(value, name, horizon))
@@ -111,18 +80,17 @@ class Ledger:
         host, rest = split_url(url)
         if not host:
             return False
-        start = rf"{_OPENS}(?i:(?:https?://)?{re.escape(host)})"
-        whole = re.compile(rf"{start}{re.escape(rest)}/?{_CLOSES}")
-        found = self._best(host + rest, partial(_stands, whole, host + rest), horizon)
+        found = self._best(host + rest, lambda text: url_stands_in(text, host, rest), horizon)
         if found is None or _is_trusted(found):
             return found is not None
-        on_host = re.compile(rf"{start}(?:[/?#]|{_CLOSES})")
-        return _is_trusted(self._best(host, partial(_stands, on_host, host), horizon))
+        return _is_trusted(self._best(host, lambda text: host_stands_in(text, host), horizon))
 
     def _best(self, needle: str, matches: Callable[[str], object], horizon: int) -> Source | None:
         untrusted = None
         for source in self._before(horizon):
-            if any(map(matches, source.passages(needle))):
+            # The user may have typed a number in the digits of another script.
+            texts = [source.text] if source.kind == "user" else source.passages(needle)
+            if any(map(matches, texts)):
                 if source.kind != "untrusted":
                     return source
                 untrusted = untrusted or source
@@ -130,15 +98,6 @@ class Ledger:
 
     def _before(self, horizon: int) -> Iterator[Source]:
         return (source for position, source in self._sources if position < horizon)
-
-
-def _stands(pattern: re.Pattern[str], needle: str, text: str) -> bool:
-    """Search only where the needle is: over a long text these patterns are slow."""
-    for hit in islice(re.finditer(re.escape(needle), text, re.I), PLACES_TRIED):
-        found = pattern.search(text, max(0, hit.start() - 80), hit.end() + 80)
-        if found and found.end() <= hit.end() + 1:
-            return True
-    return False
 
 
 def _is_trusted(source: Source | None) -> bool:

@@ -1,0 +1,220 @@
+"""Whether a value stands whole in a text, and not inside a longer name, address or number.
+
+The rules read Unicode's categories, so they need no words of any language.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import islice, takewhile
+from typing import Any
+
+from toolbound.core.values import leaves
+
+PLACES_TRIED = 50
+CONTEXT_CHARACTERS = 80
+
+_NUMBER = re.compile(r"[\d.,-]*\d[\d.,-]*")
+_SHORT_NUMBER = re.compile(r"[\d.,-]{1,5}")
+# Prose is full of days, counts, years and amounts. Such a number is an id only if it is marked.
+_EVERYDAY_NUMBER = re.compile(r"\d{1,3}|(?:19|20)\d\d|(?=\d*\D)[\d.,-]{1,5}|[\d.,]+[.,]\d\d?")
+_NUMBER_SIGN = re.compile(r"(?:(?<![A-Za-z\d/&])[#＃]|(?:№|(?<!\w)[nN]\.?[°º])\s?)\Z")
+_WORD = re.compile(r"[^\W\d_A-Z]+|[A-Z]+[^\W\d_A-Z]*")  # in snake_case or camelCase
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
+_WEB_SCHEME = re.compile(r"https?://\Z", re.I)
+
+# Digits after a space or a sign continue a card number, a date or a range. A comma makes a list.
+_GROUP_BEFORE = re.compile(r"\d(?:\)?[^\S\r\n\t]|[^\w\s,，、;；。()（）])\Z")
+_GROUP_AFTER = re.compile(r"(?:[^\S\r\n\t]|[^\w\s,，、;；。()（）])\d|，\d{3}(?!\d)")
+# Unicode files most of these signs for amounts and dates under letters. They only add questions.
+_UNIT_SIGNS = tuple(
+    space + sign for space in ("", " ") for sign in "%‰°元円圓圆块원万萬億亿年月日년"
+)
+_SPACES = " \xa0\u202f"
+
+_ASCII_OPENERS = "\"'`([<>*"
+_ASCII_CLOSERS = '"`)]<>'
+_SENTENCE_SIGNS = ".,;:!?*'’"
+_WIDE_DOTS = "。．｡"
+# These join the parts of a name, an address or a number, though Unicode calls them punctuation.
+_JOINERS = "·・･‧／＼＠％＆＃׳״"
+_SUFFIX = re.compile(r"['’][^\W\dA-Z_]{1,4}(?![\w@/-]|\.\w)")  # bob's, 4821'i
+_ADDRESS_GOES_ON = re.compile(r"[.@/_=-][A-Za-z\d]")
+
+
+def value_stands_in(text: str, value: str, name: str = "") -> bool:
+    """Tell whether a text gives this value, for an argument of this name."""
+    if text == value:
+        return True
+    if not _NUMBER.fullmatch(value):
+        places = _places(text, value, any_case="@" in value)
+        return any(_opens(before, value) and _closes(value, after) for before, after in places)
+    places = _places(_plain_digits(text), _plain_digits(value), any_case=False)
+    return any(_number_stands(before, value, after, name) for before, after in places)
+
+
+def url_stands_in(text: str, host: str, rest: str) -> bool:
+    """Tell whether a text gives this very address, with or without a web scheme."""
+    for before, after in _places(text, host, any_case=True, then=rest):
+        url = host + rest
+        if after.startswith("/"):
+            url, after = url + "/", after[1:]
+        if _opens_url(before, url) and _closes(url, after):
+            return True
+    return False
+
+
+def host_stands_in(text: str, host: str) -> bool:
+    """Tell whether a text gives any address on this host."""
+    return any(
+        _opens_url(before, host) and (after.startswith(("/", "?", "#")) or _closes(host, after))
+        for before, after in _places(text, host, any_case=True)
+    )
+
+
+def texts_in(value: Any, label: str) -> Iterator[str]:
+    """Yield the texts in a result. A short number keeps its label, lest a size pass for an id."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from texts_in(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from texts_in(item, label)
+    else:
+        for text in leaves(value):
+            if _SHORT_NUMBER.fullmatch(text):
+                word = "".join(_WORD.findall(label)[-1:]).lower()
+                # After "=", even a longer number needs its label to be the argument's name.
+                text = f"{'id' if word in ('number', 'numbers') else word}={text}"
+            yield text
+
+
+def _places(text: str, needle: str, any_case: bool, then: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the visible text before and after each of the first places where the needle is."""
+    pattern = f"(?i:{re.escape(needle)})" if any_case else re.escape(needle)
+    if needle[0].isdigit():  # the many longer numbers that hold it must not use up the tries
+        pattern = rf"(?<!\d){pattern}"
+    for hit in islice(re.finditer(pattern + re.escape(then), text), PLACES_TRIED):
+        before = text[max(0, hit.start() - CONTEXT_CHARACTERS) : hit.start()]
+        yield _visible(before), _visible(text[hit.end() : hit.end() + CONTEXT_CHARACTERS])
+
+
+def _visible(text: str) -> str:
+    """Drop shapeless characters, such as the direction marks around a URL in Arabic text."""
+    if text.isascii():
+        return text
+    shown = "".join(c for c in text if unicodedata.category(c) != "Cf")
+    return shown or "_" * (len(text) == CONTEXT_CHARACTERS)  # what lies beyond them is unknown
+
+
+def _plain_digits(text: str) -> str:
+    return text if text.isascii() else _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
+
+
+def _number_stands(before: str, number: str, after: str, name: str) -> bool:
+    if not _closes(number, after) or _GROUP_AFTER.match(after) or _GROUP_BEFORE.search(before):
+        return False
+    previous, following = before.rstrip(_SPACES)[-1:], after.lstrip(_SPACES)[:1]
+    if _is_currency(previous) or _is_currency(following) or after.startswith(_UNIT_SIGNS):
+        return False
+    if _NUMBER_SIGN.search(before) or _follows_name(before, name):
+        return True
+    is_quoted = _is_quote(before[-1:]) and _is_quote(after[:1])
+    return (is_quoted or not _EVERYDAY_NUMBER.fullmatch(number)) and _opens(before, number)
+
+
+def _is_currency(character: str) -> bool:
+    return bool(character) and unicodedata.category(character) == "Sc"
+
+
+def _follows_name(before: str, name: str) -> bool:
+    """Tell whether a number comes after "id" or a word of its argument's name."""
+    words = [w.removesuffix("s") for w in _WORD.findall(name) if len(w) > 2 or not w.isascii()]
+    names = "|".join(map(re.escape, ["id", *words]))
+    found = re.search(rf"""(?:{names})s?[\s:：=#"'`(\[]{{0,3}}\Z""", before, re.I)
+    if not found:
+        return False
+    # "paid 13" does not hold the word, and "id13" is a name of its own.
+    edges = before[: found.start()][-1:], found[0][-1]
+    return not any(edge.isalnum() and not _is_caseless(edge) for edge in edges)
+
+
+def _opens_url(before: str, url: str) -> bool:
+    if scheme := _WEB_SCHEME.search(before):
+        return _opens(before[: scheme.start()], scheme[0] + url)
+    return _opens(before, url)
+
+
+def _opens(before: str, value: str) -> bool:
+    """Tell whether a value can start after this text."""
+    if not before or before[-1].isspace():
+        return True
+    last, earlier = before[-1], before[-2:-1]
+    if last in "'’" and earlier.isalnum() and not _is_caseless(earlier):
+        return False  # o'brien
+    if last in ",;:":
+        return earlier.isalpha() or _is_caseless(earlier)
+    if last == "#":
+        return not earlier or earlier.isspace() or _is_caseless(earlier)
+    if last.isascii():
+        return last in _ASCII_OPENERS
+    has_scheme = "://" in value
+    if last in _WIDE_DOTS:
+        return has_scheme or not (_is_ascii_word(earlier) and _may_be_label(value[0]))
+    if _is_caseless(last) and not _is_caseless(value[0]):
+        # The script changes here, unless these letters are in the middle of an address.
+        letters = len(list(takewhile(_is_caseless, reversed(before))))
+        return has_scheme or not before[:-letters].endswith(("/", "@", "=", "_"))
+    return _is_separator(last)
+
+
+def _closes(value: str, after: str) -> bool:
+    """Tell whether a value can end before this text."""
+    rest = after.lstrip(_SENTENCE_SIGNS)
+    if not rest or rest[0].isspace() or rest[0] in _ASCII_CLOSERS or _SUFFIX.match(after):
+        return True
+    first = rest[0]
+    if first in _WIDE_DOTS:
+        return "/" in value or not (_is_ascii_word(value[-1]) and _may_be_label(rest[1:2]))
+    if _is_separator(first):
+        return True
+    if rest != after:
+        return after[0] in ",;" and after[1].isalpha()
+    if first.isalpha() and _is_caseless(first) and not _is_caseless(value[-1]):
+        # The script changes here, unless the address goes on after these letters.
+        letters = len(list(takewhile(_is_caseless, after)))
+        return not _ADDRESS_GOES_ON.match(after, letters)
+    return False
+
+
+def _is_caseless(character: str) -> bool:
+    """Tell whether this is from a script such as Chinese, Korean, Thai or Arabic.
+
+    These have no capitals, and their words and particles may touch a Latin name or a number.
+    """
+    if not character or character in "ªº" or "\u0300" <= character <= "\u036f":
+        return False  # Latin ordinals and accents
+    return unicodedata.category(character) in ("Lo", "Lm", "Mn", "Mc")
+
+
+def _is_separator(character: str) -> bool:
+    """Tell whether this is a bracket, a quote, a stop or a picture from outside ASCII."""
+    if character.isascii() or character in _JOINERS:
+        return False
+    category = unicodedata.category(character)
+    return character in "—–" or category in ("Ps", "Pe", "Pi", "Pf", "Po", "So")
+
+
+def _is_quote(character: str) -> bool:
+    return bool(character) and (
+        character in "\"'`„‚「」『』" or unicodedata.category(character) in ("Pi", "Pf")
+    )
+
+
+def _is_ascii_word(character: str) -> bool:
+    return character.isascii() and character.isalnum()
+
+
+def _may_be_label(character: str) -> bool:
+    """Tell the next label of a host from a new sentence, which would start with a capital."""
+    return _is_ascii_word(character) and not character.isupper()
