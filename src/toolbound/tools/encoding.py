@@ -11,9 +11,14 @@ import pydantic_core
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import Media
 from toolbound.core.values import clean
+from toolbound.tools.iterators import ResultTooLarge, finite, listed
+
+__all__ = ["ResultTooLarge", "encode_arguments", "encode_json", "encode_result", "finite", "listed"]
 
 MAX_RESULT_CHARACTERS = 100_000_000
 MAX_MEDIA_BYTES = 20_000_000
+# A result is encoded outside its tool's timeout, so a slow iterator needs a limit of its own.
+MAX_READING_SECONDS = 10.0
 _MAX_DIGITS = 4000  # JSON readers refuse a much longer integer, so it is written as text
 
 
@@ -32,7 +37,7 @@ def encode_result(value: Any) -> tuple[str, bool, tuple[Media, ...]]:
         if all(isinstance(item, str) for item in value):
             value = "\n".join(value)
     is_text = type(value) is str and bool(value.strip())
-    text = clean(value) if is_text else encode_json(value)
+    text = clean(value) if is_text else encode_json(finite(value, MAX_READING_SECONDS))
     if not is_text and len(text) > _MAX_DIGITS and _may_hold_endless_number(text):
         text = encode_json(
             json.loads(text, parse_int=lambda n: n if len(n) > _MAX_DIGITS else int(n))
@@ -55,9 +60,9 @@ def encode_json(value: Any) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping) or hasattr(value, "keys"):  # database rows among them
-        return dict(value)
+        return finite(dict(value), MAX_READING_SECONDS)
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
-        return value.tolist()
+        return finite(value.tolist(), MAX_READING_SECONDS)
     return msgspec.to_builtins(value)
 
 
