@@ -9,6 +9,7 @@ os.environ.update(
     LANGSMITH_TRACING="false",
     AGNO_TELEMETRY="false",
     ORT_DISABLE_TELEMETRY="1",
+    TOOLBOUND_EXIT_SECONDS="1",  # some tests leave a write hanging for good
     TOOLBOUND_SEARCH="lexical",
     HF_HUB_DISABLE_TELEMETRY="1",
 )

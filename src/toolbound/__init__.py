@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from toolbound.agent import AsyncAgent
     from toolbound.blocking import Agent, Records, Toolbox
+    from toolbound.calls.decisions import Decision
     from toolbound.core.errors import (
         AlreadyDecided,
         CallError,
@@ -31,12 +32,11 @@ if TYPE_CHECKING:
     from toolbound.models.model import Model
     from toolbound.models.pricing import Price
     from toolbound.records import AsyncRecords
-    from toolbound.runtime.decisions import Decision
     from toolbound.toolbox import AsyncToolbox, Result
-    from toolbound.tools.catalogue import ToolSource
     from toolbound.tools.context import Context
     from toolbound.tools.declare import configure, tool
     from toolbound.tools.options import Rate
+    from toolbound.tools.sources import ToolSource
     from toolbound.tools.tool import Tool
 
 # Names load on first use, so that the command line does not pay for what it never touches.
@@ -53,9 +53,9 @@ _HOMES = {
     "models.model": "Model",
     "models.pricing": "Price",
     "records": "AsyncRecords",
-    "runtime.decisions": "Decision",
+    "calls.decisions": "Decision",
     "toolbox": "AsyncToolbox Result",
-    "tools.catalogue": "ToolSource",
+    "tools.sources": "ToolSource",
     "tools.context": "Context",
     "tools.declare": "configure tool",
     "tools.options": "Rate",

@@ -1,10 +1,13 @@
 """An agent: a model, its tools and the loop that joins them."""
 
+import dataclasses
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, Generic, TypedDict, Unpack
 
 from typing_extensions import TypeVar
 
+from toolbound.calls.session import Caller, CurrentScopes, OnEvent
+from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, refuse_unknown
 from toolbound.core.events import Event
 from toolbound.core.facts import RunSubmitted
@@ -18,17 +21,16 @@ from toolbound.core.views import Pending, Run, run_view
 from toolbound.models.base import Backend
 from toolbound.models.model import Model
 from toolbound.models.pricing import price_of
-from toolbound.records import AsyncRecords, OnEvent, checked_name, checked_user, streamed
-from toolbound.runtime import runs
-from toolbound.runtime.active import Caller, CurrentScopes
-from toolbound.runtime.children import AgentTool
-from toolbound.runtime.offer import Shelf
-from toolbound.runtime.output import OutputType
-from toolbound.runtime.turn import Plan
+from toolbound.records import AsyncRecords, checked_name, checked_user, streamed
+from toolbound.runs import lifecycle
+from toolbound.runs.children import AgentTool
+from toolbound.runs.output import OutputType
+from toolbound.runs.registry import ToolRegistry
+from toolbound.runs.turn import AgentConfig
 from toolbound.search.mode import Mode
 from toolbound.store.store import Location
-from toolbound.tools.catalogue import Catalogue, Tools
 from toolbound.tools.context import Context
+from toolbound.tools.sources import Tools
 from toolbound.tools.tool import AnyTool, Tool
 
 Output = TypeVar("Output", default=str)
@@ -58,6 +60,7 @@ class RunOptions(TypedDict, total=False):
     limits: Limits | None
     dry_run: bool
     deps: Any
+    model: str | Backend | None
     on_approval: OnApproval | None
 
 
@@ -72,27 +75,25 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
     ) -> None:
         refuse_unknown(options, AgentOptions)
         super().__init__(options.get("store"))
-        if not isinstance(model, str | Backend):
-            raise ConfigurationError(
-                f'a model is a Model or a string like "provider:name", not {model!r:.60}'
-            )
         self._given: dict[str, Any] = {"model": model, "tools": tools, "output": output, **options}
-        self.plan = Plan(
+        self.config = AgentConfig(
             name=options.get("name") or "agent",
-            model=Model(model) if isinstance(model, str) else model,
-            shelf=Shelf(tools, options.get("max_tools", 128), options.get("search")),
+            model=_backend(model),
+            tools=ToolRegistry(tools, options.get("max_tools", 128), options.get("search")),
             instructions=options.get("instructions", ""),
             limits=options.get("limits") or Limits(),
             output=None if output in (None, str) else OutputType(output),
             max_history=options.get("max_history"),
             caller=Caller(
-                options.get("deps"), None, options.get("on_approval"), options.get("current_scopes")
+                options.get("deps"),
+                on_approval=options.get("on_approval"),
+                current_scopes=options.get("current_scopes"),
             ),
         )
         self._model_as_given = model
         self._given |= {
-            "model": self.plan.model,
-            "tools": self.plan.shelf.given,
+            "model": self.config.model,
+            "tools": self.config.tools.given,
             "store": self.location,
         }
 
@@ -116,15 +117,15 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         self, prompt: str, *, on_event: OnEvent | None = None, **options: Unpack[RunOptions]
     ) -> Run[Output]:
         """Work on a prompt until the model answers, a limit is reached or a person is needed."""
-        caller = self._caller(
-            options.get("user"), options.get("deps"), options.get("on_approval"), on_event
-        )
-        submitted = await self._submission(prompt, options, caller)
+        deps = None if options.get("deps") is self.config.caller.deps else options.get("deps")
+        caller = self._caller(options.get("user"), deps, options.get("on_approval"), on_event)
+        config = self._config_with(options.get("model"))
+        submitted = await self._submission(prompt, options, config, caller)
         conversation, is_own_id = options.get("conversation"), options.get("run_id") is None
-        return self._finish(
-            caller,
-            await runs.start(self.store, self.plan, caller, submitted, conversation, is_own_id),
+        rested = await lifecycle.start(
+            self.store, config, caller, submitted, conversation, is_own_id
         )
+        return await self._finish(rested, caller.events)
 
     def stream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncIterator[Event]:
         """`run`, as events. The last is `RunFinished`."""
@@ -132,12 +133,14 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
 
     async def submit(self, prompt: str, **options: Unpack[RunOptions]) -> str:
         """Leave a run for a worker, and give its id at once."""
-        if "deps" in options or "on_approval" in options:
+        if options.keys() & {"deps", "model", "on_approval"}:
             raise ConfigurationError(
-                "deps and on_approval cannot be stored; give them to the worker's agent"
+                "deps, model and on_approval cannot be stored; give them to the worker's agent"
             )
-        submitted = await self._submission(prompt, options, self._caller(None, None, None, None))
-        await runs.submit(self.store, submitted, options.get("conversation"))
+        submitted = await self._submission(
+            prompt, options, self.config, self._caller(None, None, None, None)
+        )
+        await lifecycle.submit(self.store, submitted, options.get("conversation"))
         return submitted.run
 
     async def resume(
@@ -146,13 +149,18 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         *,
         user: Principal | None = None,
         deps: Any = None,
+        model: str | Backend | None = None,
         on_approval: OnApproval | None = None,
         on_event: OnEvent | None = None,
     ) -> Run[Output]:
-        """Go on after a decision, a crash or a model's failure. Finished calls never run again."""
+        """Go on after a decision, a crash or a model's failure. Finished calls never run again.
+
+        A run that was given its own `deps` or `model` needs them again.
+        """
         caller = self._caller(user, deps, on_approval, on_event)
         row = await self.store.run_row(run_id, user)
-        return self._finish(caller, await runs.resume(self.store, self.plan, caller, row))
+        rested = await lifecycle.resume(self.store, self._config_with(model), caller, row)
+        return await self._finish(rested, caller.events)
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Any
@@ -162,8 +170,8 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
 
     async def tools(self, *, user: Principal | None = None) -> list[AnyTool]:
         """Its tools as they are now; with a user, those that the user may use."""
-        catalogue = (await self.plan.shelf.current()).catalogue
-        return catalogue.offered(user) if user else list(catalogue.tools)
+        registry = await self.config.tools.refresh()
+        return list(registry.offered(user).values() if user else registry.tools)
 
     def _caller(
         self,
@@ -172,17 +180,20 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         on_approval: OnApproval | None,
         on_event: OnEvent | None,
     ) -> Caller:
-        usual = self.plan.caller
-        deps = usual.deps if deps is None else deps
-        return Caller(
-            deps,
-            on_event,
-            on_approval or usual.on_approval,
-            usual.current_scopes,
-            checked_user(user),
+        caller = self.config.caller.lending(checked_user(user), deps, on_event)
+        caller.on_approval = on_approval or caller.on_approval
+        return caller
+
+    def _config_with(self, model: str | Backend | None) -> AgentConfig:
+        if model is None:
+            return self.config
+        return dataclasses.replace(
+            self.config, model=_backend(model), window=None, usual=self.config
         )
 
-    async def _submission(self, prompt: str, options: RunOptions, caller: Caller) -> RunSubmitted:
+    async def _submission(
+        self, prompt: str, options: RunOptions, config: AgentConfig, caller: Caller
+    ) -> RunSubmitted:
         refuse_unknown(options, RunOptions)
         if not isinstance(prompt, str) or not prompt.strip():
             raise ConfigurationError(
@@ -194,28 +205,38 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
             run=checked_name("a run id", options.get("run_id")) or new_id("run"),
             user=checked_user(options.get("user")) or APPLICATION,
             prompt=clean(prompt),
-            agent=self.plan.name,
-            limits=options.get("limits") or self.plan.limits,
+            agent=self.config.name,
+            limits=options.get("limits") or self.config.limits,
             only=None
             if only is None
             else tuple(map(_name, [only] if isinstance(only, str) else only)),
             choice=_name(options.get("tool_choice") or "auto"),
             dry_run=bool(options.get("dry_run")),
+            needs=("deps",) * caller.has_own_deps + ("model",) * (config is not self.config),
         )
-        return await runs.prepare(self.plan, caller, submitted)
+        return await lifecycle.prepare(config, caller, submitted)
 
-    def _catalogue(self) -> Catalogue:
-        return self.plan.shelf.latest.catalogue
+    def _tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
+        is_ours = root.kind == "agent" and root.agent == self.config.name
+        return (self.config.tools, self.config.caller) if is_ours else None
 
-    def _view(self, run: RunState, conversation: str) -> Run[Any]:
-        output = None if run.parent else self.plan.output
-        return run_view(run, conversation, output.read if output else str, price=self._price)
+    def _view(self, run: RunState, state: Conversation) -> Run[Any]:
+        output = None if run.served else self.config.output
+        return run_view(run, state, output.read if output else str, price=self._price)
 
     def _price(self, model: str, usage: Usage) -> float | None:
-        own = self.plan.model
+        own = self.config.model
         is_own = usage.cost is None and model == own.name
         return own.cost(usage) if is_own else price_of(model, usage)
 
 
 def _name(tool: str | AnyTool) -> str:
     return tool.name if isinstance(tool, Tool) else tool
+
+
+def _backend(model: str | Backend) -> Backend:
+    if not isinstance(model, str | Backend):
+        raise ConfigurationError(
+            f'a model is a Model or a string like "provider:name", not {model!r:.60}'
+        )
+    return Model(model) if isinstance(model, str) else model

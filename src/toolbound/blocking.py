@@ -11,16 +11,17 @@ from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack
 
 from toolbound.agent import AgentOptions, AsyncAgent, Output, RunOptions
+from toolbound.calls.session import OnEvent
 from toolbound.core.background import shared_loop, start_task
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.events import Event
 from toolbound.core.principal import Principal
 from toolbound.core.views import Run
 from toolbound.models.base import Backend
-from toolbound.records import AsyncRecords, OnEvent
+from toolbound.records import AsyncRecords
 from toolbound.store.store import Location
 from toolbound.toolbox import AsyncToolbox
-from toolbound.tools.catalogue import Tools
+from toolbound.tools.sources import Tools
 from toolbound.tools.tool import AnyTool
 
 P = ParamSpec("P")

@@ -4,28 +4,31 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+from toolbound.calls import decisions
+from toolbound.calls.decisions import Decision, is_visible
+from toolbound.calls.session import Caller, EventSink, OnEvent, RunSession
 from toolbound.core.call import CallState
-from toolbound.core.errors import ConfigurationError, NotFound
+from toolbound.core.conversation import Conversation
+from toolbound.core.errors import ConfigurationError, DamagedRecord
 from toolbound.core.events import Event, RunFinished
+from toolbound.core.facts import RunSubmitted
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import APPLICATION, Principal
 from toolbound.core.run import RunState
-from toolbound.core.views import Pending, Run, pending_view, run_view, secrets_of
+from toolbound.core.views import Pending, Run, run_view
 from toolbound.models.pricing import price_of
-from toolbound.runtime import decisions, runs
-from toolbound.runtime.active import Caller
-from toolbound.runtime.batch import cancel_all
-from toolbound.runtime.decisions import Decision
+from toolbound.runs import lifecycle
+from toolbound.runs.batch import cancel_all
+from toolbound.runs.children import session_of
+from toolbound.runs.registry import ToolRegistry
 from toolbound.store import listings, retention
+from toolbound.store.journal import Journal
 from toolbound.store.listings import RunSummary
-from toolbound.store.results import stored_result
-from toolbound.store.store import Location, Store, locate, open_store
-from toolbound.tools.catalogue import Catalogue
-
-OnEvent = Callable[[Event], object]
+from toolbound.store.lookups import stored_result
+from toolbound.store.store import Location, RunRow, Store, locate, open_store
 
 
 class AsyncRecords:
@@ -68,50 +71,28 @@ class AsyncRecords:
         )
 
     async def pending(
-        self, *, user: Principal | None = None, limit: int | None = None
+        self,
+        *,
+        user: Principal | None = None,
+        tool: str | None = None,
+        after: Pending | None = None,
+        limit: int | None = None,
     ) -> list[Pending]:
-        """Calls that wait for approval, oldest first: the user's own, and those they may decide."""
-        now = time.time()
-        return await self._list(
-            listings.WAITING, user, limit, lambda c: c.status == "waiting" and now < c.expires
+        """Calls that wait for approval, oldest first: the user's own, and those they may decide.
+
+        For the next page, pass the last one as `after`.
+        """
+        may_see = partial(is_visible, checked_user(user))
+        return await listings.list_questions(
+            self.store.database, user, may_see, tool=tool, after=after, limit=limit
         )
 
     async def unresolved(
         self, *, user: Principal | None = None, limit: int | None = None
     ) -> list[Pending]:
         """Writes that may or may not have taken effect, oldest first, for a person to `resolve`."""
-
-        def is_in_doubt(call: CallState) -> bool:
-            return call.status in ("started", "unknown") and bool(
-                call.checked and call.checked.effect == "write"
-            )
-
-        return await self._list(listings.UNRESOLVED, user, limit, is_in_doubt)
-
-    async def _list(
-        self,
-        which: str,
-        user: Principal | None,
-        limit: int | None,
-        wanted: Callable[[CallState], bool],
-    ) -> list[Pending]:
-        found: list[Pending] = []
-        state, secrets = None, []
-        for call_id, row in await listings.list_calls(
-            self.store.database, which, checked_user(user)
-        ):
-            if limit is not None and len(found) >= limit:
-                break
-            if state is None or call_id not in state.calls:
-                try:
-                    state = await self.store.fold_run(row)
-                except NotFound:  # deleted since it was listed
-                    continue
-                secrets = secrets_of(state.runs[row.root])
-            call = state.calls[call_id]
-            if wanted(call) and decisions.may_see(call, user):
-                found.append(pending_view(call, secrets))
-        return found
+        may_see = partial(is_visible, checked_user(user))
+        return await listings.list_unresolved(self.store.database, user, may_see, limit)
 
     async def approve(
         self,
@@ -142,9 +123,16 @@ class AsyncRecords:
         journal, call = await decisions.find_call(
             self.store, call_id, checked_user(decision.by), checked_user(user)
         )
-        await decisions.decide(
-            journal, call, call_id, decision, None if call.run.parent else self._catalogue()
-        )
+        session = await self._session_of(call, journal) if decision.arguments else None
+        await decisions.record_decision(self.store, journal, call, call_id, decision, session)
+
+    async def _session_of(self, call: CallState, journal: Journal) -> RunSession | None:
+        """Return a session in which to check a call, if its tools are at hand."""
+        root = call.run.root
+        if (ours := self._tools_for(root.submitted)) is None:
+            return None
+        tools, caller, user = await ours[0].refresh(), ours[1], root.submitted.user
+        return await session_of(call, RunSession(self.store, journal, root, tools, caller, user))
 
     async def resolve(
         self,
@@ -165,12 +153,25 @@ class AsyncRecords:
         journal, call = await decisions.find_call(
             self.store, call_id, checked_user(by), checked_user(user)
         )
-        await decisions.resolve(self.store, journal, call, happened, result, by or user, note)
+        session = None if result is None else await self._session_of(call, journal)
+        tool = session.tools.by_name.get(call.tool) if session else None
+        outcome = decisions.resolved_outcome(call, happened, result, tool)
+        await decisions.resolve(self.store, journal, call, outcome, by or user, note)
 
     async def cancel(self, run_id: str, *, user: Principal | None = None) -> Run[Any]:
         """End a run, its children too, from any process. One that has ended stays as it is."""
-        await runs.cancel(self.store, await self.store.run_row(run_id, checked_user(user)))
+        row = await self.store.run_row(run_id, checked_user(user))
+        try:
+            await self.store.fold_run(row)
+        except DamagedRecord:
+            return await self._set_aside(row, "its record is damaged")
+        await lifecycle.cancel(self.store, row)
         return await self.get(run_id)
+
+    async def _set_aside(self, row: RunRow, reason: str) -> Run[Any]:
+        await retention.set_aside(self.store, row)
+        (run,) = await listings.list_runs(self.store.database, run_id=row.root)
+        return run.as_run(row.owner, reason)
 
     async def wait(
         self,
@@ -181,14 +182,10 @@ class AsyncRecords:
         on_event: OnEvent | None = None,
     ) -> Run[Any]:
         """Wait, without advancing it, until a run ends or needs a person. Raises `TimeoutError`."""
-        caller = Caller(on_event=on_event)
+        sink = EventSink(on_event) if on_event else None
         async with asyncio.timeout(timeout):
-            return self._finish(
-                caller,
-                await runs.wait(
-                    self.store, await self.store.run_row(run_id, checked_user(user)), caller
-                ),
-            )
+            row = await self.store.run_row(run_id, checked_user(user))
+            return await self._finish(await lifecycle.wait(self.store, row, sink), sink)
 
     def follow(self, run_id: str, *, user: Principal | None = None) -> AsyncIterator[Event]:
         """The events of a run that is advanced elsewhere."""
@@ -202,33 +199,28 @@ class AsyncRecords:
     async def delete_conversation(self, conversation: str, *, user: Principal | None = None) -> int:
         """Erase the conversation that this user (by default, no user) has under this name."""
         owner = checked_user(user) or APPLICATION
-        identity = (owner.tenant or "", owner.id, conversation)
-        return await retention.delete_conversations(
-            self.store, "tenant = ? AND user_id = ? AND name = ?", identity, insist=True
-        )
+        return await retention.delete_conversations(self.store, owner, conversation)
 
     async def delete_user(self, user: Principal) -> int:
         """Erase all of a user's conversations, and say how many there were."""
-        return await retention.delete_conversations(
-            self.store, "tenant = ? AND user_id = ?", (user.tenant or "", user.id), insist=True
-        )
+        return await retention.delete_conversations(self.store, user)
 
     async def prune(self, older_than: timedelta) -> int:
-        """Erase conversations that have been idle this long and in which nothing is open."""
-        cutoff = time.time() - older_than.total_seconds()
-        return await retention.delete_conversations(
-            self.store, retention.IDLE_SINCE, (cutoff,), insist=False
-        )
+        """Erase the runs and calls that are this old and over, and count their conversations."""
+        return sum(await retention.prune(self.store, time.time() - older_than.total_seconds()))
 
-    def _catalogue(self) -> Catalogue | None:
+    def _tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
+        """Return the tools and the usual caller of a run, if it is one of this object's."""
         return None
 
-    def _view(self, run: RunState, conversation: str) -> Run[Any]:
-        return run_view(run, conversation, price=price_of)
+    def _view(self, run: RunState, state: Conversation) -> Run[Any]:
+        return run_view(run, state, price=price_of)
 
-    def _finish(self, caller: Caller, settled: tuple[RunState, str]) -> Run[Any]:
-        run = self._view(*settled)
-        caller.emit(RunFinished(run))
+    async def _finish(self, rested: lifecycle.Rested, sink: EventSink | None) -> Run[Any]:
+        run = self._view(*rested)
+        if sink:
+            sink.emit(RunFinished(run))
+            await sink.flush()
         return run
 
 

@@ -10,18 +10,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from toolbound.calls import probe
+from toolbound.calls.logs import log
+from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState
 from toolbound.core.errors import MissingExtra
 from toolbound.core.facts import CallFact, CallFinished, CallHeld, TurnTaken
 from toolbound.core.messages import Usage
+from toolbound.core.redaction import Redactor, secrets_revealed_by
 from toolbound.core.run import RunState
-from toolbound.evals.content import call_content, run_secrets, turn_content
+from toolbound.evals.content import call_content, turn_content
 from toolbound.evals.figures import NO_SUCH_TOOL
 from toolbound.models.base import Toolset
-from toolbound.runtime import probe
-from toolbound.runtime.active import ActiveRun
-from toolbound.runtime.logs import log
-from toolbound.runtime.turn import Plan
+from toolbound.runs.batch import EarlyReads
+from toolbound.runs.turn import AgentConfig
 
 try:
     from opentelemetry import context, metrics, trace
@@ -44,7 +46,7 @@ _TOKENS = [4**n for n in range(14)]
 _COUNTS = [0, *(2**n for n in range(9))]
 
 Attributes = dict[str, Any]
-Content = Callable[[list[str]], Attributes]  # given the secrets to mask
+Content = Callable[[Redactor], Attributes]
 
 
 def instrument(
@@ -84,6 +86,7 @@ class _Operation:
     labels: Attributes  # few enough values for a metric
     content: Content | None = None
     is_measured: bool = True
+    is_dropped: bool = False
 
 
 @dataclass(slots=True)
@@ -116,23 +119,23 @@ class _Probe:
         self._calls = histogram("gen_ai.invoke_agent.tool_calls", "{call}", _COUNTS)
 
     async def run(
-        self, work: Callable[..., Awaitable[None]], plan: Plan, active: ActiveRun
+        self, work: Callable[..., Awaitable[None]], config: AgentConfig, session: RunSession
     ) -> None:
-        run, outer = active.run, _scope.get()
+        run, outer = session.run, _scope.get()
         steps, calls = run.own_steps, run.own_calls
-        labels = {"gen_ai.agent.name": plan.name, **_model_labels(plan.model.name)}
-        with self._operation("invoke_agent", plan.name, active, labels) as operation:
+        labels = {"gen_ai.agent.name": config.name, **_model_labels(config.model.name)}
+        with self._operation("invoke_agent", config.name, session, labels) as operation:
             scope = _Scope(run, context.get_current())
             is_nested = outer is not None and outer.run.root is run.root
             if outer and is_nested:
                 scope.unended = outer.unended
             token = _scope.set(scope)
             try:
-                await work(plan, active)
+                await work(config, session)
             finally:
                 _scope.reset(token)
                 if not is_nested:
-                    _end(scope.unended, run)
+                    _end(scope.unended, session)
                 operation.span.set_attribute("toolbound.run.status", run.status)
             if run.status in ("failed", "stopped"):
                 operation.labels["error.type"] = run.status
@@ -142,15 +145,16 @@ class _Probe:
     async def turn(
         self,
         work: Callable[..., Awaitable[None]],
-        plan: Plan,
-        active: ActiveRun,
+        config: AgentConfig,
+        session: RunSession,
         tools: Toolset,
         step: int,
+        early: EarlyReads,
     ) -> None:
-        run, labels = active.run, _model_labels(plan.model.name)
+        run, labels = session.run, _model_labels(config.model.name)
         position = len(run.history.messages)
-        with self._operation("chat", labels["gen_ai.request.model"], active, labels) as operation:
-            await work(plan, active, tools, step)
+        with self._operation("chat", labels["gen_ai.request.model"], session, labels) as operation:
+            await work(config, session, tools, step, early)
             if run.last_turn and run.last_turn.step == step:
                 self._note_turn(operation, run.last_turn)
                 operation.content = partial(turn_content, run, run.last_turn, position, tools)
@@ -169,45 +173,55 @@ class _Probe:
             self._tokens.record(count, {**operation.labels, "gen_ai.token.type": kind})
 
     async def call(
-        self, work: Callable[..., Awaitable[list[CallFact]]], active: ActiveRun, call: CallState
+        self,
+        work: Callable[..., Awaitable[list[CallFact]]],
+        call: CallState,
+        session: RunSession,
+        *order: Any,
+        **mode: Any,
     ) -> list[CallFact]:
         if call.finished or (call.status == "waiting" and time.time() < call.expires):
-            return await work(active, call)  # there is nothing to do
-        tool = active.offer.catalogue.by_name.get(call.tool)
+            return await work(call, session, *order, **mode)  # there is nothing to do
+        if self._content:
+            await session.journal.redactor()
+        tool = session.tools.by_name.get(call.tool)
         name = tool.name if tool else NO_SUCH_TOOL
         labels = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
-        with self._operation("execute_tool", name, active, labels) as operation:
+        with self._operation("execute_tool", name, session, labels) as operation:
             span = operation.span
             span.set_attribute("gen_ai.tool.call.id", call.id)
             if tool:
                 span.set_attribute("toolbound.tool.effect", tool.effect)
                 span.set_attribute("toolbound.tool.version", tool.options.version)
-            facts = await work(active, call)
-            last = call.finished or next((f for f in facts if f.call == call.id), None)
+            facts = await work(call, session, *order, **mode)
+            last = call.finished or next((f for f in facts if f.call == call.id), call.question)
             if isinstance(last, CallFinished):
+                # A read's result is not in the journal yet.
+                session.journal.state.redactor.add(secrets_revealed_by(last, call))
                 _note_result(operation, last)
             else:
                 span.set_attribute("toolbound.call.status", "waiting")
                 operation.is_measured = False
+                operation.is_dropped = mode.get("mode") == "early"  # it will be made in its turn
             if isinstance(last, CallFinished | CallHeld):
                 operation.content = partial(call_content, last)
             return facts
 
     @contextmanager
     def _operation(
-        self, kind: str, subject: str, active: ActiveRun, labels: Attributes
+        self, kind: str, subject: str, session: RunSession, labels: Attributes
     ) -> Iterator[_Operation]:
         scope = _scope.get()
         labels = {"gen_ai.operation.name": kind, **labels}
         span = self._tracer.start_span(
             f"{kind} {subject}",
             # A read that starts while the model streams belongs to the run, not to that turn.
-            scope.context if scope and scope.run is active.run else None,
+            scope.context if scope and scope.run is session.run else None,
             trace.SpanKind.CLIENT if kind == "chat" else trace.SpanKind.INTERNAL,
             {
                 **labels,
-                "gen_ai.conversation.id": active.journal.state.name,
-                "toolbound.run.id": active.run.id,
+                "gen_ai.conversation.id": session.journal.state.name,
+                "toolbound.run.id": session.run.id,
             },
         )
         operation, began = _Operation(span, labels), time.perf_counter()
@@ -223,27 +237,28 @@ class _Probe:
             context.detach(token)
             if operation.is_measured:
                 self._durations[kind].record(time.perf_counter() - began, labels)
-            self._close(operation, active.run, scope)
+            self._close(operation, session, scope)
 
-    def _close(self, operation: _Operation, run: RunState, scope: _Scope | None) -> None:
+    def _close(self, operation: _Operation, session: RunSession, scope: _Scope | None) -> None:
         span = operation.span
+        if operation.is_dropped:
+            return
         span.set_attributes(operation.labels)
         if "error.type" in operation.labels:
             span.set_status(trace.StatusCode.ERROR)
         if not (self._content and operation.content and span.is_recording()):
             span.end()
-        elif scope and scope.run.root is run.root:
+        elif scope and scope.run.root is session.run.root:
             scope.unended.append((operation, time.time_ns()))
         else:
-            _end([(operation, time.time_ns())], run)
+            _end([(operation, time.time_ns())], session)
 
 
-def _end(operations: list[tuple[_Operation, int]], run: RunState) -> None:
-    secrets = run_secrets(run.root) if operations else []
+def _end(operations: list[tuple[_Operation, int]], session: RunSession) -> None:
     for operation, ended in operations:
         assert operation.content
         try:
-            operation.span.set_attributes(operation.content(secrets))
+            operation.span.set_attributes(operation.content(session.journal.state.redactor))
         except Exception:
             log.exception("A span goes without its content")  # and the run goes on
         operation.span.end(ended)

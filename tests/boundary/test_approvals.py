@@ -150,7 +150,9 @@ def test_an_edit_passes_the_whole_path_again_and_the_model_hears_of_it():
 
     agent, _, run, sent = waiting()
     Records().approve(run.pending[0].id, arguments={"to": 5})
-    assert (codes(agent.resume(run.id)), sent) == (["INVALID_ARGUMENTS"], [])
+    (again,) = agent.resume(run.id).pending
+    assert (again.arguments, sent) == ({"to": "bob"}, [])
+    assert "to: must be a string" in again.reason
 
 
 def test_a_question_expires_after_a_week(monkeypatch):

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.boundary.common import ANA, LEE, page, recorder, skip_ahead
+from tests.boundary.common import ANA, LEE, page, recorder
 from toolbound import AlreadyDecided, Principal, Toolbox, tool
 
 
@@ -56,28 +56,15 @@ def test_a_denial_and_an_edit_reach_the_next_identical_call():
     assert (box.call("send").ok, sent) == (True, ["kim"])
 
 
-def test_begin_overtakes_a_question_but_keeps_an_approval():
+def test_begin_in_a_named_conversation_overtakes_a_question_but_keeps_an_approval():
     send, sent = recorder(approval="always")
     box = Toolbox([send])
-    overtaken, approved = (box.call("send", {"to": to}).pending.id for to in "ab")
+    overtaken, approved = (box.call("send", {"to": to}, conversation="c").pending.id for to in "ab")
     box.approve(approved)
-    box.begin("Go on.")
+    box.begin("Go on.", conversation="c")
     with pytest.raises(AlreadyDecided):
         box.approve(overtaken)
-    assert (box.call("send", {"to": "b"}).ok, sent) == (True, ["b"])
-
-
-def test_a_run_is_what_begin_starts_or_else_the_last_ten_minutes(monkeypatch):
-    box = Toolbox([recorder()[0], recorder("look", "read")[0]])
-    box.call("look")
-    outcomes = []
-    for seconds in (500, 400, 300):
-        skip_ahead(monkeypatch, seconds)
-        outcomes.append(box.call("send").ok)
-    box.begin("Again.")
-    outcomes.append(box.call("send").ok)
-    skip_ahead(monkeypatch, 3600)
-    assert [*outcomes, box.call("send").ok] == [True, False, True, True, False]
+    assert (box.call("send", {"to": "b"}, conversation="c").ok, sent) == (True, ["b"])
 
 
 def test_trust_is_tracked_per_conversation_and_begin_gives_the_users_words():

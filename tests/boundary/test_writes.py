@@ -54,7 +54,7 @@ def test_a_repeat_after_another_write_waits_for_a_person_and_gets_a_new_key():
     assert (codes(agent.resume(run.id)), len(set(keys))) == ([None, None, None, "DUPLICATE"], 3)
 
 
-@pytest.mark.parametrize(("option", "distinct"), [("repeatable", 4), ("idempotent", 2)])
+@pytest.mark.parametrize(("option", "distinct"), [("repeatable", 4), ("idempotent", 3)])
 def test_repeatable_and_idempotent_writes_run_again(option, distinct):
     pay, keys = flaky([], **{option: True})
     assert (
@@ -93,7 +93,7 @@ def test_a_tool_error_frees_the_key_and_only_a_retryable_one_is_retried():
     assert (codes(run), [each.attempts for each in run.calls], len(set(keys))) == (
         ["DECLINED", None],
         [1, 2],
-        1,
+        2,
     )
 
 
@@ -262,14 +262,14 @@ def test_a_call_that_waits_on_an_unknown_outcome_goes_on_once_it_is_resolved(key
     assert (error and error.code) == code
 
 
-def test_a_bound_account_is_part_of_the_call_and_a_fresh_token_is_not():
+def test_a_bound_account_is_part_of_the_call_and_a_volatile_token_is_not():
     bind = {
         "account": lambda ctx: ctx.deps,
         "token": lambda ctx: uuid.uuid4().hex,
         "key": lambda ctx: ctx.idempotency_key,
     }
 
-    @tool.write(bind=bind)
+    @tool.write(bind=bind, volatile={"token"})
     def pay(ctx: Context, account, token, key) -> bool:
         return key == ctx.idempotency_key
 

@@ -172,8 +172,8 @@ def test_a_store_that_cannot_be_read_says_why(toolbound, agent, folder):
     run = agent.run(REFUND)
     with closing(sqlite3.connect(agent.aio.location, isolation_level=None)) as database:
         database.execute("UPDATE facts SET body = x'7b7b' WHERE seq = 2")
-    for command in ("pending", "export"):
-        assert f"run {run.id} is damaged" in toolbound.refuses(command, "--json")
+    assert f"run {run.id} is damaged" in toolbound.refuses("export", "--json")
+    assert f"Run {run.id} is cancelled" in toolbound("cancel", run.id)
     (folder / "empty.db").touch()
     assert "only an empty file" in toolbound.refuses("runs", "--store", "empty.db")
     assert "is a folder" in toolbound.refuses("runs", "--store", ".toolbound")

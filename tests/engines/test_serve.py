@@ -8,9 +8,9 @@ import pytest
 
 from tests.boundary.common import codes, recorder
 from toolbound import AsyncAgent, tool
+from toolbound.calls import approvals
 from toolbound.core.errors import ConfigurationError
 from toolbound.engines import serve
-from toolbound.runtime import questions
 from toolbound.store import due
 from toolbound.testing import ScriptedModel, call
 
@@ -64,7 +64,7 @@ async def test_a_wake_up_that_was_claimed_and_lost_comes_again(setup, monkeypatc
 
 async def test_a_question_that_nobody_answers_is_denied_in_time(setup, monkeypatch):
     store, temporal = setup
-    monkeypatch.setattr(questions, "APPROVAL_SECONDS", 0.3)
+    monkeypatch.setattr(approvals, "APPROVAL_SECONDS", 0.3)
     send, _ = recorder(approval="always")
     agent = scripted(store, [call(send)], [send])
     run = await agent.run("go")

@@ -284,7 +284,7 @@ def test_a_recorded_conversation_replays_with_no_model_and_no_system(shop, any_s
     subject.run("Read", conversation="c", user=user)
     case = case_from_run(subject, subject.run("Refund", conversation="c", user=user).id)
     shop.touched.clear()
-    clerk.aio.plan.model = ScriptedModel([])
+    clerk.aio.config.model = ScriptedModel([])
     mute = Agent(ScriptedModel([]), tools)
 
     report = assert_passes(mute, json.loads(json.dumps(case)), replay=True)

@@ -18,7 +18,7 @@ def test_every_kind_of_call_is_counted_per_tool_and_version(shop, any_store):
     refund = call("refund", order_id="A", amount=5)
     steps = [
         [call("get_order", order_id="A"), call("get_order", order_id=[]), call("made_up")],
-        [call("flaky"), call("admin", page="x"), call("refund", order_id="A", amount=900), refund],
+        [call("flaky"), call("admin", page="x"), refund, call("refund", order_id="B", amount=900)],
         [refund, call("fetch", page="x")],
         call("log_in", name="a", password="b"),
     ]

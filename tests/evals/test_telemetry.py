@@ -155,7 +155,7 @@ assert not [name for name in sys.modules if "telemetry" in name]
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider, export
 agent.run("Go")
-from toolbound.runtime import probe
+from toolbound.calls import probe
 assert probe.probe is None
 provider = TracerProvider()
 provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))

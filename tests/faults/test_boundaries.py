@@ -41,6 +41,8 @@ def test_a_kill_at_any_step_repeats_nothing_and_hides_nothing(route, tmp_path, s
         for kind, each in calls.items():
             if each.applied == "yes":
                 assert paid.count(kind) == 1
+            elif each.error.code == "SKIPPED":  # after the unknown one of its turn
+                assert (kind, paid.count(kind), calls["plain"].applied) == ("keyed", 0, "unknown")
             else:
                 assert (each.error.code, each.id in unresolved) == ("OUTCOME_UNKNOWN", True)
                 in_doubt.append((kind, paid.count(kind)))

@@ -37,19 +37,23 @@ def test_a_slow_approver_does_not_answer_a_question_that_was_asked_after_they_lo
         paid.append(order)
         raise ConnectionError
 
-    agent, _ = scripted([[call(pay, order="a"), call(pay, order="b")]], [pay])
-    run = agent.run("Pay.")
-    first, second = run.pending
-    agent.approve(first.id)
-    agent.approve(second.id)
-    (anew,) = agent.resume(run.id).pending
-    assert (anew.questions, agent.pending()) == (("declared", "unknown"), [anew])
+    box = Toolbox([pay])
+
+    def attempt(order):
+        return box.call("pay", {"order": order}, request_id=order).pending
+
+    first, second = map(attempt, "ab")
+    box.approve(first.id)
+    box.approve(second.id)
+    attempt("a")
+    anew = attempt("b")
+    assert (anew.questions, box.pending()) == (("declared", "unknown"), [anew])
 
     with pytest.raises(AlreadyDecided, match=anew.id):
-        agent.approve(second.id)
-    assert (agent.resume(run.id).status, paid) == ("waiting", ["a"])
-    agent.approve(anew.id)
-    assert (agent.resume(run.id).status, paid) == ("done", ["a", "b"])
+        box.approve(second.id)
+    assert (attempt("b"), paid) == (anew, ["a"])
+    box.approve(anew.id)
+    assert (attempt("b"), paid) == (None, ["a", "b"])
 
 
 async def test_a_slow_worker_does_not_ask_again_what_has_just_been_approved():

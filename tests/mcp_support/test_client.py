@@ -440,7 +440,7 @@ def test_one_broken_server_leaves_the_others_working(caplog):
     servers = {"mcpServers": {"up": entry([GAUGE]), "down": {"command": "no-such-program"}}}
     with mcp.load(servers, rules={"down__x": {"approval": "always"}}) as client:
         assert names(client) == ["up__read_gauge"]
-        assert plain(mcp.Server(client).toolbox.shelf.given).call("up__read_gauge").ok
+        assert plain(mcp.Server(client).toolbox.registry.given).call("up__read_gauge").ok
     assert caplog.text.count("down is unavailable") == 1
     with (
         pytest.raises(ConfigurationError, match="up__x"),

@@ -176,7 +176,7 @@ def test_any_policy_is_applied_or_clearly_refused(policy):
     with suppress(ConfigurationError):
         server = mcp.Server([tool.write(look)], policy=policy, store=":memory:")
         server.app()
-        assert len(Toolbox(server.toolbox.shelf.given, store=":memory:").tools()) in (0, 2, 3)
+        assert len(Toolbox(server.toolbox.registry.given, store=":memory:").tools()) in (0, 2, 3)
 
 
 @settings(max_examples=300)

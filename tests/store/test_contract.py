@@ -168,7 +168,7 @@ async def test_a_lease_has_one_holder_at_a_time(rival):
     async def hold(store):
         journal = await store.open_conversation(ANA, "shared")
         for _ in range(3):
-            async with journal.held():
+            async with journal.leased():
                 holders.append("in")
                 await asyncio.sleep(0.005)
                 holders.append("out")
@@ -181,9 +181,9 @@ async def test_a_worker_that_was_taken_over_cannot_append(rival, monkeypatch):
     slow, quick = rival(), rival()
     monkeypatch.setattr(slow.worker, "_tick", lambda: None)
     mine, theirs = [await store.open_conversation(ANA, "shared") for store in (slow, quick)]
-    async with mine.held() as lease:
+    async with mine.leased() as lease:
         await execute(quick, "UPDATE workers SET alive_until = 0")
-        async with theirs.held():
+        async with theirs.leased():
             with pytest.raises(LeaseLost):
                 await mine.append([submission("late")], lease)
     assert await column(quick, "SELECT id FROM runs") == []
@@ -200,7 +200,7 @@ async def test_a_worker_is_alive_until_it_closes_the_store(rival):
 
 
 async def test_a_key_is_used_once_among_rivals(agent):
-    send, sent = recorder(key="{to}")
+    send, sent = recorder(key="once")
     runs = await asyncio.gather(*(agent([call(send, to="x")], [send]).run("go") for _ in range(6)))
     assert sent == ["x"]
     assert sorted(str(codes(run)[0]) for run in runs) == ["DUPLICATE"] * 5 + ["None"]
@@ -236,10 +236,10 @@ async def test_one_run_id_is_one_run(agent):
 
 
 async def test_deleting_spares_keys_and_runs_at_work(agent):
-    send, sent = recorder(key="{to}")
+    send, sent = recorder(key="once")
     one, other = agent([call(send)], [send]), agent([call(send)], [send])
     run = await one.run("go", conversation="chat", user=ANA)
-    async with (await one.store.open_conversation(ANA, "chat")).held():
+    async with (await one.store.open_conversation(ANA, "chat")).leased():
         with pytest.raises(Conflict):
             await other.delete_conversation("chat", user=ANA)
     assert await other.delete_user(ANA) == 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
@@ -79,7 +80,7 @@ async def test_commits_are_synced_whatever_the_default(postgres_url):
     "commit", [b"INTO runs", b"INTO write_keys", b"UPDATE write_keys", b"\0\0\0\4done"]
 )
 def test_a_lost_answer_repeats_nothing(server_url, commit):
-    send, sent = recorder(key="{to}")
+    send, sent = recorder(key="once")
     with Relay(server_url) as relay:
         agent, _ = scripted([call(send)], [send], store=relay.url)
         relay.lose_answer_to = commit
@@ -182,7 +183,7 @@ async def test_nothing_is_left_on_a_poolers_connections(pgbouncer_url):
             return [stack.enter_context(connect()).execute(state).fetchall() for _ in range(4)]
 
     before = seen_by_the_application()
-    send, _ = recorder(key="{to}")
+    send, _ = recorder(key="once")
     agent = AsyncAgent(ScriptedModel([call(send), "done"]), [send], store=pgbouncer_url)
     await asyncio.gather(*(agent.run("go") for _ in range(8)))
     assert len(await agent.runs()) == 8
@@ -197,7 +198,8 @@ def test_a_process_exits_without_a_word(postgres_url, ending):
         "import sys; from toolbound.store.store import open_store\n"
         f"store = open_store(sys.argv[1]); store.database.write_blocking(id); {ending}"
     )
-    ended = subprocess.run([sys.executable, "-c", script, postgres_url], capture_output=True)
+    command, no_wait = [sys.executable, "-c", script, postgres_url], {"TOOLBOUND_EXIT_SECONDS": "0"}
+    ended = subprocess.run(command, capture_output=True, env=os.environ | no_wait)
     assert (ended.returncode, ended.stderr) == (0, b"")
 
 
@@ -247,6 +249,7 @@ def test_pruning_spares_a_conversation_that_is_appended_to_meanwhile(postgres_ur
     run = agent.run("go")
     with ThreadPoolExecutor() as pool, psycopg.connect(postgres_url) as appending:
         appending.execute("UPDATE conversations SET seq = seq + 1")
+        appending.execute("UPDATE runs SET ended = NULL")
         pruned = pool.submit(agent.prune, timedelta(0))
         until(lambda: query(postgres_url, BLOCKED))
         appending.commit()

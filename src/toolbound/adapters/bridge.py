@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any, TypedDict
 
 from toolbound.blocking import Toolbox
+from toolbound.calls.decisions import Decision
 from toolbound.core.errors import AlreadyDecided, NotAllowed
 from toolbound.core.principal import Principal
 from toolbound.core.views import Pending
 from toolbound.models.offer import wire_name
-from toolbound.runtime.decisions import Decision
 from toolbound.toolbox import AsyncToolbox, Result
 from toolbound.tools.tool import AnyTool
 
@@ -43,7 +43,7 @@ class Bridge:
 
     async def every_tool(self) -> list[AnyTool]:
         """Whatever some user may be offered, for a framework that wants its list in advance."""
-        return list((await self.box.shelf.current()).catalogue.by_name.values())
+        return list((await self.box.registry.refresh()).by_name.values())
 
     async def call(
         self,

@@ -11,8 +11,8 @@ from langgraph.types import interrupt
 
 from toolbound.adapters.bridge import Bridge, Who, described, log
 from toolbound.blocking import Toolbox, wait_for
+from toolbound.calls.decisions import Decision
 from toolbound.core.views import Pending
-from toolbound.runtime.decisions import Decision
 from toolbound.toolbox import AsyncToolbox, Result
 
 _CUT_OFF = {"length", "max_tokens", "MAX_TOKENS", "content_filter", "incomplete"}

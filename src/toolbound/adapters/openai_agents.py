@@ -10,9 +10,9 @@ from agents.tool_context import ToolContext
 
 from toolbound.adapters.bridge import Bridge, Who
 from toolbound.blocking import Toolbox, wait_for
+from toolbound.calls.decisions import Decision
 from toolbound.core.ids import digest, new_id
 from toolbound.models.offer import wire_name
-from toolbound.runtime.decisions import Decision
 from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.tool import AnyTool
 

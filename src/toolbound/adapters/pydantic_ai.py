@@ -16,7 +16,7 @@ from pydantic_core import SchemaValidator, core_schema
 
 from toolbound.adapters.bridge import Bridge, Who, described
 from toolbound.blocking import Toolbox
-from toolbound.runtime.decisions import Decision
+from toolbound.calls.decisions import Decision
 from toolbound.toolbox import AsyncToolbox
 
 _ANYTHING = SchemaValidator(core_schema.any_schema())  # the Toolbox validates

@@ -70,7 +70,10 @@ def chat(
         raise typer.Exit(exit_status(send(message)))
     if not is_interactive():
         raise typer.Exit(_send_lines(send))
-    say((agent.plan.name, "strong"), (f" on {agent.plan.model.name}, conversation {name}", "faint"))
+    say(
+        (agent.config.name, "strong"),
+        (f" on {agent.config.model.name}, conversation {name}", "faint"),
+    )
     say(("Ctrl-C cancels a run, and Ctrl-D leaves.", "faint"))
     raise typer.Exit(_converse(send))
 

@@ -6,6 +6,7 @@ import typer
 
 from toolbound.agent import AsyncAgent
 from toolbound.blocking import wait_for
+from toolbound.calls.decisions import find_call, objection, shown_question
 from toolbound.cli import advice
 from toolbound.cli.describe import call_line
 from toolbound.cli.live import Session, exit_status
@@ -21,14 +22,14 @@ from toolbound.cli.options import (
     person,
 )
 from toolbound.cli.terminal import print_json, room_for_json, say
+from toolbound.core.call import CallState
 from toolbound.core.errors import ConfigurationError, NotAllowed
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
-from toolbound.core.values import MASK, masked
-from toolbound.core.views import Pending, pending_view, secrets_of
+from toolbound.core.redaction import MASK
+from toolbound.core.views import Pending
 from toolbound.display.edits import json_or_text, typed_changes
 from toolbound.records import AsyncRecords
-from toolbound.runtime.decisions import find_call, objection
 
 CallArgument = Annotated[
     str, typer.Argument(metavar="CALL", help="The id of a call, as 'toolbound pending' lists it.")
@@ -69,7 +70,9 @@ def approve(
     edits = _edits(call, changes or [], can_check=target is not None)
     wait_for(lambda: records.approve(call_id, approver, remember=remember, arguments=edits))
     # An argument that the call did not have may be a secret too.
-    shown = masked(edits, [name for name in edits if call.arguments.get(name, MASK) == MASK])
+    shown = {
+        name: MASK if call.arguments.get(name, MASK) == MASK else edits[name] for name in edits
+    }
     say(("Approved ", "good"), call_line(call.tool, call.arguments | shown), err=as_json)
     _go_on(records, call, target, model, as_json)
 
@@ -157,10 +160,14 @@ def _question(
     records: AsyncRecords, call_id: str, by: Principal | None, must_qualify: bool = False
 ) -> Pending:
     """The call. A person who may not decide on it is told which options would name one who may."""
-    _, call = wait_for(lambda: find_call(records.store, call_id, None, None))
-    if not call.checked:
+
+    async def find() -> tuple[CallState, Pending | None]:
+        journal, call = await find_call(records.store, call_id, None, None)
+        return call, await shown_question(journal, call)
+
+    call, question = wait_for(find)
+    if question is None:
         raise ConfigurationError(f"call {call_id} does not wait for a person")
-    question = pending_view(call, secrets_of(call.run.root))
     is_open = call.status in ("waiting", "started", "unknown")
     if is_open and (by or must_qualify) and (reason := objection(call, by)):
         name = by.id if by and not by.is_same_user(question.user) else "NAME"
@@ -194,7 +201,9 @@ def _go_on(
             run = Session.of_target(records, target, model).resume(call.run_id)
         elif (run := wait_for(lambda: records.get(call.run_id))).status == "waiting":
             resumers = "a worker, your application or 'toolbound resume'"
-            say((f"Run {call.run_id} goes on once it is resumed, by {resumers}.", "faint"))
+            needs = wait_for(lambda: records.store.needs_of(call.run_id))
+            sequel = f"goes on once it is resumed, by {resumers}"
+            say((f"Run {call.run_id} {f'waits: {needs}' if needs else sequel}.", "faint"))
     if as_json:
         print_json(run)
     raise typer.Exit(exit_status(run) if target else 0)

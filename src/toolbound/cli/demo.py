@@ -9,6 +9,7 @@ from toolbound.cli.live import Session
 from toolbound.cli.loading import load_agent
 from toolbound.cli.options import ModelOption, StoreOption, existing_store
 from toolbound.cli.terminal import say
+from toolbound.core.errors import Code
 from toolbound.core.views import Run
 from toolbound.demo import database
 from toolbound.demo.shop import CUSTOMER, QUESTIONS
@@ -50,7 +51,7 @@ def demo(
 
 
 def _ask(session: Session, question: str | None) -> list[Run[Any]]:
-    say(("A coffee shop's support agent", "strong"), f" on {session.agent.plan.model.name}")
+    say(("A coffee shop's support agent", "strong"), f" on {session.agent.config.model.name}")
     if question is None and database.refunds():
         database.reset()
         say("An earlier demo paid a refund, so this one starts over with a fresh shop.")
@@ -60,6 +61,8 @@ def _ask(session: Session, question: str | None) -> list[Run[Any]]:
         runs.append(session.send(prompt, CUSTOMER, None))
         if runs[-1].status not in ("done", "waiting"):
             break
+        if any(call.error and call.error.code == Code.DUPLICATE for call in runs[-1].calls):
+            say(("That order was already refunded, and its key allows no second refund.", "good"))
     return runs
 
 

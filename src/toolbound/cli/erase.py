@@ -1,6 +1,7 @@
 """`toolbound delete` and `prune`."""
 
 import asyncio
+import time
 from typing import Annotated
 
 import typer
@@ -12,6 +13,7 @@ from toolbound.cli.terminal import is_interactive, one_line, say
 from toolbound.core.errors import NotFound
 from toolbound.display.wording import counted
 from toolbound.records import AsyncRecords
+from toolbound.store import retention
 
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
@@ -46,7 +48,7 @@ def delete(
             "nothing matched, so nothing was erased; --user and --tenant must be the owner's, "
             "as 'toolbound show' gives them"
         )
-    say(f"Erased {counted(erased, 'conversation')}.")
+    say(f"Erased the old runs of {counted(erased, 'conversation')}.")
 
 
 def prune(
@@ -56,7 +58,7 @@ def prune(
     yes: YesOption = False,
     store: StoreOption = None,
 ) -> None:
-    """Erase conversations that have been idle this long, unless something in them is open."""
+    """Erase the runs and calls that are this old, unless something in them is open."""
     # Whoever typed 6m for six months would lose all but the last six minutes.
     age = periods.length(older_than, periods.LONG_UNITS)
     if age is None:
@@ -64,9 +66,12 @@ def prune(
             f"--older-than is an age such as 12h, 90d or 8w, not '{older_than}'"
         )
     records = AsyncRecords(existing_store(store))
-    _confirm(f"Erase for good every conversation that has been idle for {older_than.strip()}?", yes)
-    erased = asyncio.run(records.prune(age))
-    say(f"Erased {counted(erased, 'conversation')}.")
+    _confirm(f"Erase for good every run that ended over {older_than.strip()} ago?", yes)
+    emptied, shortened = asyncio.run(
+        retention.prune(records.store, time.time() - age.total_seconds())
+    )
+    others = f", and the old runs of {shortened} more" if shortened else ""
+    say(f"Erased {counted(emptied, 'conversation')}{others}.")
 
 
 def _confirm(question: str, yes: bool) -> None:

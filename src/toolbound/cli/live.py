@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from toolbound.agent import AsyncAgent
 from toolbound.blocking import wait_for
+from toolbound.calls.session import OnEvent
 from toolbound.cli import advice
 from toolbound.cli.asking import ask
 from toolbound.cli.describe import GLIMPSE, call_line, outcome_of, say_question, state_of
@@ -16,7 +17,6 @@ from toolbound.cli.terminal import has_colour, is_interactive, one_line, say
 from toolbound.core import events
 from toolbound.core.principal import Principal
 from toolbound.core.views import Pending, Run
-from toolbound.records import OnEvent
 
 STILL_WAITING = 3
 PROGRESS_EVERY_SECONDS = 0.5

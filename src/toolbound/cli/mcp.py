@@ -100,13 +100,13 @@ def _own_tools(target: str) -> tuple[list[Any], dict[str, Any]]:
     found = load(target, default="tools")
     holder = getattr(found, "aio", found)
     if isinstance(holder, AsyncAgent):
-        shelf, usual = holder.plan.shelf, holder.plan.caller
+        registry, usual = holder.config.tools, holder.config.caller
     elif isinstance(holder, AsyncToolbox):
-        shelf, usual = holder.shelf, holder._usual
+        registry, usual = holder.registry, holder.caller
     else:
         return [found], {}
     options = {"deps": usual.deps, "current_scopes": usual.current_scopes}
-    return list(shelf.given), options | {"store": holder.location}
+    return list(registry.given), options | {"store": holder.location}
 
 
 def _reset(person: "Principal", store: str | None) -> None:
@@ -125,7 +125,7 @@ def _list(server: "Server") -> None:
     from toolbound.cli.terminal import print_table
 
     rows = []
-    for tool in wait_for(server.toolbox.shelf.current).catalogue.tools:
+    for tool in wait_for(server.toolbox.registry.refresh).tools:
         rules = tool.options
         approval = "by rule" if callable(rules.approval) else rules.approval
         results = (

@@ -11,6 +11,7 @@ import typer
 from toolbound.cli.loading import load_agent
 from toolbound.cli.options import AgentArgument, ModelOption, StoreOption
 from toolbound.core.errors import ConfigurationError
+from toolbound.core.exit import waive_grace
 from toolbound.core.visible import visible
 
 
@@ -52,6 +53,7 @@ async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
     await asyncio.wait([task])
+    waive_grace()
     if not task.cancelled():
         task.result()
 

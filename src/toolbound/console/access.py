@@ -12,12 +12,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from toolbound.calls.decisions import objection_to
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.ids import digest
 from toolbound.core.principal import Principal
 from toolbound.core.views import Pending
 from toolbound.records import checked_user
-from toolbound.runtime.decisions import objection_to
 
 Login = Callable[[Request], Principal | Awaitable[Principal | None] | None]
 

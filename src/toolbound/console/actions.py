@@ -4,11 +4,11 @@ from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from toolbound.calls.decisions import find_call, shown_question
 from toolbound.console.rendering import Visit, editable_arguments, message_page, question_mark
 from toolbound.core.errors import AlreadyDecided, Conflict, NotAllowed, NotFound
-from toolbound.core.views import Pending, pending_view, secrets_of
+from toolbound.core.views import Pending
 from toolbound.display.edits import json_or_text, typed_changes
-from toolbound.runtime.decisions import find_call
 from toolbound.store.store import RunRow
 
 LARGEST_FORM = 10_000_000
@@ -65,6 +65,8 @@ async def resume(visit: Visit) -> Response:
     agent = await visit.desk.agent_of(row.root)
     if agent is None:
         raise Conflict("this console was not given the agent of that run")
+    if needs := await visit.desk.store.needs_of(row.root):
+        raise Conflict(f"the console leaves this run, because {needs}")
     response = message_page(visit.request, "The run goes on.", run_id=row.root)
     response.background = BackgroundTask(visit.desk.resume, agent, row.root)
     return response
@@ -90,10 +92,9 @@ async def _answer(visit: Visit) -> tuple[dict[str, str], Pending]:
     """A submitted form, and the question that it answers."""
     form = await _form(visit)
     call_id = form.get("call", "")
-    _, call = await find_call(visit.desk.store, call_id, None, visit.viewer.user)
-    if not call.checked:
+    journal, call = await find_call(visit.desk.store, call_id, None, visit.viewer.user)
+    if (question := await shown_question(journal, call)) is None:
         raise NotFound(f"there is no call {call_id}")
-    question = pending_view(call, secrets_of(call.run.root))
     if call.status == "waiting" and form.get("seen") != question_mark(question):
         raise AlreadyDecided("the call has changed since this page was shown; look at it again")
     return form, question
@@ -109,6 +110,8 @@ async def _own_run(visit: Visit) -> RunRow:
 async def _go_on(visit: Visit, call: Pending, verdict: str) -> Response:
     agent = await visit.desk.agent_of(call.run_id)
     sequel = "The run goes on." if agent else "The application or a worker takes it from here."
+    if needs := await visit.desk.store.needs_of(call.run_id):
+        agent, sequel = None, f"The run is left to the application, because {needs}."
     response = message_page(visit.request, f"{verdict} {sequel}", run_id=_run_to_link(visit, call))
     if agent:
         response.background = BackgroundTask(visit.desk.resume, agent, call.run_id)

@@ -15,7 +15,6 @@ from toolbound.core.errors import ConfigurationError, NotFound
 from toolbound.core.views import Pending
 from toolbound.records import AsyncRecords
 from toolbound.store.store import Location, RunRow, Store
-from toolbound.store.worker import IS_ALIVE
 
 Source = Location | Records | AsyncRecords | Sequence[Records | AsyncRecords]
 
@@ -36,7 +35,7 @@ class Desk:
         if any(side.store is not self.records.store for side in sides):
             raise ConfigurationError("the agents of one console must share one store")
         agents = [side for side in sides if isinstance(side, AsyncAgent)]
-        self.agents = {agent.plan.name: agent for agent in agents}
+        self.agents = {agent.config.name: agent for agent in agents}
         if len(self.agents) < len(agents):
             raise ConfigurationError("the agents of one console need different names: give name=")
         self._blocking = [one.aio for one in given if isinstance(one, Records)]
@@ -58,13 +57,7 @@ class Desk:
 
     async def is_being_advanced(self, row: RunRow) -> bool:
         """False for a run whose process has died, though its status is still "running"."""
-        is_held = f"token IS NOT NULL AND {IS_ALIVE.format('conversations.worker')}"
-        query = f"SELECT 1 FROM conversations WHERE id = ? AND {is_held}"
-        return bool(
-            await self.store.database.read(
-                lambda sql: sql.execute(query, (row.conversation,)).fetchone()
-            )
-        )
+        return await self.store.is_being_advanced(row.conversation)
 
     async def agent_of(self, root: str) -> AsyncAgent[Any] | None:
         return self.agents.get((await self.store.run_row(root)).agent)

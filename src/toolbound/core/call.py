@@ -3,18 +3,26 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from msgspec.structs import replace
+
 from toolbound.core.errors import CallError
 from toolbound.core.facts import (
     Applied,
     CallDecided,
+    CallDelivered,
     CallFact,
     CallFinished,
     CallHeld,
+    CallProposed,
     CallSettled,
     CallStarted,
     Checked,
+    NoticesDelivered,
     Outcome,
+    ReasonsLifted,
 )
+from toolbound.core.ids import digest
+from toolbound.core.reasons import Reason, describe, kinds_of
 
 if TYPE_CHECKING:
     from toolbound.core.run import RunState
@@ -22,13 +30,15 @@ if TYPE_CHECKING:
 CallStatus = Literal[
     "proposed", "waiting", "approved", "denied", "started", "finished", "unknown", "settled"
 ]
-Move = Literal["hold", "approve", "deny", "start", "finish", "lose", "settle", "stay unknown"]
+Move = Literal[
+    "ask", "narrow", "approve", "deny", "start", "finish", "lose", "settle", "stay unknown"
+]
 
 TRANSITIONS: dict[CallStatus, dict[Move, CallStatus]] = {
-    "proposed": {"hold": "waiting", "start": "started", "finish": "finished"},
-    "waiting": {"approve": "approved", "deny": "denied", "finish": "finished"},
-    # Held again if the tool changed, or if there is a new reason to ask.
-    "approved": {"hold": "waiting", "start": "started", "finish": "finished"},
+    "proposed": {"ask": "waiting", "start": "started", "finish": "finished"},
+    "waiting": {"narrow": "waiting", "approve": "approved", "deny": "denied", "finish": "finished"},
+    # A person is asked again if what would run is no longer what they approved.
+    "approved": {"ask": "waiting", "start": "started", "finish": "finished"},
     "denied": {"finish": "finished"},
     # Started again only when its worker is gone and repeating it is known to be safe.
     "started": {"start": "started", "finish": "finished", "lose": "unknown"},
@@ -40,19 +50,45 @@ TRANSITIONS: dict[CallStatus, dict[Move, CallStatus]] = {
 
 APPROVAL_SECONDS = 7 * 24 * 3600
 
+_LATE = "late result"
+_USUAL_CAUSES = {
+    "declared": "rule",
+    "untrusted": "write",
+    "repeat": "repeat",
+    "unknown": "other write",
+}
+
 
 def call_id_of(question_id: str) -> str:
     return question_id.partition(".")[0]
 
 
+def question_id_of(question: CallHeld) -> str:
+    """Give each new question on a call its own id, so that an old answer cannot count."""
+    return (
+        f"{question.call}.{question.asked_before + 1}" if question.asked_before else question.call
+    )
+
+
+def words_of(question: CallHeld, tool: str) -> str:
+    return describe(question.reasons, tool) or question.reason
+
+
+def reasons_of(question: CallHeld) -> tuple[Reason, ...]:
+    """Return a question's reasons. Format 1 kept only their kinds, and their words."""
+    return question.reasons or tuple(Reason(_USUAL_CAUSES[kind]) for kind in question.questions)
+
+
 def _move(fact: CallFact) -> Move:
     if isinstance(fact, CallFinished):
         return "lose" if fact.outcome.applied == "unknown" else "finish"
+    if isinstance(fact, CallStarted):
+        return "start"
     if isinstance(fact, CallSettled):
         return "stay unknown" if fact.outcome.applied == "unknown" else "settle"
     if isinstance(fact, CallDecided):
         return "approve" if fact.approved else "deny"
-    return "hold" if isinstance(fact, CallHeld) else "start"
+    return "ask" if isinstance(fact, CallHeld) else "narrow"
 
 
 @dataclass(slots=True, eq=False)
@@ -62,36 +98,62 @@ class CallState:
     tool: str
     raw_arguments: str
     at: float
-    horizon: int  # how much of the ledger the model had seen when it proposed this
-    barred: CallError | None = None  # by its turn: cut off, or over the budget
+    position: int  # the model had seen the facts before this one when it proposed the call
+    refusal: CallError | None = None  # by its turn: cut off, too large, or over the budget
+    proposed: CallProposed | None = None  # None for a call in a turn of our own loop
     status: CallStatus = "proposed"
     checked: Checked | None = None
-    held: CallHeld | None = None
-    decided: CallDecided | None = None
+    question: CallHeld | None = None
+    asked_at: int = 0  # the position of the question
+    decision: CallDecided | None = None
     started: CallStarted | None = None
     finished: CallFinished | None = None
-    settled: CallSettled | None = None
+    settlement: CallSettled | None = None
+    notices: str = ""  # what was delivered with its answer about earlier writes
     worker: str | None = None  # where an attempt may be running
     child: "RunState | None" = None
-    receipt: str = ""
+
+    @property
+    def is_direct(self) -> bool:
+        """Tell whether it came through a Toolbox, whose caller makes it again after an approval."""
+        return self.run.submitted.kind != "agent"
+
+    @property
+    def is_hosted(self) -> bool:
+        return self.proposed is not None and self.proposed.is_hosted
+
+    @property
+    def is_started_write(self) -> bool:
+        return self.started is not None and self.started.checked.effect == "write"
+
+    @property
+    def top(self) -> "CallState":
+        """Return the call of the root run that this one serves, which may be itself."""
+        return self.run.served.top if self.run.served else self
 
     @property
     def claim(self) -> int:
         return self.started.claim if self.started else 0
 
     @property
+    def key_digests(self) -> list[str]:
+        """Return the digests under which a started write's key is recorded."""
+        if not self.started or not self.started.key:
+            return []
+        return [entry.digest for entry in self.started.key_entries] or [self.started.key]
+
+    @property
     def times_asked(self) -> int:
-        return self.held.asked_before + 1 if self.held else 0
+        return self.question.asked_before + 1 if self.question else 0
 
     @property
     def question_id(self) -> str:
-        """Asked anew, a call has a new id to decide on, so an old answer cannot count."""
-        return f"{self.id}.{self.times_asked}" if self.times_asked > 1 else self.id
+        return question_id_of(self.question) if self.question else self.id
 
     @property
     def outcome(self) -> Outcome | None:
-        """The best that is known, which may be more than the model was told."""
-        latest = self.settled if self.status == "settled" else self.finished
+        """Return the best that is known, which may be more than the model was told."""
+        latest = self.settlement if self.status == "settled" else self.finished
         return latest.outcome if latest else None
 
     @property
@@ -99,31 +161,41 @@ class CallState:
         return self.outcome.applied if self.outcome else None
 
     @property
+    def has_secret_result(self) -> bool:
+        declared = self.checked is not None and self.checked.secret_result
+        return declared or (self.outcome is not None and self.outcome.is_secret)
+
+    @property
     def expires(self) -> float:
-        """When the question, or an answer that was never acted on, lapses."""
-        assert self.held
-        return self.decided.at + APPROVAL_SECONDS if self.decided else self.held.expires
+        """Return when the question, or an answer that was never acted on, lapses."""
+        assert self.question
+        return self.decision.at + APPROVAL_SECONDS if self.decision else self.question.expires
+
+    def identity(self, fingerprint: str) -> str:
+        """Return the digest that this call shares with identical ones, given its arguments."""
+        return digest(self.run.root.scope, self.tool, fingerprint)
 
     def after(self, fact: CallFact) -> CallStatus | None:
-        """The status that this fact leads to, or None if it can no longer happen."""
-        if isinstance(fact, CallStarted) and fact.claim != self.claim + 1:
-            return None
-        if isinstance(fact, CallHeld) and fact.asked_before != self.times_asked:
-            return None
-        # A worker that was overtaken may report an effect, but nothing less.
-        if (
-            isinstance(fact, CallFinished)
-            and fact.claim != self.claim
-            and fact.outcome.applied != "yes"
-        ):
-            return None
-        if self.status == "settled" and not (
-            isinstance(fact, CallSettled) and fact.how == "late result"
+        """Return the status that this fact leads to, or None if it can no longer happen."""
+        if isinstance(fact, CallFinished):
+            # A worker that was overtaken may report an effect, but nothing less.
+            if fact.claim != self.claim and fact.outcome.applied != "yes":
+                return None
+        elif isinstance(fact, NoticesDelivered | CallDelivered):
+            return self.status
+        elif (
+            (isinstance(fact, CallStarted) and fact.claim != self.claim + 1)
+            or (isinstance(fact, CallHeld) and fact.asked_before != self.times_asked)
+            or (isinstance(fact, CallSettled) and self.status == "settled" and fact.how != _LATE)
         ):
             return None
         return TRANSITIONS[self.status].get(_move(fact))
 
-    def apply(self, fact: CallFact) -> None:
+    def apply(self, position: int, fact: CallFact) -> None:
+        if isinstance(fact, NoticesDelivered):
+            self.notices = fact.text
+        if isinstance(fact, NoticesDelivered | CallDelivered):
+            return
         self.status = TRANSITIONS[self.status][_move(fact)]
         if isinstance(fact, CallFinished):
             self.finished, self.checked = fact, fact.checked or self.checked
@@ -132,10 +204,18 @@ class CallState:
         elif isinstance(fact, CallStarted):
             self.started, self.checked, self.worker = fact, fact.checked, fact.worker
         elif isinstance(fact, CallHeld):
-            self.held, self.checked, self.decided = fact, fact.checked, None
+            self.question, self.asked_at = fact, position
+            self.checked, self.decision = fact.checked, None
+        elif isinstance(fact, ReasonsLifted):
+            assert self.question
+            self.question = narrowed(self.question, fact)
         elif isinstance(fact, CallDecided):
-            self.decided = fact
+            self.decision = fact
         else:
-            self.settled = fact
+            self.settlement = fact
             if fact.how != "resolved":
                 self.worker = None
+
+
+def narrowed(question: CallHeld, lifted: ReasonsLifted) -> CallHeld:
+    return replace(question, reasons=lifted.remaining, questions=kinds_of(lifted.remaining))

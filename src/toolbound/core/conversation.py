@@ -1,37 +1,45 @@
 """The fold: a conversation's state from its facts, one at a time. It runs no user code."""
 
-from collections import deque
-
 from toolbound.core import facts
 from toolbound.core.call import CallState
 from toolbound.core.facts import CallFact, Fact
+from toolbound.core.guards import Guards
 from toolbound.core.history import History
+from toolbound.core.redaction import Redactor
 from toolbound.core.run import CUT_OFF, NO_LIMITS, RunState
-from toolbound.core.trust import Ledger, Source
-from toolbound.core.writes import Writes
-
-# How many finished Toolbox calls stay in memory, and so how far back a reply is recognised.
-REMEMBERED_CALLS = 1000
+from toolbound.core.trust import Ledger, source_of_prompt, source_of_result
 
 
 class Conversation:
-    """Child runs are folded into their root's conversation, and so share its trust and guards."""
+    """The state of the runs and calls that have been read, and what holds across all of them.
+
+    An agent's runs are all read, since the model is sent their history. A Toolbox's runs and
+    calls are read one by one, when they are needed. Child runs are part of their root's
+    conversation, and so share its guards.
+    """
 
     def __init__(self, name: str, *, forgets: bool = True) -> None:
         self.name = name
         self.runs: dict[str, RunState] = {}
         self.calls: dict[str, CallState] = {}
         self.history = History()
+        self.guards = Guards()
         self.ledger = Ledger()
-        self.writes = Writes()
-        self.asked: dict[str, CallState] = {}  # held, and neither started nor finished yet
-        self.remembered: set[str] = set()  # tools that a person said not to ask about again
+        self.redactor = Redactor()
         self.decisions = 0
-        self.receipts: dict[str, CallState] = {}
         self.current: RunState | None = None  # the latest agent run to have begun
-        self.toolbox_run: RunState | None = None
+        self.toolbox_runs: dict[str, RunState] = {}  # the latest of each toolbox, by its name
+        self.receipts: dict[str, int] = {}  # where each was last seen, to notice a race
+        self.toolbox_facts = 0  # how many runs and calls of toolboxes are in memory
         self._forgets = forgets
-        self._recent: deque[CallState] = deque()
+        self._notices: list[str] = []  # of late settlements, for the model's next turn
+        # The positions up to which results are in the history, were read by the model, and were
+        # passed on to the user.
+        self._told = self._heard = self._answered = 0
+
+    def skip_to(self, position: int) -> None:
+        """Count the facts up to this position, which were pruned, as long since dealt with."""
+        self._told = self._heard = self._answered = position
 
     def allows(self, fact: Fact) -> bool:
         if isinstance(fact, facts.CallBase):
@@ -40,48 +48,67 @@ class Conversation:
         if isinstance(fact, facts.RunSubmitted):
             return fact.run not in self.runs
         run = self.runs.get(fact.run)
-        if run is None or run.ended:
-            return bool(
-                run and run.ended and run.ended.resumable and isinstance(fact, facts.RunResumed)
-            )
+        if run is None:
+            return False
+        if run.ended:
+            # A slow request may still bring calls to a Toolbox run that a new message has ended.
+            is_straggler = isinstance(fact, facts.CallProposed) and run.submitted.kind != "agent"
+            return is_straggler or (run.ended.resumable and isinstance(fact, facts.RunResumed))
         return not isinstance(fact, facts.TurnTaken) or (
             fact.step == run.own_steps and not run.turn_calls
         )
 
-    def apply(self, fact: Fact) -> None:
+    def apply(self, position: int, fact: Fact) -> None:
+        """Take in the journal's next fact."""
+        self.restore(position, fact)
         if isinstance(fact, facts.CallBase):
             call = self.calls[fact.call]
-            if not isinstance(fact, facts.CallDecided):
-                _tick(call.run, fact.at)
-            self._change_call(call, fact)
+            self.guards.learn(position, fact, call)
+            if isinstance(fact, facts.CallFinished):
+                self.ledger.add(source_of_result(position, fact, call.tool))
         elif isinstance(fact, facts.RunSubmitted):
-            self._submit(fact)
+            self.ledger.add(source_of_prompt(position, fact))
+            if fact.kind != "agent":
+                self.toolbox_runs[fact.agent] = self.runs[fact.run]
+        if receipt := getattr(fact, "receipt", ""):
+            self.receipts[receipt] = position
+
+    def restore(self, position: int, fact: Fact) -> None:
+        """Take in an earlier fact for its own run or call. The guards know of it already."""
+        if isinstance(fact, facts.CallBase):
+            self._change_call(position, self.calls[fact.call], fact)
+        elif isinstance(fact, facts.RunSubmitted):
+            self._submit(position, fact)
         elif isinstance(fact, facts.RunResumed):
-            self._resume(self.runs[fact.run], fact)
+            self._resume(position, self.runs[fact.run], fact)
         else:
             run = self.runs[fact.run]
             _tick(run, fact.at)
-            self._change_run(run, fact)
+            self._change_run(position, run, fact)
 
-    def _change_run(self, run: RunState, fact: Fact) -> None:
+    def _change_run(self, position: int, run: RunState, fact: Fact) -> None:
         match fact:
             case facts.TurnTaken():
-                self._take_turn(run, fact)
+                self._take_turn(position, run, fact)
             case facts.CallProposed():
-                call = self._propose(run, fact.call, fact.tool, fact.arguments, fact.at)
-                call.barred = CUT_OFF if fact.cut_off else None
-                if fact.receipt:
-                    call.receipt, self.receipts[fact.receipt] = fact.receipt, call
+                position = fact.first_delivery or position
+                call = self._add_call(position, run, fact.call, fact.tool, fact.arguments, fact.at)
+                call.proposed, call.refusal = fact, CUT_OFF if fact.cut_off else fact.refusal
+                self.toolbox_facts += call.is_direct
             case facts.ToolsDeclared():
                 run.history.toolset = fact.toolset
             case facts.RunEnded():
                 run.status, run.ended = fact.status, fact
-                if run.parent and self._forgets and not fact.resumable:
+                if run is self.current and fact.status == "done":
+                    self._answered = self._heard
+                if run.served and self._forgets and not fact.resumable:
                     del self.runs[run.id]
             case facts.RunPaused():
                 run.status, run.has_news = "waiting", False
             case facts.CancelRequested():
                 run.cancelling = True
+            case facts.MessageSeen():
+                run.is_seen = True
             case facts.ModelCorrected():
                 run.history.add_words(fact.message)
                 run.last_turn = None
@@ -89,59 +116,68 @@ class Conversation:
             case facts.Compacted():
                 run.history.compact(fact.before, fact.reader)
 
-    def _submit(self, fact: facts.RunSubmitted) -> None:
-        run = self.runs[fact.run] = RunState(
-            fact, self.history, fact.limits or NO_LIMITS, updated=fact.at
-        )
+    def _submit(self, position: int, fact: facts.RunSubmitted) -> None:
+        run = RunState(fact, self.history, fact.limits or NO_LIMITS, updated=fact.at)
+        self.runs[fact.run] = run
         if fact.parent:
-            call = self.calls[fact.parent]
-            call.child, run.parent, run.history = run, call.run, History()
+            run.served, run.history = self.calls[fact.parent], History()
+            run.served.child = run
         elif fact.kind != "agent":
-            run.status, self.toolbox_run = "running", run
-            self._begin(run, fact.at)
+            run.status = "running"
+            self.toolbox_facts += 1
+            if fact.kind == "begun":
+                run.message_at = run.heard_until = run.answered_until = position
 
-    def _resume(self, run: RunState, fact: facts.RunResumed) -> None:
-        if run.status == "queued":
+    def _resume(self, position: int, run: RunState, fact: facts.RunResumed) -> None:
+        is_new = run.status == "queued"
+        is_before_a_turn = not (run.served or run.turn_calls or run.last_turn)
+        if is_before_a_turn and (notices := self._take_notices(position)):
+            run.history.add_words(notices)
+        if is_new:
             run.history.add_words(run.submitted.prompt)
-            if not run.parent:
-                self.current = run
-                self._begin(run, fact.at)
+        if is_new and not run.served:
+            self.current, run.message_at = run, position
+            run.heard_until, run.answered_until = self._heard, self._answered
+            self._forget_ended_runs()
         run.status, run.ended, run.model, run.updated = "running", None, fact.model, fact.at
 
-    def _begin(self, run: RunState, at: float) -> None:
-        # Only a root run's prompt is the user's words: a child's was written by a model.
-        if run.submitted.prompt:
-            self.ledger.add(Source("user", run.submitted.prompt))
-        self.writes.forget(at)
-        if self._forgets:
-            for old in [r for r in self.runs.values() if r.ended and r is not run]:
-                del self.runs[old.id]
-                if old.submitted.kind == "agent":
-                    self._forget_run(old)
+    def _take_notices(self, position: int) -> str:
+        notices, self._notices, self._told = self._notices, [], max(self._told, position)
+        return " ".join(notices)
 
-    def _forget_run(self, run: RunState) -> None:
+    def _forget_ended_runs(self) -> None:
+        ended = [r for r in self.runs.values() if r.ended and r.root.submitted.kind == "agent"]
+        for run in ended if self._forgets else ():
+            del self.runs[run.id]
+            self._forget_calls(run)
+
+    def _forget_calls(self, run: RunState) -> None:
         for call in run.calls.values():
             if call.child:
-                self._forget_run(call.child)
+                self._forget_calls(call.child)
             if call.status != "unknown" and not call.worker:
                 self.calls.pop(call.id, None)
 
-    def _take_turn(self, run: RunState, fact: facts.TurnTaken) -> None:
+    def _take_turn(self, position: int, run: RunState, fact: facts.TurnTaken) -> None:
         turn = fact.turn
         continues = run.last_turn is not None and run.last_turn.turn.stop == "pause"
         run.text = run.text + turn.text if continues else turn.text
         run.history.add_turn(turn)
         run.last_turn, run.stop_reason = fact, fact.last
-        for position, (proposal, wire) in enumerate(zip(fact.calls, turn.calls, strict=True)):
+        if not run.served:
+            self._heard = self._told
+        for index, (proposal, wire) in enumerate(zip(fact.calls, turn.calls, strict=True)):
             arguments = wire.arguments if proposal.arguments is None else proposal.arguments
-            call = self._propose(run, proposal.id, proposal.tool or wire.name, arguments, fact.at)
-            call.barred = run.bar(position, fact.last) if turn.stop == "end" else CUT_OFF
+            tool = proposal.tool or wire.name
+            call = self._add_call(position, run, proposal.id, tool, arguments, fact.at)
+            by_turn = run.refusal_of(index, fact.last) if turn.stop == "end" else CUT_OFF
+            call.refusal = by_turn or proposal.refusal
             run.turn_calls.append(call)
         run.unanswered = len(fact.calls)
         run.own_steps += 1
         run.own_usage += turn.usage
         run.has_unpriced_turns |= turn.usage.cost is None
-        allowed = sum(not call.barred for call in run.turn_calls)
+        allowed = sum(not call.refusal for call in run.turn_calls)
         for payer in run.lineage():
             payer.steps += 1
             payer.usage += turn.usage
@@ -149,72 +185,42 @@ class Conversation:
             payer.call_count += len(fact.calls) if payer is run else allowed
         run.spent_before_children = facts.Totals(run.steps, run.call_count, run.usage)
 
-    def _propose(
-        self, run: RunState, call_id: str, tool: str, arguments: str, at: float
+    def _add_call(
+        self, position: int, run: RunState, call_id: str, tool: str, arguments: str, at: float
     ) -> CallState:
-        call = CallState(call_id, run, tool, arguments, at, self.ledger.horizon)
+        call = CallState(call_id, run, tool, arguments, at, position)
         self.calls[call_id] = run.calls[call_id] = call
         run.own_calls += 1
         return call
 
-    def _change_call(self, call: CallState, fact: CallFact) -> None:
-        call.apply(fact)
-        if call.started and call.started.checked.effect == "write":
-            self.writes.note(call)
-        if isinstance(fact, facts.CallFinished):
-            self._finish(call, fact)
-        elif isinstance(fact, facts.CallHeld):
-            self.asked[call.id] = call
-        elif isinstance(fact, facts.CallStarted):
-            self.asked.pop(call.id, None)
-        elif isinstance(fact, facts.CallDecided):
+    def _change_call(self, position: int, call: CallState, fact: CallFact) -> None:
+        call.apply(position, fact)
+        if isinstance(fact, facts.CallDecided):
             self.decisions += 1
-            if fact.remember:
-                self.remembered.add(call.tool)
             for run in call.run.lineage():
                 run.has_news = True
                 run.updated = fact.at  # time spent on a person is not the run's
-        else:
-            self._settle(call, fact)
-
-    def _settle(self, call: CallState, fact: facts.CallSettled) -> None:
-        self.decisions += 1  # a call may be waiting on this outcome
-        if self.current:
-            self.current.has_news = True
-        if fact.outcome.trust == "untrusted" and call.run.submitted.kind != "agent":
-            # A Toolbox that is given the same reply again answers with what was learnt later.
-            self.ledger.add(Source("untrusted", fact.outcome.content, call.tool))
-
-    def _finish(self, call: CallState, fact: facts.CallFinished) -> None:
-        self.asked.pop(call.id, None)
-        outcome, run = fact.outcome, call.run
-        if outcome.trust != "neutral":
-            given = call.checked.arguments if call.checked else None
-            self.ledger.add(Source(outcome.trust, outcome.content, call.tool, given))
-        if run.submitted.kind != "agent":
-            self._remember_for_a_while(call)
             return
-        run.unanswered -= 1
-        if not run.unanswered:
-            outcomes = {c.id: c.finished.outcome for c in run.turn_calls if c.finished}
-            run.history.add_results(outcomes)
-            run.failing_turns = (
-                run.failing_turns + 1 if all(o.error for o in outcomes.values()) else 0
-            )
-            run.turn_calls = []
-            if not (run.last_turn and run.last_turn.turn.stop == "refusal"):  # that ends the run
-                run.last_turn = None
+        _tick(call.run, fact.at)
+        if isinstance(fact, facts.CallFinished) and not call.proposed:
+            self._finish_turn_call(position, call.run)
+        elif isinstance(fact, facts.CallSettled):
+            self.decisions += 1  # a call may be waiting on this outcome
+            if self.current:
+                self.current.has_news = True
+            if fact.late_notice and not call.top.is_direct:
+                self._notices.append(fact.late_notice)
 
-    def _remember_for_a_while(self, call: CallState) -> None:
-        self._recent.append(call)
-        if self._forgets and len(self._recent) > REMEMBERED_CALLS:
-            old = self._recent.popleft()
-            if old.status != "unknown" and not old.worker:
-                del self.calls[old.id], old.run.calls[old.id]
-                if self.receipts.get(old.receipt) is old:
-                    del self.receipts[old.receipt]
-                if old.child:
-                    self._forget_run(old.child)
+    def _finish_turn_call(self, position: int, run: RunState) -> None:
+        run.unanswered -= 1
+        if run.unanswered:
+            return
+        outcomes = {c.id: c.finished.outcome for c in run.turn_calls if c.finished}
+        run.history.add_results(outcomes, "" if run.served else self._take_notices(position))
+        run.failing_turns = run.failing_turns + 1 if all(o.error for o in outcomes.values()) else 0
+        run.turn_calls = []
+        if not (run.last_turn and run.last_turn.turn.stop == "refusal"):  # that ends the run
+            run.last_turn = None
 
 
 def _tick(run: RunState, at: float) -> None:

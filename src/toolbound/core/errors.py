@@ -18,6 +18,7 @@ class Code(StrEnum):
     RATE_LIMITED = "RATE_LIMITED"
     BUDGET_EXHAUSTED = "BUDGET_EXHAUSTED"
     DUPLICATE = "DUPLICATE"
+    SKIPPED = "SKIPPED"
     TIMEOUT = "TIMEOUT"
     OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
     TOOL_FAILED = "TOOL_FAILED"
@@ -33,12 +34,25 @@ class CallError(Struct, frozen=True):
 
 
 class ToolError(Exception):
-    """Raised by a tool or a check: "this did not take effect". The model reads the message."""
+    """Raised by a tool or a check: "this did not take effect". The model reads the message.
+
+    `trusted` says whether an outsider can have put text in it. By default the tool's own
+    declarations decide.
+    """
+
+    trusted: bool | None = None
 
     def __init__(
-        self, code: str, message: str, retryable: bool = False, retry_after_ms: int | None = None
+        self,
+        code: str,
+        message: str,
+        retryable: bool = False,
+        retry_after_ms: int | None = None,
+        *,
+        trusted: bool | None = None,
     ) -> None:
         super().__init__(code, message, retryable, retry_after_ms)
+        self.trusted = trusted
         self.code = str(code)
         self.message = str(message)
         self.retryable = bool(retryable)
@@ -92,6 +106,14 @@ class RunUnfinished(ToolboundError):
 
 class StoreError(ToolboundError):
     """The store could not be opened, read or written."""
+
+
+class DamagedRecord(StoreError):
+    """The store holds a fact that cannot be read."""
+
+
+class NeedsCaller(ConfigurationError):
+    """The run was given its own deps or model, and goes on only when they are given again."""
 
 
 class ModelError(ToolboundError):

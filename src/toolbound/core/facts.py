@@ -1,4 +1,7 @@
-"""The facts that a journal holds. Stores keep them as JSON: add fields, never change one."""
+"""The facts that a journal holds. Stores keep them as JSON: add fields, never change one.
+
+A fact's position is its number in the conversation's journal, counted from 1.
+"""
 
 import time
 from typing import Literal
@@ -9,15 +12,23 @@ from toolbound.core.errors import CallError
 from toolbound.core.limits import Limits
 from toolbound.core.messages import JsonObject, Media, ToolSpec, Turn, Usage
 from toolbound.core.principal import Principal
+from toolbound.core.reasons import Reason, ReasonKind
 
 # A Toolbox run is "begun" by the user's words, or else is a "window" of recent calls.
 RunKind = Literal["agent", "begun", "window"]
 Ending = Literal["done", "stopped", "failed", "cancelled"]
-# Why a person is asked: the tool says so; untrusted text; a repeat; an earlier unknown outcome.
-Question = Literal["declared", "untrusted", "repeat", "unknown"]
 Applied = Literal["yes", "no", "unknown"]
 # "neutral" text neither taints a conversation nor vouches for a value.
 Trust = Literal["trusted", "untrusted", "neutral"]
+
+
+class Secret(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A value to mask. One that must not be stored keeps only its first character in `text`."""
+
+    text: str
+    is_genuine: bool = False  # it came from the user, the application or a tool, not the model
+    length: int = 0  # these two stand in for the rest of the text
+    digest: str = ""
 
 
 class Checked(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -30,7 +41,10 @@ class Checked(Struct, frozen=True, omit_defaults=True, gc=False):
     secret: tuple[str, ...] = ()
     secret_result: bool = False
     approvers: tuple[str, ...] = ()
-    bound: str = ""  # a digest of the values that the application filled in
+    bound: str = ""  # format 1 only: one digest of all bound values
+    bindings: dict[str, str] = {}  # a digest of each value that the application filled in
+    bound_secrets: tuple[Secret, ...] = ()
+    own_deps: bool = False  # the caller gave deps, in place of the agent's or the toolbox's
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -46,6 +60,9 @@ class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     tools: tuple[ToolSpec, ...] = ()
     notice: str = ""  # for the model, beside the content
     whole: str | None = None  # a long value on its way to the store, which keeps it apart
+    repeat_of: str | None = None  # with DUPLICATE, this user's identical write that took effect
+    waits_for: str | None = None  # with APPROVAL_REQUIRED, the call that a person was asked about
+    is_secret: bool = False  # set where the call's own record does not say so
 
 
 class Proposal(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -54,6 +71,17 @@ class Proposal(Struct, frozen=True, omit_defaults=True, gc=False):
     id: str
     tool: str | None = None
     arguments: str | None = None
+    secrets: tuple[Secret, ...] = ()
+    refusal: CallError | None = None  # it is refused before it is even read
+
+
+class KeyEntry(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One of the entries under which a write's key is recorded."""
+
+    digest: str  # ignores letter case and outer spaces, so that near misses are found too
+    exact: str
+    is_alias: bool = False  # a template's filled-in text, which only a key function can match
+    number: int = 0  # one more than the uses seen under `digest`; a race loses here
 
 
 class Totals(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -80,6 +108,14 @@ class RunSubmitted(Base, frozen=True, kw_only=True):
     choice: str = "auto"
     dry_run: bool = False
     parent: str | None = None  # the call that a child run serves
+    needs: tuple[str, ...] = ()  # "deps" or "model", given for this run and not storable
+    vouches: bool = True  # the prompt is known to be the user's own words
+
+
+class MessageSeen(Base, frozen=True, kw_only=True):
+    """An adapter has found the message of this Toolbox run in its framework's state."""
+
+    receipt: str
 
 
 class RunResumed(Base, frozen=True, kw_only=True):
@@ -130,13 +166,21 @@ class RunEnded(Base, frozen=True, kw_only=True):
 
 
 class CallProposed(Base, frozen=True, kw_only=True):
-    """A call made through a Toolbox. `receipt` recognises the same reply given again."""
+    """A call that is in no turn of our own loop: a Toolbox's, or one that a provider has made."""
 
     call: str
     tool: str
     arguments: str
-    receipt: str = ""
+    receipt: str = ""  # recognises the same call when it is delivered again
     cut_off: bool = False
+    refusal: CallError | None = None
+    secrets: tuple[Secret, ...] = ()
+    is_placed: bool = False  # it is known to answer the message of its run
+    request: str = ""  # a digest of the request id of an application with no model
+    mark: str = ""  # how its result can be recognised in a framework's history
+    first_delivery: int = 0  # the position of an earlier delivery that got no final answer
+    is_hosted: bool = False
+    parent: str | None = None  # the call whose body made this one
 
 
 class CallBase(Base, frozen=True, kw_only=True):
@@ -144,16 +188,28 @@ class CallBase(Base, frozen=True, kw_only=True):
 
 
 class CallHeld(CallBase, frozen=True, kw_only=True):
+    """A question: the call waits for a person."""
+
     checked: Checked
-    questions: tuple[Question, ...]
-    reason: str
+    questions: tuple[ReasonKind, ...]
     revision: str
     fingerprint: str
     expires: float
+    reasons: tuple[Reason, ...] = ()
+    reason: str = ""  # format 1 only: the reasons in words
     key: str | None = None
     preview: str | None = None
     sources: dict[str, str] = {}
     asked_before: int = 0  # how many questions on this call its worker knew of; a race loses here
+    original: str = ""  # the fingerprint of what the model proposed, if a person has edited it
+    is_ahead: bool = False  # asked while an earlier call of its turn still waited
+    approval: str | None = None  # the call whose approval turned out not to cover this one
+
+
+class ReasonsLifted(CallBase, frozen=True, kw_only=True):
+    """Some of a question's reasons no longer hold, and it still waits for the rest."""
+
+    remaining: tuple[Reason, ...]
 
 
 class CallDecided(CallBase, frozen=True, kw_only=True):
@@ -175,8 +231,13 @@ class CallStarted(CallBase, frozen=True, kw_only=True):
     fingerprint: str
     idempotency_key: str
     key: str | None = None
-    key_claim: int = 0  # one more than the last claim seen on this key; a race loses here
+    key_claim: int = 0  # format 1 only: the number of the key's one entry
+    key_entries: tuple[KeyEntry, ...] = ()
     approval: str | None = None  # the call whose approval this one used
+    # What another process must know of the tool, to wait for this write or to resolve it.
+    timeout: float = 30.0
+    max_result: int = 20_000
+    is_trusted: bool = False
 
 
 class CallFinished(CallBase, frozen=True, kw_only=True):
@@ -187,6 +248,8 @@ class CallFinished(CallBase, frozen=True, kw_only=True):
     seconds: float = 0.0
     may_be_running: bool = False
     would_ask: str = ""  # in a dry run, why a person would have been asked
+    approval: str | None = None  # the call whose approval this one used up
+    late_notice: str = ""  # what to tell the model, if the caller had gone when the write ended
 
 
 class CallSettled(CallBase, frozen=True, kw_only=True):
@@ -196,11 +259,35 @@ class CallSettled(CallBase, frozen=True, kw_only=True):
     how: Literal["late result", "reconciled", "resolved"]
     by: str = ""
     note: str = ""
+    late_notice: str = ""  # what to tell the model
 
 
-CallFact = CallHeld | CallDecided | CallStarted | CallFinished | CallSettled
+class NoticesDelivered(CallBase, frozen=True, kw_only=True):
+    """A Toolbox's answer to this call also told the model how some earlier writes had ended."""
+
+    about: tuple[str, ...]
+    text: str
+
+
+class CallDelivered(CallBase, frozen=True, kw_only=True):
+    """A Toolbox call whose child run had paused is taken up again by another request."""
+
+    receipt: str
+
+
+CallFact = (
+    CallHeld
+    | ReasonsLifted
+    | CallDecided
+    | CallStarted
+    | CallFinished
+    | CallSettled
+    | NoticesDelivered
+    | CallDelivered
+)
 Fact = (
     RunSubmitted
+    | MessageSeen
     | RunResumed
     | ToolsDeclared
     | TurnTaken

@@ -4,21 +4,18 @@ from typing import Any
 
 from toolbound.core.facts import Outcome
 from toolbound.core.messages import Message, Results, ToolResult, Turn, UserMessage
-from toolbound.core.results import reference, to_json
+from toolbound.core.results import content_as_json, reference, to_json
 
 WORTH_COMPACTING = 300
 CHARACTERS_PER_TOKEN = 3  # low on purpose: JSON and other scripts take more tokens than English
 
 
-def result_for_model(outcome: Outcome) -> ToolResult:
+def result_for_model(outcome: Outcome, notices: str = "") -> ToolResult:
+    """Return what the model reads for a result, with any `notices` about earlier writes."""
     content = outcome.content
-    if outcome.notice:
-        result = (
-            to_json(content)
-            if outcome.is_text and outcome.trust != "untrusted" and not outcome.size
-            else content
-        )
-        content = f'{{"notice":{to_json(outcome.notice)},"result":{result}}}'
+    if outcome.notice or notices:
+        notice = " ".join(filter(None, [outcome.notice, notices]))
+        content = f'{{"notice":{to_json(notice)},"result":{content_as_json(outcome)}}}'
     return ToolResult(content, outcome.error is not None, outcome.media, outcome.tools)
 
 
@@ -41,10 +38,13 @@ class History:
             turn.usage.total_tokens or self.tokens + len(turn.text) // CHARACTERS_PER_TOKEN
         )
 
-    def add_results(self, outcomes: dict[str, Outcome]) -> None:
+    def add_results(self, outcomes: dict[str, Outcome], notices: str = "") -> None:
+        """Add a turn's results. Notices go with the last, as nothing may stand between them."""
+        *others, last = outcomes.values()
+        items = (*map(result_for_model, others), result_for_model(last, notices))
         self._call_ids[len(self.messages)] = list(outcomes)
-        self.messages.append(Results(tuple(map(result_for_model, outcomes.values()))))
-        self.tokens += sum(len(o.content) for o in outcomes.values()) // CHARACTERS_PER_TOKEN
+        self.messages.append(Results(items))
+        self.tokens += sum([len(item.content) for item in items]) // CHARACTERS_PER_TOKEN
 
     def compaction_point(self, keep_latest: bool) -> int | None:
         """Where to compact up to, if that would help: past three quarters of the results' text."""

@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from toolbound.core.errors import ConfigurationError
+from toolbound.core.ids import digest
 
 
 def names(value: str | Iterable[str]) -> frozenset[str]:
     """A set of names, where a lone string is one name and not its letters."""
-    found = frozenset([value] if isinstance(value, str) else value)
+    found = frozenset(
+        [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
+    )
     if not all(isinstance(name, str) for name in found):
         raise ConfigurationError(f"scopes and names are strings, not {set(found)!r:.80}")
     return found
@@ -37,3 +40,8 @@ class Principal:
 
 # Stands in where no user is given. It holds no scope.
 APPLICATION = Principal("(application)")
+
+
+def owner_digest(user: Principal) -> str:
+    """Identify a user where their name must not be kept, as beside a write's key."""
+    return digest(user.tenant, user.id)

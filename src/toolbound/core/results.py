@@ -4,9 +4,11 @@ from typing import Any
 
 import msgspec
 
-from toolbound.core.errors import CallError
+from toolbound.core.errors import CallError, Code
+from toolbound.core.facts import Outcome
 
 UNTRUSTED = "untrusted_data"
+LONGEST_CODE = 100
 
 _encode = msgspec.json.encode
 
@@ -23,21 +25,60 @@ def unmarked(content: str) -> str:
     return content[len(UNTRUSTED) + 4 : -1]
 
 
-def error_content(error: CallError, result: str | None = None) -> str:
-    """An error, and with `DUPLICATE` the first call's result as JSON text."""
+def error_content(error: CallError, result: str | None = None, untrusted: bool = False) -> str:
+    """Write an error, and with `DUPLICATE` the first call's result, which is JSON text."""
     fields = {
         name: value for name, value in msgspec.structs.asdict(error).items() if value is not None
     }
+    if untrusted:
+        fields[UNTRUSTED] = True
     first = "" if result is None else f',"first_result":{result}'
     return f'{{"error":{to_json(fields)}{first}}}'
 
 
-def bounded_error(error: CallError, limit: int) -> CallError:
-    if len(error_content(error)) <= limit:
+def bounded_error(error: CallError, limit: int, untrusted: bool = False) -> CallError:
+    def size(message: str) -> int:
+        return len(error_content(msgspec.structs.replace(error, message=message), None, untrusted))
+
+    error = msgspec.structs.replace(error, code=error.code[:LONGEST_CODE])
+    if size(error.message) <= limit:
         return error
     notice = f" [cut from {len(error.message)} characters]"
-    room = limit - len(error_content(msgspec.structs.replace(error, message=notice)))
-    return msgspec.structs.replace(error, message=fitting_text(error.message, room) + notice)
+    kept = fitting_text(error.message, limit - size(notice))
+    return msgspec.structs.replace(error, message=kept + notice)
+
+
+def content_as_json(outcome: Outcome) -> str:
+    """Return what the model reads as JSON text, so that it can stand inside a larger object."""
+    is_prose = outcome.is_text and outcome.trust != "untrusted" and not outcome.size
+    return to_json(outcome.content) if is_prose else outcome.content
+
+
+def value_of(outcome: Outcome) -> Any:
+    """Return the value in a result, as far as the model was shown it."""
+    if outcome.error:
+        return None
+    if outcome.size:
+        return msgspec.json.decode(outcome.content)
+    if outcome.trust == "untrusted":
+        return msgspec.json.decode(unmarked(outcome.content))
+    return outcome.content if outcome.is_text else msgspec.json.decode(outcome.content)
+
+
+def whole_value_of(outcome: Outcome) -> Any:
+    """Return all of the value, if the outcome still has it, and otherwise what was shown."""
+    if outcome.whole is None:
+        return value_of(outcome)
+    return outcome.whole if outcome.is_text else msgspec.json.decode(outcome.whole)
+
+
+def first_result_of(outcome: Outcome) -> Any:
+    """Return the earlier value that stands beside a `DUPLICATE`, as far as it was shown."""
+    if not outcome.error or outcome.error.code != Code.DUPLICATE:
+        return None
+    first = msgspec.json.decode(outcome.content).get("first_result")
+    is_marked = outcome.trust == "untrusted" and first is not None and list(first) == [UNTRUSTED]
+    return first[UNTRUSTED] if is_marked else first
 
 
 def reference(reader: str, call_id: str, size: int, offset: int = 0) -> str:

@@ -13,6 +13,7 @@ from toolbound.core.messages import Usage
 
 RunStatus = Literal["queued", "running", "waiting"] | Ending
 
+DEFAULT_TOOLBOX = "toolbox"
 MAX_FAILING_TURNS = 5
 NO_LIMITS = Limits(steps=None, calls=None)
 CUT_OFF = CallError(
@@ -20,12 +21,20 @@ CUT_OFF = CallError(
 )
 
 
+def scope_of(toolbox_name: str) -> str:
+    """Return the scope within which a toolbox's repeats and approvals count.
+
+    Agents and toolboxes that were given no name share one.
+    """
+    return "" if toolbox_name == DEFAULT_TOOLBOX else toolbox_name
+
+
 @dataclass(slots=True, eq=False)
 class RunState:
     submitted: RunSubmitted
     history: History
     limits: Limits
-    parent: "RunState | None" = None
+    served: CallState | None = None  # for a child run, its parent's call
     status: RunStatus = "queued"
     model: str = ""
     ended: RunEnded | None = None
@@ -49,14 +58,27 @@ class RunState:
     spent_before_children: Totals = field(default_factory=Totals)
     seconds: float = 0.0
     updated: float = 0.0
+    # Positions in the journal, which place an earlier write relative to this run's message.
+    message_at: int = 0  # the user's message itself
+    heard_until: int = 0  # before the message, the model had the results up to here
+    answered_until: int = 0  # and a finished run had told the user of those up to here
+    is_seen: bool = False  # an adapter has matched it to a message in its framework
 
     @property
     def id(self) -> str:
         return self.submitted.run
 
     @property
+    def parent(self) -> "RunState | None":
+        return self.served.run if self.served else None
+
+    @property
     def root(self) -> "RunState":
-        return self.parent.root if self.parent else self
+        return self.served.run.root if self.served else self
+
+    @property
+    def scope(self) -> str:
+        return "" if self.submitted.kind == "agent" else scope_of(self.submitted.agent)
 
     @property
     def totals(self) -> Totals:
@@ -81,8 +103,8 @@ class RunState:
             return float("inf")
         return self.limits.seconds - self.seconds - max(0.0, now - self.updated)
 
-    def spent_out(self, now: float) -> str:
-        """Why nothing more may be dispatched, not even a last turn; empty if something may."""
+    def exhausted_limit(self, now: float) -> str:
+        """Name the limit that allows nothing more, not even a last turn. Empty if none does."""
         limits = self.limits
         if limits.tokens is not None and self.usage.total_tokens >= limits.tokens:
             return f"the limit of {limits.tokens} tokens was reached"
@@ -97,7 +119,7 @@ class RunState:
             return f"{MAX_FAILING_TURNS} turns in a row failed"
         if self.limits.steps is not None and self.steps >= self.limits.steps:
             return self.stop_reason or self._step_limit
-        return self.stop_reason or self.spent_out(now)
+        return self.stop_reason or self.exhausted_limit(now)
 
     def reason_for_last_turn(self) -> str:
         """Why the next turn must be call-free and the last; empty if it need not be."""
@@ -107,9 +129,9 @@ class RunState:
             return self._step_limit
         return ""
 
-    def bar(self, position: int, last: str) -> CallError | None:
-        """Why the call at this position of the coming turn may not run, whatever it is."""
-        over = self.limits.calls is not None and self.call_count + position >= self.limits.calls
+    def refusal_of(self, index: int, last: str) -> CallError | None:
+        """Say why the call at this index of the coming turn may not run, whatever it is."""
+        over = self.limits.calls is not None and self.call_count + index >= self.limits.calls
         if last or over:
             return budget_error(last or self._call_limit)
         if self.submitted.choice == "none":

@@ -1,12 +1,13 @@
 """What a model has read in a conversation, and who vouches for a value that it uses."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
 
+from toolbound.core.facts import CallFinished, RunSubmitted
 from toolbound.core.messages import JsonObject
 from toolbound.core.urls import split_url
 from toolbound.core.vouching import host_stands_in, texts_in, url_stands_in, value_stands_in
@@ -18,6 +19,7 @@ REMEMBERED_SOURCES = 5_000
 
 @dataclass(frozen=True, slots=True)
 class Source:
+    position: int
     kind: Literal["user", "trusted", "untrusted"]
     text: str
     tool: str = ""
@@ -44,50 +46,63 @@ class Source:
             return [self.text]
 
 
+def source_of_prompt(position: int, fact: RunSubmitted) -> Source | None:
+    # Only a root run's prompt can be the user's words: a child's was written by a model.
+    is_users = fact.prompt and fact.vouches and not fact.parent
+    return Source(position, "user", fact.prompt) if is_users else None
+
+
+def source_of_result(position: int, fact: CallFinished, tool: str) -> Source | None:
+    outcome, given = fact.outcome, fact.checked.arguments if fact.checked else None
+    if outcome.trust == "neutral":
+        return None
+    return Source(position, outcome.trust, outcome.content, tool, given)
+
+
 class Ledger:
-    """Sources in the order they arrived. A call is judged by those before its `horizon`."""
+    """The latest sources, in order. A call is judged by those that came before its position."""
 
     def __init__(self) -> None:
-        self.horizon = 0
-        self._sources: deque[tuple[int, Source]] = deque()
+        self._sources: deque[Source] = deque()
         self._characters = 0
-        self._first_untrusted: tuple[int, str] | None = None
 
-    def add(self, source: Source) -> None:
-        if source.kind == "untrusted" and self._first_untrusted is None:
-            self._first_untrusted = (self.horizon, source.tool)
-        self._sources.append((self.horizon, source))
+    def add(self, source: Source | None) -> None:
+        if source is None:
+            return
+        self._sources.append(source)
         self._characters += len(source.text)
-        self.horizon += 1
         while self._characters > REMEMBERED_CHARACTERS or len(self._sources) > REMEMBERED_SOURCES:
-            self._characters -= len(self._sources.popleft()[1].text)
+            self._characters -= len(self._sources.popleft().text)
 
-    def tainted_by(self, horizon: int) -> str | None:
-        """The tool that first gave the model untrusted text, if any had by then."""
-        first = self._first_untrusted
-        return first[1] if first and first[0] < horizon else None
+    def add_earlier(self, sources: Iterable[Source]) -> None:
+        later, self._sources, self._characters = self._sources, deque(), 0
+        for source in (*sources, *later):
+            self.add(source)
 
-    def origin(self, value: str, name: str, horizon: int) -> Source | None:
+    def users_words(self) -> list[str]:
+        return [source.text for source in self._sources if source.kind == "user"]
+
+    def origin(self, value: str, name: str, position: int) -> Source | None:
         """The most trustworthy source in which an argument's value stands whole."""
         if not value.strip():
             return None
-        return self._best(value, lambda text: value_stands_in(text, value, name), horizon)
+        return self._best(value, lambda text: value_stands_in(text, value, name), position)
 
-    def vouches_for(self, value: str, name: str, horizon: int) -> bool:
-        return _is_trusted(self.origin(value, name, horizon))
+    def vouches_for(self, value: str, name: str, position: int) -> bool:
+        return _is_trusted(self.origin(value, name, position))
 
-    def vouches_for_url(self, url: str, horizon: int) -> bool:
+    def vouches_for_url(self, url: str, position: int) -> bool:
         host, rest = split_url(url)
         if not host:
             return False
-        found = self._best(host + rest, lambda text: url_stands_in(text, host, rest), horizon)
+        found = self._best(host + rest, lambda text: url_stands_in(text, host, rest), position)
         if found is None or _is_trusted(found):
             return found is not None
-        return _is_trusted(self._best(host, lambda text: host_stands_in(text, host), horizon))
+        return _is_trusted(self._best(host, lambda text: host_stands_in(text, host), position))
 
-    def _best(self, needle: str, matches: Callable[[str], object], horizon: int) -> Source | None:
+    def _best(self, needle: str, matches: Callable[[str], object], position: int) -> Source | None:
         untrusted = None
-        for source in self._before(horizon):
+        for source in self._before(position):
             # The user may have typed a number in the digits of another script.
             texts = [source.text] if source.kind == "user" else source.passages(needle)
             if any(map(matches, texts)):
@@ -96,8 +111,8 @@ class Ledger:
                 untrusted = untrusted or source
         return untrusted
 
-    def _before(self, horizon: int) -> Iterator[Source]:
-        return (source for position, source in self._sources if position < horizon)
+    def _before(self, position: int) -> Iterator[Source]:
+        return (source for source in self._sources if source.position < position)
 
 
 def _is_trusted(source: Source | None) -> bool:

@@ -1,11 +1,8 @@
-"""Walking JSON values, and keeping secrets out of them."""
+"""Walking JSON values."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from toolbound.core.messages import JsonObject
-
-MASK = "[secret]"
 _NESTED = (dict, list)
 
 
@@ -33,31 +30,10 @@ def clean(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def masked(arguments: JsonObject, secret: Iterable[str]) -> JsonObject:
-    shown = dict(arguments)
-    for name in secret:
-        if name in shown:
-            shown[name] = MASK
-    return shown
-
-
-def secrets_in(arguments: JsonObject, secret: Iterable[str]) -> list[str]:
-    """The secret values to look for in other text. The shortest would match everywhere."""
-    found = {leaf for name in secret for leaf in leaves(arguments.get(name)) if len(leaf) >= 3}
-    return sorted(found, key=len, reverse=True)
-
-
-def scrubbed(value: Any, secrets: list[str]) -> Any:
-    """A JSON value with each secret masked wherever it stands."""
-    if not secrets:
-        return value
+def comparable_json(value: Any) -> Any:
+    """Return a JSON value in a form that is equal for equal values: 10 and 10.0 are one."""
     if isinstance(value, dict):
-        return {key: scrubbed(item, secrets) for key, item in value.items()}
+        return {key: comparable_json(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [scrubbed(item, secrets) for item in value]
-    if isinstance(value, str):
-        for secret in secrets:
-            value = value.replace(secret, MASK)
-    elif str(value) in secrets:
-        return MASK
-    return value
+        return [comparable_json(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -6,14 +6,16 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from toolbound.core.call import CallState, CallStatus
-from toolbound.core.errors import CallError, Code, RunUnfinished
-from toolbound.core.facts import Applied, Outcome, Question
+from toolbound.core.call import CallState, CallStatus, question_id_of, words_of
+from toolbound.core.conversation import Conversation
+from toolbound.core.errors import CallError, RunUnfinished
+from toolbound.core.facts import Applied, CallHeld, CallStarted, RunSubmitted
 from toolbound.core.messages import JsonObject, Usage
 from toolbound.core.principal import Principal
-from toolbound.core.results import UNTRUSTED, unmarked
+from toolbound.core.reasons import ReasonKind
+from toolbound.core.redaction import MASK, Redactor
+from toolbound.core.results import value_of
 from toolbound.core.run import RunState, RunStatus
-from toolbound.core.values import MASK, leaves, masked, scrubbed, secrets_in
 
 Output = TypeVar("Output")
 Pricing = Callable[[str, Usage], float | None]  # of one turn, by the name of its model
@@ -37,6 +39,7 @@ class Call:
     decided_by: str | None = None
     would_ask: str = ""  # in a dry run, why a person would have been asked
     child: "Run[str] | None" = None
+    is_hosted: bool = False  # the provider made it, with a tool of its own
 
 
 @dataclass(slots=True)
@@ -50,7 +53,7 @@ class Pending:
     reason: str
     user: Principal
     at: float
-    questions: tuple[Question, ...] = ()
+    questions: tuple[ReasonKind, ...] = ()
     approvers: tuple[str, ...] = ()
     preview: str | None = None
     sources: dict[str, str] = field(default_factory=dict)  # where each argument's value was seen
@@ -98,138 +101,71 @@ class Run(Generic[Output]):
         return self._read_output()
 
 
-def value_of(outcome: Outcome) -> Any:
-    """The value in a result, as far as the model was shown it."""
-    if outcome.error:
-        return None
-    if outcome.size:
-        return msgspec.json.decode(outcome.content)
-    if outcome.trust == "untrusted":
-        return msgspec.json.decode(unmarked(outcome.content))
-    return outcome.content if outcome.is_text else msgspec.json.decode(outcome.content)
-
-
-def first_result_of(outcome: Outcome) -> Any:
-    """The earlier value that stands beside a `DUPLICATE`, as far as the model was shown it."""
-    if not outcome.error or outcome.error.code != Code.DUPLICATE:
-        return None
-    first = msgspec.json.decode(outcome.content).get("first_result")
-    is_marked = outcome.trust == "untrusted" and first is not None and list(first) == [UNTRUSTED]
-    return first[UNTRUSTED] if is_marked else first
-
-
-def secrets_of(run: RunState) -> list[str]:
-    """Secret values anywhere in a run, for masking wherever else they stand."""
-    found = []
-    for call in run.calls.values():
-        found += call_secrets(call)
-        if call.child:
-            found += secrets_of(call.child)
-    return sorted(set(found), key=len, reverse=True)
-
-
-def call_secrets(call: CallState) -> list[str]:
-    checked = call.checked
-    if not checked or not (checked.secret or checked.secret_result):
-        return []
-    found = secrets_in(checked.arguments, checked.secret)
-    if call.held:  # a value that an approver replaced is still a secret
-        found += secrets_in(call.held.checked.arguments, checked.secret)
-    if checked.secret_result and call.outcome:
-        found += _result_secrets(call.outcome)
-    return found
-
-
-def _result_secrets(outcome: Outcome) -> list[str]:
-    return [leaf for leaf in leaves(value_of(outcome)) if len(leaf) >= 6]
-
-
-def _arguments(call: CallState, secrets: list[str]) -> JsonObject:
-    if not call.checked:
-        return {}
-    shown: JsonObject = scrubbed(masked(call.checked.arguments, call.checked.secret), secrets)
-    return shown
-
-
-def call_view(
-    call: CallState, secrets: list[str], conversation: str = "", price: Pricing | None = None
-) -> Call:
-    view = Call(call.id, call.run.id, call.tool, _arguments(call, secrets), call.status, at=call.at)
+def call_view(call: CallState, state: Conversation, price: Pricing | None = None) -> Call:
+    redactor = state.redactor
+    arguments = redactor.arguments(call.checked)
+    view = Call(call.id, call.run.id, redactor.text(call.tool), arguments, call.status, at=call.at)
+    view.is_hosted = call.is_hosted
     if call.checked:
-        view.version, view.repairs = call.checked.version, call.checked.repairs
-    if call.decided and not call.decided.lapsed:
-        view.decided_by = call.decided.by
+        view.version = call.checked.version
+        view.repairs = tuple(map(redactor.text, call.checked.repairs))
+    if call.decision and not call.decision.lapsed:
+        view.decided_by = call.decision.by
     if call.child:
-        view.child = run_view(call.child, conversation, secrets=secrets, price=price)
+        view.child = run_view(call.child, state, price=price)
     if (finished := call.finished) and (outcome := call.outcome):
-        view.attempts, view.seconds, view.applied = (
-            finished.attempts,
-            finished.seconds,
-            outcome.applied,
-        )
-        view.would_ask = scrubbed(finished.would_ask, secrets)
+        view.attempts, view.seconds = finished.attempts, finished.seconds
+        view.applied, view.would_ask = outcome.applied, redactor.text(finished.would_ask)
         if error := finished.outcome.error:
-            view.error = msgspec.structs.replace(error, message=scrubbed(error.message, secrets))
-        is_secret = call.checked and call.checked.secret_result and not outcome.error
-        view.result = MASK if is_secret else scrubbed(value_of(outcome), secrets)
+            code, message = redactor.text(error.code), redactor.text(error.message)
+            view.error = msgspec.structs.replace(error, code=code, message=message)
+        is_secret = call.has_secret_result and not outcome.error
+        view.result = MASK if is_secret else redactor.value(value_of(outcome))
     return view
 
 
-def _is_in_secret_result(run: RunState, secret: str) -> bool:
-    return any(
-        (
-            call.checked
-            and call.checked.secret_result
-            and call.outcome
-            and secret in _result_secrets(call.outcome)
-        )
-        or (call.child and _is_in_secret_result(call.child, secret))
-        for call in run.calls.values()
-    )
+def pending_view(call: CallState, redactor: Redactor) -> Pending:
+    """Show a call that waits to be approved, or a started write that waits to be resolved."""
+    record = call.started or call.question
+    assert record
+    return pending_from(record, call.tool, call.at, call.run.root.submitted, redactor)
 
 
-def pending_view(call: CallState, secrets: list[str]) -> Pending:
-    assert call.checked
-    root = call.run.root
-    # The model could hide any text from the approver by passing it as a secret elsewhere.
-    real = [s for s in secrets if s in root.submitted.prompt or _is_in_secret_result(root, s)]
-    view = Pending(
-        call.id, root.id, call.tool, _arguments(call, real), "", root.submitted.user, call.at
-    )
-    view.approvers = call.checked.approvers
-    if call.started:
+def pending_from(
+    record: CallHeld | CallStarted, tool: str, at: float, root: RunSubmitted, redactor: Redactor
+) -> Pending:
+    arguments = redactor.for_approver().arguments(record.checked)
+    view = Pending(record.call, root.run, tool, arguments, "", root.user, at)
+    view.approvers = record.checked.approvers
+    if isinstance(record, CallStarted):
         view.reason = "it was started, and whether it took effect is not known"
-        view.idempotency_key = call.started.idempotency_key
-    elif held := call.held:
-        view.id = call.question_id
-        view.reason, view.preview = scrubbed([held.reason, held.preview], secrets)
-        view.questions, view.sources, view.expires = held.questions, held.sources, held.expires
+        view.idempotency_key = record.idempotency_key
+    else:
+        view.id, view.questions = question_id_of(record), record.questions
+        view.reason = redactor.text(words_of(record, tool))
+        view.preview, view.sources = redactor.value(record.preview), redactor.value(record.sources)
+        view.expires = record.expires
     return view
 
 
 def run_view(
     run: RunState,
-    conversation: str,
+    state: Conversation,
     read: Callable[[str], Any] = str,
-    secrets: list[str] | None = None,
     price: Pricing | None = None,
 ) -> Run[Any]:
-    secrets = secrets_of(run.root) if secrets is None else secrets
-    pending = [pending_view(call, secrets) for call in run.open_calls() if call.status == "waiting"]
-    reason = run.ended.reason if run.ended else ""
-    if run.status == "waiting":
-        waits = [f"{p.tool} ({p.id}) needs approval" for p in pending]
-        reason = "; ".join(waits) or "it has been decided and can be resumed"
+    redactor = state.redactor
+    pending = [pending_view(c, redactor) for c in run.open_calls() if c.status == "waiting"]
     text, submitted, spending = run.text, run.submitted, tuple(run.spending)
     return Run(
         id=run.id,
         status=run.status,
-        reason=scrubbed(reason, secrets),
-        conversation=conversation,
+        reason=redactor.text(_reason(run, pending)),
+        conversation=state.name,
         user=submitted.user,
-        prompt=scrubbed(submitted.prompt, secrets),
-        text=scrubbed(text, secrets),
-        calls=[call_view(call, secrets, conversation, price) for call in run.calls.values()],
+        prompt=redactor.text(submitted.prompt),
+        text=redactor.text(text),
+        calls=[call_view(call, state, price) for call in run.calls.values()],
         pending=pending,
         usage=run.usage,
         steps=run.steps,
@@ -239,4 +175,22 @@ def run_view(
         seconds=run.seconds,
         _read_output=lambda: read(text),
         _prices=lambda: [price(name, used) if price else used.cost for name, used in spending],
+    )
+
+
+def _reason(run: RunState, pending: list[Pending]) -> str:
+    if run.status != "waiting":
+        return run.ended.reason if run.ended else ""
+    if pending:
+        return "; ".join(f"{each.tool} ({each.id}) needs approval" for each in pending)
+    if run.submitted.needs:
+        return f"it has been decided, but {needs_in_words(run.submitted)}"
+    return "it has been decided and can be resumed"
+
+
+def needs_in_words(submitted: RunSubmitted) -> str:
+    options = ", ".join(f"{name}=" for name in submitted.needs)
+    return (
+        f"it was given its own {' and '.join(submitted.needs)}, which cannot be stored, so it "
+        f"goes on only by resume({options})"
     )

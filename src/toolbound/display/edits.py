@@ -7,7 +7,7 @@ import msgspec
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
-from toolbound.core.values import MASK
+from toolbound.core.redaction import MASK
 
 
 def typed_changes(arguments: JsonObject, typed: Mapping[str, str]) -> JsonObject:

@@ -1,17 +1,17 @@
 """One run as a list of what happened, in order, with child runs in place."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolbound.core.call import CallState
-from toolbound.core.facts import Fact, TurnTaken
+from toolbound.core.call import CallState, words_of
+from toolbound.core.facts import TurnTaken
 from toolbound.core.messages import Usage
 from toolbound.core.principal import Principal
+from toolbound.core.redaction import Redactor
 from toolbound.core.run import RunState
-from toolbound.core.values import masked, scrubbed
-from toolbound.core.views import Call, Run, run_view, secrets_of
+from toolbound.core.views import Call, Run, run_view
 from toolbound.display.wording import duration, listed
 from toolbound.models.pricing import price_of
 from toolbound.store.store import Store
@@ -53,45 +53,51 @@ async def load_timeline(store: Store, run_id: str, user: Principal | None = None
     row = await store.run_row(run_id, user)
     turns: dict[str, list[TurnTaken]] = defaultdict(list)
 
-    def keep_turn(fact: Fact) -> None:
+    conversation, facts = await store.fold_run(row)
+    for fact in facts:
         if isinstance(fact, TurnTaken):
             turns[fact.run].append(fact)
-
-    state = (await store.fold_run(row, keep_turn)).runs[row.root]
-    secrets = secrets_of(state)
-    run = run_view(state, row.conversation_name, secrets=secrets, price=price_of)
-    entries = list(_entries(state, run, turns, secrets, 0))
+    state = conversation.runs[row.root]
+    run = run_view(state, conversation, price=price_of)
+    entries = list(_entries(state, run, turns, conversation.redactor, 0))
     return Timeline(run, entries, _can_resume(state), state.submitted.dry_run)
 
 
 def _can_resume(run: RunState) -> bool:
     if run.ended:
-        return run.ended.resumable
-    return run.submitted.kind == "agent" and (run.status != "waiting" or run.has_news)
+        return run.ended.resumable and not run.submitted.needs
+    return (
+        run.submitted.kind == "agent"
+        and not run.submitted.needs
+        and (run.status != "waiting" or run.has_news)
+    )
 
 
 def _entries(
     state: RunState,
     run: Run[Any],
     turns: dict[str, list[TurnTaken]],
-    secrets: list[str],
+    redactor: Redactor,
     depth: int,
 ) -> Iterator[Entry]:
     views = {call.id: call for call in run.calls}
 
     def of_call(call_id: str) -> Iterator[Entry]:
         call, view = state.calls[call_id], views.pop(call_id)
-        notes = list(_notes(call, view, secrets))
+        notes = list(_notes(call, view, redactor))
         yield Entry(call_id, depth, _work(call), _wait(call), view, notes)
         if call.child and view.child:
-            yield from _entries(call.child, view.child, turns, secrets, depth + 1)
+            yield from _entries(call.child, view.child, turns, redactor, depth + 1)
 
+    hosted = deque(call for call in state.calls.values() if call.is_hosted)
     for taken in turns[state.id]:
+        while hosted and hosted[0].at <= taken.at:
+            yield from of_call(hosted.popleft().id)
         yield Entry(
             f"{state.id}-{taken.step}",
             depth,
             (taken.at - taken.seconds, taken.at),
-            text=scrubbed(taken.turn.text, secrets),
+            text=redactor.value(taken.turn.text),
             proposed=len(taken.calls),
             usage=taken.turn.usage,
         )
@@ -110,42 +116,40 @@ def _work(call: CallState) -> Span | None:
 
 
 def _wait(call: CallState) -> Span | None:
-    if not call.held:
+    if not call.question:
         return None
-    answer = call.decided or call.finished
-    return call.held.at, answer.at if answer else float("inf")
+    answer = call.decision or call.finished
+    return call.question.at, answer.at if answer else float("inf")
 
 
-def _notes(call: CallState, view: Call, secrets: list[str]) -> Iterator[str]:
+def _notes(call: CallState, view: Call, redactor: Redactor) -> Iterator[str]:
     def told(text: str) -> str:
-        return f": {scrubbed(text, secrets)}" if text else "."
+        return f": {redactor.value(text)}" if text else "."
 
     for repair in view.repairs:
         yield f"Repaired{told(repair)}"
     if view.would_ask:
         yield f"A person would have been asked{told(view.would_ask)}"
-    if held := call.held:
-        yield f"Held{told(held.reason)}"
-        if call.decided and call.decided.lapsed:
+    if held := call.question:
+        yield f"Held{told(words_of(held, call.tool))}"
+        if call.decision and call.decision.lapsed:
             yield "Nobody decided: the reason to ask went away."
-        elif decided := call.decided:
+        elif decided := call.decision:
             verdict = "Approved" if decided.approved else "Denied"
             after = duration(decided.at - held.at)
             yield f"{verdict} by {decided.by} after {after}{told(decided.reason)}"
             if decided.arguments:
-                yield f"Changed: {_changes(held.checked.arguments, call, secrets)}"
+                yield f"Changed: {_changes(held.checked.arguments, call, redactor)}"
     if view.attempts > 1:
         yield f"It took {view.attempts} attempts."
-    if settled := call.settled:
+    if settled := call.settlement:
         how = f"Resolved by {settled.by}" if settled.by else f"Settled ({settled.how})"
         yield f"{how}{told(settled.note)}"
 
 
-def _changes(asked: dict[str, Any], call: CallState, secrets: list[str]) -> str:
-    assert call.decided and call.decided.arguments and call.checked
-    changed = {n: value for n, value in call.decided.arguments.items() if asked.get(n) != value}
+def _changes(asked: dict[str, Any], call: CallState, redactor: Redactor) -> str:
+    assert call.decision and call.decision.arguments and call.checked
+    changed = {n: value for n, value in call.decision.arguments.items() if asked.get(n) != value}
     was = {name: asked[name] for name in changed if name in asked}
-    now, before = (
-        scrubbed(masked(values, call.checked.secret), secrets) for values in (changed, was)
-    )
+    now, before = (redactor.arguments(call.checked, values) for values in (changed, was))
     return listed(now) + (f" (was {listed(before)})" if was else "")

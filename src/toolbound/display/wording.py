@@ -32,7 +32,7 @@ _OPEN_STATES = {
     "started": State("started", "accent"),
     "unknown": State("outcome unknown", "warn"),
 }
-_HARMLESS = (Code.DENIED, Code.DUPLICATE, Code.APPROVAL_REQUIRED)
+_HARMLESS = (Code.DENIED, Code.DUPLICATE, Code.SKIPPED, Code.APPROVAL_REQUIRED)
 
 
 def call_state(call: Call) -> State:

@@ -16,7 +16,7 @@ async def claim(runner: Runner, which: str, limit: int) -> list[due.Claim]:
     """As `due.claim`, but a worker outlives any outage of its store."""
     try:
         return await due.claim(
-            runner.database, runner.agent.plan.name, which, min(limit, LARGEST_CLAIM)
+            runner.database, runner.agent.config.name, which, min(limit, LARGEST_CLAIM)
         )
     except StoreError as error:
         log.warning("Cannot look for runs: %s", error)

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from toolbound.agent import AsyncAgent
-from toolbound.core.errors import NotFound, StoreError
-from toolbound.runtime.batch import cancel_all
+from toolbound.core.errors import NeedsCaller, NotFound, StoreError
+from toolbound.runs.batch import cancel_all
 from toolbound.store import due
 from toolbound.store.worker import Worker
 
@@ -54,6 +54,11 @@ class Runner:
                 run = await self.agent.resume(run_id)
             except NotFound:
                 return None  # it has been deleted
+            except NeedsCaller as error:
+                log.warning("This worker leaves a run to its application: %s", error)
+                with suppress(StoreError):
+                    await due.leave(self.database, run_id)
+                return None
             except Exception as error:
                 return await self._back_off(run_id, error)
         self._pauses.pop(run_id, None)

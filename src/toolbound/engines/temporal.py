@@ -107,7 +107,7 @@ class Temporal:
         if not queue:
             # Two stores with an agent of one name must not be given each other's runs.
             identity = digest(await due.store_identity(runner.database))[:12]
-            queue = f"toolbound-{runner.agent.plan.name}-{identity}"
+            queue = f"toolbound-{runner.agent.config.name}-{identity}"
         return cls(runner, client, queue)
 
     @activity.defn(name=ADVANCE)

@@ -8,7 +8,7 @@ from toolbound.blocking import Agent
 from toolbound.core.errors import ConfigurationError
 from toolbound.engines.local import sweep
 from toolbound.engines.runner import Runner, log
-from toolbound.runtime.batch import cancel_all
+from toolbound.runs.batch import cancel_all
 
 
 async def serve(
@@ -40,7 +40,9 @@ async def serve(
     sources = [asyncio.create_task(sweep(runner, only_interrupted=bool(engine)))]
     sources += [asyncio.create_task(engine.relay())] if engine else []
     where = f"Temporal's task queue {engine.queue}" if engine else "the store"
-    log.info("Taking runs of %r from %s, %d at a time", runner.agent.plan.name, where, concurrency)
+    log.info(
+        "Taking runs of %r from %s, %d at a time", runner.agent.config.name, where, concurrency
+    )
     try:
         watched = [*sources, engine.polling] if engine else sources
         for ended in (await asyncio.wait(watched, return_when=asyncio.FIRST_COMPLETED))[0]:

@@ -8,23 +8,26 @@ from typing import Any, TypedDict, Unpack
 import msgspec
 
 from toolbound.core import facts
-from toolbound.core.call import CallState
+from toolbound.core.call import CallState, words_of
 from toolbound.core.errors import refuse_unknown
 from toolbound.core.messages import JsonObject
+from toolbound.core.redaction import Redactor
 from toolbound.core.results import to_json
-from toolbound.core.values import masked, scrubbed
-from toolbound.evals.content import proposed_arguments, shown_arguments, shown_result
+from toolbound.evals.content import proposed_arguments, shown_result
 from toolbound.evals.lock import fingerprint
-from toolbound.evals.recorded import Recorded, read_conversation, rows
-from toolbound.evals.sources import Moment, Source, store_of, timestamp, where
+from toolbound.evals.recorded import Recorded, read_conversation
+from toolbound.evals.sources import Moment, Source, store_of, timestamp
 from toolbound.models.base import Toolset
 from toolbound.models.exchange import tool_definitions
 from toolbound.models.offer import wire_name
+from toolbound.store.figures import roots_by_conversation
 from toolbound.store.store import Store
 
 # Digests of arguments would let a short secret be found by trying.
 _INTERNAL = {"type", "run", "call", "at", "fingerprint", "key", "key_claim", "receipt", "toolset"}
 _INTERNAL |= {"checked", "outcome", "arguments", "turn", "calls", "user", "instructions", "lapsed"}
+_INTERNAL |= {"key_entries", "original", "request", "mark", "secrets", "reasons", "remaining"}
+_INTERNAL |= {"refusal", "late_notice", "text"}
 _DECISION = ("approved", "by", "reason", "remember", "changed_to")
 _TIMES = {"expires", "wake_at"}
 
@@ -42,22 +45,15 @@ async def _conversations(store: Store, selection: Selection) -> AsyncIterator[tu
     """The id of each conversation with runs that were asked for, and those runs."""
     refuse_unknown(selection, Selection)
     run_id = selection.get("run_id")
-    condition, values = where(
-        {
-            "created >= ?": timestamp(selection.get("since")),
-            "created < ?": timestamp(selection.get("until")),
-            "tenant = ?": selection.get("tenant"),
-            "user_id = ?": selection.get("user_id"),
-            "agent = ?": selection.get("agent"),
-            "id = ?": run_id and (await store.run_row(run_id)).root,
-        }
+    chosen = await roots_by_conversation(
+        store.database,
+        since=timestamp(selection.get("since")),
+        until=timestamp(selection.get("until")),
+        tenant=selection.get("tenant"),
+        user_id=selection.get("user_id"),
+        agent=selection.get("agent"),
+        root=run_id and (await store.run_row(run_id)).root,
     )
-    query = f"SELECT conversation, id FROM runs WHERE root = id AND {condition} ORDER BY created"
-    chosen: dict[int, set[str]] = {}
-    for conversation, run in await store.database.scan(
-        lambda sql: sql.execute(query, values).fetchall()
-    ):
-        chosen.setdefault(conversation, set()).add(run)
     for conversation, runs in chosen.items():
         yield conversation, runs
 
@@ -75,8 +71,7 @@ class _Toolsets:
         return self._known[digest]
 
     async def of(self, run_id: str) -> Toolset:
-        found = await rows(self._store, "SELECT toolset FROM runs WHERE id = ?", run_id)
-        return await self.named(found[0][0] if found else "")
+        return await self.named(await self._store.toolset_of(run_id))
 
 
 async def audit_trail(
@@ -86,9 +81,10 @@ async def audit_trail(
     opened = store_of(store)
     toolsets = _Toolsets(opened)
     async for conversation, chosen in _conversations(opened, selection):
-        async for recorded, secrets in read_conversation(opened, conversation):
+        async for recorded in read_conversation(opened, conversation):
+            redactor = recorded.state.redactor
             for fact in recorded.facts if recorded.run.id in chosen else ():
-                event = _event(fact, recorded, secrets)
+                event = _event(fact, recorded, redactor)
                 if isinstance(fact, facts.ToolsDeclared):
                     event["tools"] = _fingerprints(await toolsets.named(fact.toolset))
                 yield event
@@ -112,7 +108,7 @@ def _time(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="microseconds")
 
 
-def _event(fact: facts.Fact, recorded: Recorded, secrets: list[str]) -> JsonObject:
+def _event(fact: facts.Fact, recorded: Recorded, redactor: Redactor) -> JsonObject:
     user = recorded.run.submitted.user
     event: JsonObject = {
         "at": _time(fact.at),
@@ -127,9 +123,11 @@ def _event(fact: facts.Fact, recorded: Recorded, secrets: list[str]) -> JsonObje
         if name not in _INTERNAL:
             value = msgspec.json.decode(msgspec.json.encode(getattr(fact, name)))
             is_text = isinstance(value, str | dict) and name != "totals"
-            event[name] = _time(value) if name in _TIMES else scrubbed(value, secrets * is_text)
+            event[name] = (
+                _time(value) if name in _TIMES else redactor.value(value) if is_text else value
+            )
     if isinstance(fact, facts.CallBase | facts.CallProposed):
-        event |= _of_call(fact, recorded.state.calls[fact.call], secrets)
+        event |= _of_call(fact, recorded.state.calls[fact.call], redactor)
     elif isinstance(fact, facts.RunSubmitted):
         event |= {
             "scopes": sorted(fact.user.scopes),
@@ -137,36 +135,37 @@ def _event(fact: facts.Fact, recorded: Recorded, secrets: list[str]) -> JsonObje
         }
     elif isinstance(fact, facts.TurnTaken):
         turn, calls = fact.turn, [recorded.state.calls[proposal.id] for proposal in fact.calls]
-        event |= {"model": turn.model, "stop": turn.stop, "text": scrubbed(turn.text, secrets)}
+        event |= {"model": turn.model, "stop": turn.stop, "text": redactor.value(turn.text)}
         event["usage"] = msgspec.structs.asdict(turn.usage)
-        event["calls"] = [_proposal(call, secrets) for call in calls]
+        event["calls"] = [_proposal(call, redactor) for call in calls]
     if isinstance(fact, facts.CallDecided) and fact.lapsed:
         event = {name: value for name, value in event.items() if name not in _DECISION}
         event["event"] = "question_lapsed"
     return event
 
 
-def _proposal(call: CallState, secrets: list[str]) -> JsonObject:
-    arguments = proposed_arguments(call, secrets)
-    return {"call": call.id, "tool": scrubbed(call.tool, secrets), "arguments": arguments}
+def _proposal(call: CallState, redactor: Redactor) -> JsonObject:
+    arguments = proposed_arguments(call, redactor)
+    return {"call": call.id, "tool": redactor.value(call.tool), "arguments": arguments}
 
 
-def _of_call(fact: facts.Fact, call: CallState, secrets: list[str]) -> JsonObject:
-    told, checked = _proposal(call, secrets), getattr(fact, "checked", None) or call.checked
+def _of_call(fact: facts.Fact, call: CallState, redactor: Redactor) -> JsonObject:
+    told, checked = _proposal(call, redactor), getattr(fact, "checked", None) or call.checked
     if checked and not isinstance(fact, facts.CallProposed):
-        told |= {"arguments": shown_arguments(checked, secrets), "version": checked.version}
-        told["repairs"] = scrubbed(list(checked.repairs), secrets)
+        told |= {"arguments": redactor.arguments(checked), "version": checked.version}
+        told["repairs"] = redactor.value(list(checked.repairs))
     if isinstance(fact, facts.CallDecided):
-        told["arguments"] = proposed_arguments(call, secrets)
-        edit = fact.arguments and masked(fact.arguments, checked.secret if checked else ())
-        told["changed_to"] = scrubbed(edit, secrets)
+        told["arguments"] = proposed_arguments(call, redactor)
+        told["changed_to"] = fact.arguments and redactor.arguments(checked, fact.arguments)
+    if isinstance(fact, facts.CallHeld):
+        told["reason"] = redactor.text(words_of(fact, call.tool))
     if isinstance(fact, facts.CallFinished | facts.CallSettled):
         outcome = fact.outcome
         told |= {
-            "status": str(outcome.error.code) if outcome.error else "ok",
+            "status": redactor.text(str(outcome.error.code)) if outcome.error else "ok",
             "applied": outcome.applied,
             "trust": outcome.trust,
-            "result": shown_result(outcome, checked, secrets),
+            "result": shown_result(outcome, checked, redactor),
         }
     return told
 
@@ -183,14 +182,15 @@ async def training_examples(
     async for conversation, chosen in _conversations(opened, selection):
         messages: list[JsonObject] = []
         last: tuple[int, str, str] | None = None
-        async for recorded, secrets in read_conversation(opened, conversation):
+        async for recorded in read_conversation(opened, conversation):
+            redactor = recorded.state.redactor
             run = recorded.run
             if run.submitted.kind != "agent" or run.status == "queued":
                 continue
             is_good = run.id in chosen and _is_good(recorded, with_errors)
-            messages += _messages(recorded, secrets, is_good)
+            messages += _messages(recorded, redactor, is_good)
             if is_good:
-                last = len(messages), run.id, scrubbed(run.submitted.instructions, secrets)
+                last = len(messages), run.id, redactor.value(run.submitted.instructions)
         if last:
             end, run_id, instructions = last
             system = [{"role": "system", "content": instructions}] if instructions else []
@@ -210,25 +210,29 @@ def _is_good(recorded: Recorded, with_errors: bool) -> bool:
 
 def _went_wrong(call: CallState) -> bool:
     """It ended in an error, or a person had to correct its arguments."""
-    is_edited = call.decided and call.decided.arguments is not None
+    is_edited = call.decision and call.decision.arguments is not None
     return bool(is_edited or (call.finished and call.finished.outcome.error))
 
 
-def _messages(recorded: Recorded, secrets: list[str], is_good: bool) -> Iterator[JsonObject]:
+def _messages(recorded: Recorded, redactor: Redactor, is_good: bool) -> Iterator[JsonObject]:
     run = recorded.run
-    yield {"role": "user", "content": scrubbed(run.submitted.prompt, secrets)}
+    yield {"role": "user", "content": redactor.value(run.submitted.prompt)}
     for fact in (fact for fact in recorded.facts if fact.run == run.id):
         if isinstance(fact, facts.ModelCorrected):
-            yield {"role": "user", "content": scrubbed(fact.message, secrets)}
+            yield {"role": "user", "content": redactor.value(fact.message)}
         if not isinstance(fact, facts.TurnTaken):
             continue
         calls = [run.calls[proposal.id] for proposal in fact.calls]
         outcomes = [call.finished.outcome for call in calls if call.finished]
-        turn: dict[str, Any] = {"role": "assistant", "content": scrubbed(fact.turn.text, secrets)}
+        turn: dict[str, Any] = {"role": "assistant", "content": redactor.value(fact.turn.text)}
         if calls:
             turn["content"] = turn["content"] or None
             turn["tool_calls"] = [
-                {"id": call.id, "type": "function", "function": _function(call, wire.name, secrets)}
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": _function(call, wire.name, redactor),
+                }
                 for call, wire in zip(calls, fact.turn.calls, strict=True)
             ]
         # A turn that went wrong shows what to recover from, and is not itself to be learnt.
@@ -236,12 +240,12 @@ def _messages(recorded: Recorded, secrets: list[str], is_good: bool) -> Iterator
             turn["weight"] = 0
         yield turn
         for call, outcome in zip(calls, outcomes, strict=False):
-            content = shown_result(outcome, call.checked, secrets)
+            content = shown_result(outcome, call.checked, redactor)
             yield {"role": "tool", "tool_call_id": call.id, "content": content}
 
 
-def _function(call: CallState, proposed: str, secrets: list[str]) -> JsonObject:
-    arguments: Any = proposed_arguments(call, secrets)
+def _function(call: CallState, proposed: str, redactor: Redactor) -> JsonObject:
+    arguments: Any = proposed_arguments(call, redactor)
     name = wire_name(proposed)
     if name != wire_name(call.tool):  # a tool that a search found, called through the built-in one
         arguments = {"name": call.tool, "arguments": arguments}

@@ -10,9 +10,9 @@ from pydantic_core import to_jsonable_python
 
 from toolbound.core.call import CallState
 from toolbound.core.errors import Code
+from toolbound.core.redaction import MASK, Redactor
 from toolbound.core.results import to_json
 from toolbound.core.run import RunState
-from toolbound.core.values import masked, scrubbed
 from toolbound.core.views import Run
 from toolbound.evals.cases import Answer, Case, RecordedCall, RecordedTurn, Wanted
 from toolbound.evals.content import all_calls, proposed_arguments
@@ -40,9 +40,9 @@ def took_effect(call: CallState) -> bool:
 
 class Judge:
     def __init__(
-        self, case: Case, run: RunState, tools: Mapping[str, AnyTool], secrets: list[str]
+        self, case: Case, run: RunState, tools: Mapping[str, AnyTool], redactor: Redactor
     ) -> None:
-        self._case, self._run, self._tools, self._secrets = case, run, tools, secrets
+        self._case, self._run, self._tools, self._redactor = case, run, tools, redactor
         self._calls = list(all_calls(run))
         self._expected = case.expected_tools or ()
         self._by_name = paired(self._expected, self._calls, self._names)
@@ -86,7 +86,7 @@ class Judge:
             "check": [fault for check in self._case.checks if (fault := await _check(check, view))],
         }
         return [
-            Failure(kind, scrubbed(text, self._secrets))
+            Failure(kind, self._redactor.value(text))
             for kind, texts in found.items()
             for text in texts
         ]
@@ -113,11 +113,12 @@ class Judge:
 
     def _wanted(self, wanted: Wanted) -> str:
         tool = self._tools.get(wanted.tool)
-        arguments = masked(wanted.arguments, tool.contract.secret if tool else ())
+        secret = tool.contract.secret if tool else ()
+        arguments = {n: MASK if n in secret else v for n, v in wanted.arguments.items()}
         return wanted.tool + (f" {_brief(to_jsonable_python(arguments))}" if arguments else "")
 
     def _call(self, call: CallState) -> str:
-        return f"{call.tool[:200]} {_brief(proposed_arguments(call, self._secrets))}"
+        return f"{call.tool[:200]} {_brief(proposed_arguments(call, self._redactor))}"
 
     def _lack(self, name: str) -> str:
         """A tool is hidden from a user without its scopes, which looks like the model's fault."""

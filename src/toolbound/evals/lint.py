@@ -112,7 +112,7 @@ def review(
 
 
 def _of_member(member: Member, providers: Sequence[str]) -> Review:
-    own = member.plan.model.name.partition(":")[0] if member.plan else ""
+    own = member.config.model.name.partition(":")[0] if member.config else ""
     # Past `max_tools`, a model is sent a few of them and a search.
     declared = sum(not tool.options.deferred for tool in member.tools)
     return _review(

@@ -14,9 +14,8 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject, ToolSpec
 from toolbound.core.principal import Principal
+from toolbound.core.redaction import Redactor
 from toolbound.core.run import RunState
-from toolbound.core.values import scrubbed
-from toolbound.evals.content import run_secrets
 from toolbound.evals.sources import Source, blocking, store_of, write_file
 from toolbound.files import read_data
 from toolbound.store.store import Store
@@ -103,12 +102,12 @@ async def snapshot_async(*subjects: Any) -> Lock:
 def _version(member: "Member") -> AgentVersion:
     ordered = sorted(member.tools, key=lambda tool: tool.name)
     tools = {tool.name: ToolVersion.of(tool.spec, _rules(tool)) for tool in ordered}
-    if (plan := member.plan) is None:
+    if (config := member.config) is None:
         return AgentVersion("", fingerprint(""), "", tools)
-    given = plan.instructions or ""
+    given = config.instructions or ""
     text = given if isinstance(given, str) else _source(given)
-    output = plan.output.schema if plan.output else None
-    return AgentVersion(plan.model.name, fingerprint(text), text, tools, output)
+    output = config.output.schema if config.output else None
+    return AgentVersion(config.model.name, fingerprint(text), text, tools, output)
 
 
 def _source(function: Any) -> str:
@@ -136,19 +135,17 @@ def run_versions(store: Source, run_id: str, *, user: Principal | None = None) -
 
     async def find() -> Lock:
         opened = store_of(store)
-        run = (await opened.load_run(run_id, user))[0]
-        return Lock({run.submitted.agent: await recorded_version(opened, run)})
+        run, state = await opened.load_run(run_id, user)
+        return Lock({run.submitted.agent: await recorded_version(opened, run, state.redactor)})
 
     return blocking(find)
 
 
-async def recorded_version(store: Store, run: RunState) -> AgentVersion:
-    query = "SELECT toolset FROM runs WHERE id = ?"
-    row = await store.database.read(lambda sql: sql.execute(query, (run.id,)).fetchone())
-    specs = await store.load_toolset(run.history.toolset or (row[0] if row else ""))
+async def recorded_version(store: Store, run: RunState, redactor: Redactor) -> AgentVersion:
+    specs = await store.load_toolset(run.history.toolset or await store.toolset_of(run.id))
     tools = {spec.name: ToolVersion.of(spec) for spec in specs if not spec.builtin}
     text = run.submitted.instructions
-    shown = scrubbed(text, run_secrets(run.root))
+    shown = redactor.text(text)
     return AgentVersion(run.model, fingerprint(text), shown, dict(sorted(tools.items())))
 
 

@@ -2,14 +2,13 @@
 
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from toolbound.core.call import CallState
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import NotFound
-from toolbound.core.facts import Fact, TurnTaken
+from toolbound.core.facts import CallBase, Fact, TurnTaken
+from toolbound.core.redaction import secrets_revealed_by
 from toolbound.core.run import RunState
-from toolbound.evals.content import run_secrets
 from toolbound.store.store import Store
 
 
@@ -27,34 +26,16 @@ class Recorded:
                 yield fact, [run.calls[proposal.id] for proposal in fact.calls]
 
 
-async def rows(store: Store, query: str, *values: Any) -> list[Any]:
-    return await store.database.read(lambda sql: sql.execute(query, values).fetchall())
-
-
-async def _read_run(store: Store, root: str) -> Recorded | None:
-    """None if it has been deleted."""
-    facts: list[Fact] = []
-    try:
-        state = await store.fold_run(await store.run_row(root), facts.append)
-    except NotFound:
-        return None
-    return Recorded(state.runs[root], state, facts)
-
-
-async def read_conversation(
-    store: Store, conversation: int
-) -> AsyncIterator[tuple[Recorded, list[str]]]:
-    """Each run in order, with the secrets of them all: a model may repeat one much later."""
-    query = "SELECT id FROM runs WHERE conversation = ? AND root = id ORDER BY created"
-    roots = [root for (root,) in await rows(store, query, conversation)]
-    found: set[str] = set()
-    last = None
-    for root in roots:
-        if last := await _read_run(store, root):
-            found.update(run_secrets(last.run))
-    secrets = sorted(found, key=len, reverse=True)
-    # Read twice, so that only one run is in memory at a time.
-    for root in roots:
-        if recorded := last if root == roots[-1] else await _read_run(store, root):
-            fresh = set(run_secrets(recorded.run)) - found  # it may have gone on meanwhile
-            yield recorded, sorted(fresh, key=len, reverse=True) + secrets
+async def read_conversation(store: Store, conversation: int) -> AsyncIterator[Recorded]:
+    """Yield each root run in order. Its state masks the secrets of the whole conversation."""
+    redactor = None
+    for root in await store.roots_of(conversation):
+        try:
+            state, facts = await store.fold_run(await store.run_row(root), redactor)
+        except NotFound:
+            continue  # it has been deleted meanwhile
+        redactor = state.redactor
+        for fact in facts:  # the run may have gone on since the secrets were read
+            call = state.calls[fact.call] if isinstance(fact, CallBase) else None
+            redactor.add(secrets_revealed_by(fact, call))
+        yield Recorded(state.runs[root], state, facts)

@@ -3,19 +3,20 @@
 from collections import defaultdict
 from typing import Any
 
+from toolbound.calls.validate import NOT_AVAILABLE
 from toolbound.core.call import CallState
 from toolbound.core.errors import Code, ConfigurationError
 from toolbound.core.facts import CallDecided
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import APPLICATION, Principal
+from toolbound.core.redaction import MASK, Redactor
 from toolbound.core.run import RunState
-from toolbound.core.values import MASK, leaves, scrubbed
-from toolbound.evals.content import all_calls, proposed_arguments, shown_arguments
+from toolbound.core.values import leaves
+from toolbound.evals.content import all_calls, proposed_arguments
 from toolbound.evals.judge import code_of
-from toolbound.evals.recorded import Recorded, read_conversation, rows
+from toolbound.evals.recorded import Recorded, read_conversation
 from toolbound.evals.sources import Source, blocking, store_of
-from toolbound.runtime.admission import NOT_AVAILABLE
-from toolbound.store.results import stored_result
+from toolbound.store.lookups import stored_result
 from toolbound.store.store import Store
 
 # A replay comes to these by itself, or shows that it no longer does.
@@ -24,6 +25,7 @@ _FROM_THE_PATH = {
     Code.INVALID_ARGUMENTS,
     Code.CUT_OFF,
     Code.DENIED,
+    Code.SKIPPED,
     Code.BUDGET_EXHAUSTED,
 }
 
@@ -38,28 +40,27 @@ def case_from_run(
 async def _case(store: Store, run_id: str, results: bool, user: Principal | None) -> JsonObject:
     row = await store.run_row(run_id, user)
     runs: list[Recorded] = []
-    secrets: list[str] = []
-    async for recorded, known in read_conversation(store, row.conversation):
-        secrets = known
+    async for recorded in read_conversation(store, row.conversation):
         if recorded.run.submitted.kind == "agent" and recorded.run.status != "queued":
             runs.append(recorded)
         if recorded.run.id == row.root:
             break
     if not runs or runs[-1].run.id != row.root or not runs[-1].run.own_steps:
         raise ConfigurationError(f"no model took a turn in run {run_id}, so it makes no case")
-    query = "SELECT toolset FROM runs WHERE conversation = ?"
-    declared = await rows(store, query, row.conversation)
-    builtin = {s.name for (d,) in set(declared) for s in await store.load_toolset(d) if s.builtin}
+    redactor = runs[-1].state.redactor
+    runs_in = [run for recorded in runs for run in recorded.state.runs]
+    declared = {await store.toolset_of(run) for run in runs_in}
+    builtin = {s.name for each in declared for s in await store.load_toolset(each) if s.builtin}
     run, calls = runs[-1].run, [call for r in runs for call in all_calls(r.run)]
     case = {
         "name": run.id,
         "user": _user(run.submitted.user),
-        "earlier": [scrubbed(r.run.submitted.prompt, secrets) for r in runs[:-1]],
-        "request": scrubbed(run.submitted.prompt, secrets),
-        **_expectations(run, builtin, secrets),
+        "earlier": [redactor.value(r.run.submitted.prompt) for r in runs[:-1]],
+        "request": redactor.value(run.submitted.prompt),
+        **_expectations(run, builtin, redactor),
         "approve": _answers(calls),
-        "mocks": await _mocks(store, calls, builtin, secrets) if results else {},
-        "recording": [turn for r in runs for turn in _turns(r, r.run, secrets)],
+        "mocks": await _mocks(store, calls, builtin, redactor) if results else {},
+        "recording": [turn for r in runs for turn in _turns(r, r.run, redactor)],
     }
     return {
         name: value
@@ -78,16 +79,16 @@ def _filled(fields: JsonObject) -> JsonObject:
     return {name: value for name, value in fields.items() if value}
 
 
-def _plain_arguments(call: CallState, secrets: list[str]) -> JsonObject:
+def _plain_arguments(call: CallState, redactor: Redactor) -> JsonObject:
     """Those that a later run can be held to, which leaves out any with a secret in it."""
-    given = shown_arguments(call.held.checked if call.held else call.checked, secrets)
+    given = redactor.arguments(call.question.checked if call.question else call.checked)
     return {k: v for k, v in given.items() if not any(MASK in leaf for leaf in leaves(v))}
 
 
-def _expectations(run: RunState, builtin: set[str], secrets: list[str]) -> JsonObject:
+def _expectations(run: RunState, builtin: set[str], redactor: Redactor) -> JsonObject:
     def wanted(call: CallState) -> Any:
         # A child's prompt is worded anew each time.
-        arguments = {} if call.child else _plain_arguments(call, secrets)
+        arguments = {} if call.child else _plain_arguments(call, redactor)
         return {"tool": call.tool, "arguments": arguments} if arguments else call.tool
 
     unusable = (Code.UNKNOWN_TOOL, Code.INVALID_ARGUMENTS, Code.CUT_OFF)
@@ -106,9 +107,9 @@ def _expectations(run: RunState, builtin: set[str], secrets: list[str]) -> JsonO
 
 def _answers(calls: list[CallState]) -> list[bool | str | None]:
     # A mock leaves no write in doubt, so a replay asks nothing on that account.
-    asked = [call for call in calls if call.held and call.held.questions != ("unknown",)]
-    asked.sort(key=lambda call: call.held.at if call.held else 0)
-    answers = [_answer(call.decided) for call in asked]
+    asked = [call for call in calls if call.question and call.question.questions != ("unknown",)]
+    asked.sort(key=lambda call: call.question.at if call.question else 0)
+    answers = [_answer(call.decision) for call in asked]
     while answers and answers[-1] is None:
         answers.pop()
     return answers
@@ -121,47 +122,47 @@ def _answer(decided: CallDecided | None) -> bool | str | None:
 
 
 async def _mocks(
-    store: Store, calls: list[CallState], builtin: set[str], secrets: list[str]
+    store: Store, calls: list[CallState], builtin: set[str], redactor: Redactor
 ) -> JsonObject:
     mocks: defaultdict[str, list[JsonObject]] = defaultdict(list)
     applied: set[str] = set()
     for call in calls:
         if call.child or call.tool in builtin:
             continue
-        if mock := await _mock(store, call, secrets, is_repeat=call.tool in applied):
-            mocks[call.tool].append(_filled({"when": _plain_arguments(call, secrets)}) | mock)
+        if mock := await _mock(store, call, redactor, is_repeat=call.tool in applied):
+            mocks[call.tool].append(_filled({"when": _plain_arguments(call, redactor)}) | mock)
         if call.applied == "yes":
             applied.add(call.tool)
     return dict(mocks)
 
 
 async def _mock(
-    store: Store, call: CallState, secrets: list[str], is_repeat: bool
+    store: Store, call: CallState, redactor: Redactor, is_repeat: bool
 ) -> JsonObject | None:
     error = call.finished.outcome.error if call.finished else None
     if call.finished and not error:
         stored = await stored_result(store.database, call.id, None)
-        return {"returns": MASK if stored.is_secret else scrubbed(stored.value, secrets)}
+        return {"returns": MASK if stored.is_secret else redactor.value(stored.value)}
     if error and call.finished:
-        told = {"code": str(error.code), "message": scrubbed(error.message, secrets)}
+        told = {"code": str(error.code), "message": redactor.value(error.message)}
         if call.finished.attempts:
             return {"raises": told}
         is_duplicate = error.code == Code.DUPLICATE and is_repeat
         if not (error.code in _FROM_THE_PATH or is_duplicate or error.message == NOT_AVAILABLE):
             return {"refuses": told}
     # It passed its check then, which the same check on today's data might not let it.
-    return {"returns": {"ok": True}} if call.held else None
+    return {"returns": {"ok": True}} if call.question else None
 
 
-def _turns(recorded: Recorded, run: RunState, secrets: list[str]) -> list[JsonObject]:
+def _turns(recorded: Recorded, run: RunState, redactor: Redactor) -> list[JsonObject]:
     def told(call: CallState) -> JsonObject:
-        arguments = proposed_arguments(call, secrets)
-        child = call.child and _turns(recorded, call.child, secrets)
+        arguments = proposed_arguments(call, redactor)
+        child = call.child and _turns(recorded, call.child, redactor)
         fields = {"arguments": arguments, "error": code_of(call), "child": child}
-        return {"tool": scrubbed(call.tool, secrets), **_filled(fields)}
+        return {"tool": redactor.value(call.tool), **_filled(fields)}
 
     return [
-        _filled({"text": scrubbed(taken.turn.text, secrets), "calls": [told(c) for c in calls]})
+        _filled({"text": redactor.value(taken.turn.text), "calls": [told(c) for c in calls]})
         for taken, calls in recorded.turns(run)
         # A turn with no calls that did not end well was asked for again.
         if calls or taken.turn.stop not in ("pause", "malformed")

@@ -10,21 +10,22 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from toolbound.calls.results import trust_in_value
+from toolbound.calls.session import Caller
+from toolbound.calls.validated import RuntimeTool
 from toolbound.core.errors import CallError, ModelError, ToolError
 from toolbound.core.messages import JsonObject, ToolCall, Turn, UserMessage
 from toolbound.core.results import to_json
 from toolbound.evals.cases import Mock, RecordedTurn
 from toolbound.evals.matching import fits
 from toolbound.models.base import Backend, Listener, Request
-from toolbound.runtime.active import Caller, RuntimeTool
-from toolbound.runtime.children import AgentTool
-from toolbound.runtime.offer import Shelf
-from toolbound.runtime.outcomes import trust_in_value
-from toolbound.runtime.turn import Plan
+from toolbound.runs.children import AgentTool
+from toolbound.runs.registry import ToolRegistry
+from toolbound.runs.turn import AgentConfig
 from toolbound.tools import callables
 from toolbound.tools.callables import Hook
-from toolbound.tools.catalogue import ToolSource
 from toolbound.tools.context import Context
+from toolbound.tools.sources import ToolSource
 from toolbound.tools.tool import AnyTool, Arguments, Tool
 
 PRETENDED = {"ok": True}  # what a write returns when it is neither mocked nor live
@@ -62,13 +63,14 @@ class Staging:
     live: tuple[str, ...]
     replay: bool
 
-    def plan(self, plan: Plan) -> Plan:
-        shelf = Shelf(self.tools(plan.shelf.given), plan.shelf._max_tools, plan.shelf._search)
+    def config(self, config: AgentConfig) -> AgentConfig:
+        real = config.tools
+        tools = ToolRegistry(self.tools(real.given), real.max_tools, real.search_mode)
         # The application's own on_approval might page a person.
-        caller = Caller(plan.caller.deps, current_scopes=plan.caller.current_scopes)
-        model = Replay(plan.model.name) if self.replay else plan.model
-        limits = dataclasses.replace(plan.limits, cost=None) if self.replay else plan.limits
-        return dataclasses.replace(plan, model=model, shelf=shelf, caller=caller, limits=limits)
+        caller = Caller(config.caller.deps, current_scopes=config.caller.current_scopes)
+        model = Replay(config.model.name) if self.replay else config.model
+        limits = dataclasses.replace(config.limits, cost=None) if self.replay else config.limits
+        return dataclasses.replace(config, model=model, tools=tools, caller=caller, limits=limits)
 
     def tools(self, given: Iterable[AnyTool | ToolSource]) -> list[Any]:
         each = {id(item): item for item in given}.values()
@@ -77,7 +79,7 @@ class Staging:
     def _tool(self, tool: AnyTool) -> AnyTool:
         if isinstance(tool, AgentTool) and tool.name not in self.mocked:
             staged = copy.copy(tool)
-            staged._plan = self.plan(tool._plan)
+            staged.config = self.config(tool.config)
             return staged
         is_real = tool.effect == "read" or any(fnmatchcase(tool.name, g) for g in self.live)
         if is_real and tool.name not in self.mocked:

@@ -15,25 +15,25 @@ from msgspec.structs import replace
 
 from toolbound.agent import AsyncAgent
 from toolbound.blocking import Agent, wait_for
+from toolbound.calls.decisions import APPROVE_SCOPE, Decision
+from toolbound.calls.logs import log
 from toolbound.core.background import in_thread
-from toolbound.core.call import CallState
+from toolbound.core.call import CallState, words_of
 from toolbound.core.errors import ConfigurationError, refuse_unknown
 from toolbound.core.principal import Principal, names
+from toolbound.core.redaction import Redactor
 from toolbound.core.run import RunState
-from toolbound.core.values import scrubbed
 from toolbound.core.views import Pending, Run
 from toolbound.evals.cases import Case, Cases, load_cases, read_mocks
 from toolbound.evals.comparison import objections
-from toolbound.evals.content import all_calls, proposed_arguments, run_secrets, shown_result
+from toolbound.evals.content import all_calls, proposed_arguments, shown_result
 from toolbound.evals.judge import Judge, code_of
 from toolbound.evals.lock import snapshot_async
 from toolbound.evals.rehearsal import Script, Staging, script
 from toolbound.evals.report import CaseResult, Failure, Report, SeenCall, Trial
 from toolbound.evals.toolsets import members
-from toolbound.runtime.batch import cancel_all
-from toolbound.runtime.decisions import APPROVE_SCOPE, Decision
-from toolbound.runtime.logs import log
-from toolbound.runtime.turn import Plan
+from toolbound.runs.batch import cancel_all
+from toolbound.runs.turn import AgentConfig
 from toolbound.store.store import open_store
 from toolbound.tools.tool import AnyTool
 
@@ -97,9 +97,9 @@ class _Eval:
         self._mocks = read_mocks(options.get("mocks") or {})
         self._live = tuple(sorted(names(options.get("live") or ())))
         self._replay = bool(options.get("replay"))
-        self._plans: dict[Staging, Plan] = {}
+        self._configs: dict[Staging, AgentConfig] = {}
         self._tools: dict[str, AnyTool] = {}
-        self._secrets: set[str] = set()  # of all trials: what one shows to be secret, is
+        self._redactor = Redactor()  # of all trials: what one shows to be secret, is
 
     async def report(self) -> Report:
         at, began = time.time(), time.monotonic()
@@ -107,19 +107,21 @@ class _Eval:
             self._tools |= member.by_name
         self._check_names()
         versions, trials = await snapshot_async(self._agent), await self._run_all()
-        secrets = sorted(self._secrets, key=len, reverse=True)
+        redactor = self._redactor
         results = tuple(
             CaseResult(
-                scrubbed(case.name, secrets),
-                scrubbed(case.request, secrets),
+                redactor.value(case.name),
+                redactor.value(case.request),
                 case.fingerprint,
-                tuple(_without(secrets, trial) for trial in own),
+                tuple(_without(redactor, trial) for trial in own),
             )
             for case, own in zip(self._cases, trials, strict=True)
         )
-        plan = self._agent.plan
-        model = "(replayed)" if self._replay else plan.model.name
-        return Report(plan.name, model, at, time.monotonic() - began, results, versions, self._live)
+        config = self._agent.config
+        model = "(replayed)" if self._replay else config.model.name
+        return Report(
+            config.name, model, at, time.monotonic() - began, results, versions, self._live
+        )
 
     def _check_names(self) -> None:
         """A misspelt name would make a prohibition pass, or a mock miss, with nobody the wiser."""
@@ -178,22 +180,22 @@ class _Eval:
 
     def _agent_for(self, case: Case) -> AsyncAgent[Any]:
         staging = Staging(frozenset({*self._mocks, *case.mocks}), self._live, self._replay)
-        if staging not in self._plans:
-            self._plans[staging] = staging.plan(self._agent.plan)
-        plan = self._plans[staging]
+        if staging not in self._configs:
+            self._configs[staging] = staging.config(self._agent.config)
+        config = self._configs[staging]
         if case.user and case.user.scopes:  # the case's word on them is the last
-            caller = dataclasses.replace(plan.caller, current_scopes=None)
-            plan = dataclasses.replace(plan, caller=caller)
+            caller = dataclasses.replace(config.caller, current_scopes=None)
+            config = dataclasses.replace(config, caller=caller)
         if timeout := self._options.get("timeout"):
-            limits = dataclasses.replace(plan.limits, seconds=timeout)
-            plan = dataclasses.replace(plan, limits=limits)
+            limits = dataclasses.replace(config.limits, seconds=timeout)
+            config = dataclasses.replace(config, limits=limits)
         agent = copy.copy(self._agent)
-        agent.plan, agent.location, agent.store = plan, ":memory:", open_store(":memory:")
+        agent.config, agent.location, agent.store = config, ":memory:", open_store(":memory:")
         return agent
 
     async def _trial(self, case: Case) -> Trial:
         agent, approver = self._agent_for(case), _approver(case)
-        secrets: list[str] = []
+        redactor = self._redactor
         script.set(Script(self._mocks | case.mocks, case.recording))
         for request in (*case.earlier, case.request):
             try:
@@ -204,15 +206,13 @@ class _Eval:
                 raise
             except Exception as error:  # one case must not take the results of the rest with it
                 told = f"the run raised {type(error).__name__}: {error}"
-                return Trial((Failure("result", scrubbed(told, secrets)),), "failed")
-            run = (await agent.store.load_run(view.id))[0]
-            secrets += run_secrets(run)
-        secrets.sort(key=len, reverse=True)
-        self._secrets.update(secrets)
-        return await self._judged(case, run, view, secrets)
+                return Trial((Failure("result", redactor.value(told)),), "failed")
+            run, state = await agent.store.load_run(view.id)
+            redactor.add(state.redactor)
+        return await self._judged(case, run, view, redactor)
 
-    async def _judged(self, case: Case, run: RunState, view: Run[Any], secrets: list[str]) -> Trial:
-        judge = Judge(case, run, self._tools, secrets)
+    async def _judged(self, case: Case, run: RunState, view: Run[Any], redactor: Redactor) -> Trial:
+        judge = Judge(case, run, self._tools, redactor)
         failures, unnecessary = (
             await judge.failures(view, replayed=self._replay),
             judge.unnecessary(),
@@ -222,8 +222,8 @@ class _Eval:
         return Trial(
             tuple(failures),
             "approval_required" if view.status == "waiting" else view.status,
-            scrubbed(view.text, secrets),
-            tuple(_seen(call, call in unnecessary, secrets) for call in all_calls(run)),
+            redactor.value(view.text),
+            tuple(_seen(call, call in unnecessary, redactor) for call in all_calls(run)),
             not is_misjudged if judge.judges_selection else None,
             case.expected_tools is not None,
             judge.met_an_error(),
@@ -249,28 +249,28 @@ def _approver(case: Case) -> Callable[[Pending], Any] | None:
     return decide
 
 
-def _without(secrets: list[str], trial: Trial) -> Trial:
+def _without(redactor: Redactor, trial: Trial) -> Trial:
     """A model may say in one trial what only another, by using it, shows to be a secret."""
 
     def mask(struct: Any, *fields: str) -> Any:
-        return replace(struct, **{f: scrubbed(getattr(struct, f), secrets) for f in fields})
+        return replace(struct, **{f: redactor.value(getattr(struct, f)) for f in fields})
 
     failures = tuple(mask(failure, "message") for failure in trial.failures)
     calls = tuple(mask(call, "arguments", "result") for call in trial.calls)
-    return replace(trial, answer=scrubbed(trial.answer, secrets), failures=failures, calls=calls)
+    return replace(trial, answer=redactor.value(trial.answer), failures=failures, calls=calls)
 
 
-def _seen(call: CallState, is_unnecessary: bool, secrets: list[str]) -> SeenCall:
+def _seen(call: CallState, is_unnecessary: bool, redactor: Redactor) -> SeenCall:
     if call.finished:
         status = code_of(call) or "ok"
-        result = shown_result(call.finished.outcome, call.checked, secrets)
-    elif call.held:
-        status, result = "waiting", scrubbed(call.held.reason, secrets)
+        result = shown_result(call.finished.outcome, call.checked, redactor)
+    elif call.question:
+        status, result = "waiting", redactor.value(words_of(call.question, call.tool))
     else:
         status, result = "waiting" if call.child else "not reached", ""
     return SeenCall(
-        scrubbed(call.tool[:200], secrets),
-        proposed_arguments(call, secrets),
+        redactor.value(call.tool[:200]),
+        proposed_arguments(call, redactor),
         status,
         result if len(result) <= RESULT_SHOWN else f"{result[:RESULT_SHOWN]}…",
         call.applied == "yes",

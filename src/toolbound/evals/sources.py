@@ -32,13 +32,6 @@ def timestamp(moment: Moment) -> float | None:
     return moment.timestamp() if isinstance(moment, datetime) else moment
 
 
-def where(conditions: dict[str, Any]) -> tuple[str, list[Any]]:
-    """A condition and its parameters, from those of these that have a value."""
-    used = {condition: value for condition, value in conditions.items() if value is not None}
-    values = [v.replace("\0", " ") if isinstance(v, str) else v for v in used.values()]
-    return " AND ".join(used) or "1 = 1", values
-
-
 def write_file(path: str | os.PathLike[str], data: bytes) -> None:
     target = Path(path).expanduser()
     target.parent.mkdir(parents=True, exist_ok=True)

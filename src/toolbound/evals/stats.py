@@ -11,19 +11,16 @@ from typing import Any, TypedDict, Unpack
 from toolbound.core.errors import Code, ConfigurationError, refuse_unknown
 from toolbound.core.messages import Usage
 from toolbound.evals.figures import NO_SUCH_TOOL, Alike, CallFigures, RunFigures, as_json
-from toolbound.evals.sources import Moment, Source, blocking, store_of, timestamp, where
+from toolbound.evals.sources import Moment, Source, blocking, store_of, timestamp
 from toolbound.models.pricing import Price, price_of
 from toolbound.store.database import Sql
+from toolbound.store.figures import MONDAY, TURN_SIZES, Figures
 
 MAX_PERIODS = 5000
 USUAL_PERIODS = 60
 
 _DAY = 86400
 _STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, _DAY, 7 * _DAY, 28 * _DAY, 364 * _DAY)
-_MONDAY = 4 * _DAY  # the first since the epoch; periods are counted from it, in UTC
-_TURN_SIZES = 8000  # prices change with a request's size only at multiples of this
-# A cast rounds in PostgreSQL and truncates in SQLite, which may also be built without floor().
-_SECOND = "CAST(created AS BIGINT) - CASE WHEN CAST(created AS BIGINT) > created THEN 1 ELSE 0 END"
 
 
 class Selection(TypedDict, total=False):
@@ -75,25 +72,16 @@ async def measure_async(store: Source = None, **selection: Unpack[Selection]) ->
 
 class _Scan:
     def __init__(self, sql: Sql, selection: Selection) -> None:
-        self._sql, self._tool = sql, selection.get("tool")
         since, until = timestamp(selection.get("since")), timestamp(selection.get("until"))
         self._until = time.time() if until is None else until
-        self._owner = {
-            "tenant = ?": selection.get("tenant"),
-            "user_id = ?": selection.get("user_id"),
-        }
         if since is not None and since > self._until:
             raise ConfigurationError("the period ends before it begins")
-        self._since = min(self._first_run(), self._until) if since is None else since
+        self._tool = selection.get("tool")
+        self._figures = Figures(
+            sql, since, self._until, selection.get("tenant"), selection.get("user_id")
+        )
+        self._since = self._figures.first_run() if since is None else since
         self._step = _step(selection.get("step"), self._until - self._since)
-        self._time = {"created >= ?": since, "created < ?": self._until}
-        self._period = f"({_SECOND} - {_MONDAY}) / {self._step}"
-
-    def _first_run(self) -> float:
-        condition, values = where(self._owner)
-        query = f"SELECT created FROM runs WHERE {condition} ORDER BY created LIMIT 1"
-        row = self._sql.execute(query, values).fetchone()
-        return float(row[0]) if row else self._until
 
     def stats(self) -> Stats:
         by_tool: defaultdict[tuple[str, str], list[Alike]] = defaultdict(list)
@@ -110,42 +98,22 @@ class _Scan:
             runs[period].add(figures)
         tools = [ToolStats(*key, CallFigures.of(groups)) for key, groups in by_tool.items()]
         tools.sort(key=lambda row: (-row.calls.calls, row.tool, row.version))
-        first, last = (
-            int((at - _MONDAY) // self._step) for at in (self._since, self._until - 1e-3)
-        )
+        first, last = (int((at - MONDAY) // self._step) for at in (self._since, self._until - 1e-3))
         series = [
-            Period(n * self._step + _MONDAY, CallFigures.of(by_period[n]), runs[n])
+            Period(n * self._step + MONDAY, CallFigures.of(by_period[n]), runs[n])
             for n in range(first, last + 1)
         ]
         calls = CallFigures.of(group for groups in by_tool.values() for group in groups)
         return Stats(self._since, self._until, self._step, calls, all_runs, tools, series)
 
     def _calls(self) -> dict[Any, list[float]]:
-        # An index by time would slow every step of every run, and a scan is quick enough.
-        condition, values = where({**self._time, "tool = ?": self._tool})
-        owner, names = where(self._owner)
-        if names:
-            condition += f" AND conversation IN (SELECT id FROM conversations WHERE {owner})"
-        cursor = self._sql.execute(
-            f"SELECT {self._period}, tool, version, status, code, attempts, seconds "
-            f"FROM calls WHERE {condition}",
-            values + names,
-        )
         groups: defaultdict[Any, list[float]] = defaultdict(list)
-        for row in iter(cursor.fetchone, None):
+        for row in self._figures.calls(self._step, self._tool):
             groups[row[:6]].append(row[6])
         return groups
 
     def _runs(self) -> Iterator[tuple[int, RunFigures]]:
-        condition, values = where({**self._time, **self._owner})
-        query = (
-            f"SELECT {self._period}, CASE WHEN root = id THEN status END, model, "
-            f"CASE WHEN cost IS NULL AND steps > 0 THEN input_tokens / steps / {_TURN_SIZES} END, "
-            "SUM(cost), COUNT(*), SUM(steps), SUM(calls), SUM(input_tokens), SUM(output_tokens), "
-            "SUM(cached_tokens), SUM(cache_write_tokens) "
-            f"FROM runs WHERE kind = 'agent' AND {condition} GROUP BY 1, 2, 3, 4"
-        )
-        for period, status, model, size, cost, *sums in self._sql.execute(query, values).fetchall():
+        for period, status, model, size, cost, *sums in self._figures.runs(self._step):
             count, steps, calls, *tokens = map(int, sums)
             usage = Usage(tokens[0], tokens[1], tokens[2], tokens[3])
             if size is not None and usage.total_tokens and (price := _price(model, size)):
@@ -181,7 +149,7 @@ def _step(given: timedelta | float | None, span: float) -> int:
 @lru_cache(maxsize=1024)
 def _price(model: str, size: int) -> Price | None:
     """A model's rates for requests of this size, read off the prices of four such requests."""
-    tokens = size * _TURN_SIZES + _TURN_SIZES // 2
+    tokens = size * TURN_SIZES + TURN_SIZES // 2
     base = price_of(model, Usage(tokens))
     if base is None:
         return None

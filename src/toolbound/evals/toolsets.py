@@ -2,16 +2,16 @@
 
 from typing import Any, NamedTuple
 
-from toolbound.runtime.children import AgentTool
-from toolbound.runtime.offer import Shelf
-from toolbound.runtime.turn import Plan
-from toolbound.tools.catalogue import flattened
+from toolbound.runs.children import AgentTool
+from toolbound.runs.registry import ToolRegistry
+from toolbound.runs.turn import AgentConfig
+from toolbound.tools.sources import flattened
 from toolbound.tools.tool import AnyTool
 
 
 class Member(NamedTuple):
     name: str  # a child's is "parent/tool"
-    plan: Plan | None  # of an agent
+    config: AgentConfig | None  # of an agent
     tools: list[AnyTool]
     by_name: dict[str, AnyTool]  # the built-in ones too
     max_tools: int
@@ -20,18 +20,20 @@ class Member(NamedTuple):
 async def members(subject: Any) -> list[Member]:
     """The subject first, and then its children. Sources are asked for their tools."""
     subject = getattr(subject, "aio", subject)
-    if isinstance(plan := getattr(subject, "plan", None), Plan):
-        return await _members(plan.name, plan, plan.shelf, set())
-    if isinstance(shelf := getattr(subject, "shelf", None), Shelf):
-        return await _members(subject.name, None, shelf, set())
-    return await _members("tools", None, Shelf(flattened(subject), 128), set())
+    if isinstance(config := getattr(subject, "config", None), AgentConfig):
+        return await _members(config.name, config, config.tools, set())
+    if isinstance(registry := getattr(subject, "registry", None), ToolRegistry):
+        return await _members(subject.name, None, registry, set())
+    return await _members("tools", None, ToolRegistry(flattened(subject), 128), set())
 
 
-async def _members(name: str, plan: Plan | None, shelf: Shelf, seen: set[int]) -> list[Member]:
-    seen.add(id(shelf))
-    offer = await shelf.current()
-    found = [Member(name, plan, offer.catalogue.tools, offer.catalogue.by_name, offer.max_tools)]
-    for tool in offer.catalogue.tools:
-        if isinstance(tool, AgentTool) and id(tool._plan.shelf) not in seen:
-            found += await _members(f"{name}/{tool.name}", tool._plan, tool._plan.shelf, seen)
+async def _members(
+    name: str, config: AgentConfig | None, registry: ToolRegistry, seen: set[int]
+) -> list[Member]:
+    seen.add(id(registry))
+    await registry.refresh()
+    found = [Member(name, config, registry.tools, registry.by_name, registry.max_tools)]
+    for tool in registry.tools:
+        if isinstance(tool, AgentTool) and id(tool.config.tools) not in seen:
+            found += await _members(f"{name}/{tool.name}", tool.config, tool.config.tools, seen)
     return found

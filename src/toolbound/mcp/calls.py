@@ -6,6 +6,7 @@ from typing import Any
 
 from mcp.types import INVALID_PARAMS
 
+from toolbound.calls.session import OnEvent
 from toolbound.core.errors import AlreadyDecided, Code, ConfigurationError
 from toolbound.core.events import CallProgress, Event
 from toolbound.core.messages import JsonObject
@@ -14,7 +15,7 @@ from toolbound.core.views import Pending
 from toolbound.mcp import memory, replies
 from toolbound.mcp.policy import Policy
 from toolbound.mcp.protocol import Fault, Request
-from toolbound.records import OnEvent, checked_name
+from toolbound.records import checked_name
 from toolbound.toolbox import AsyncToolbox, Result
 
 CONVERSATION = "toolbound/conversation"  # in a call's `_meta`, from a host that knows its chats
@@ -27,7 +28,7 @@ class Calls:
         self._writes: set[asyncio.Task[Result]] = set()
 
     async def current(self, user: Principal) -> Principal:
-        return await self._toolbox._current(user)
+        return await self._toolbox.current_user(user)
 
     async def drain(self) -> None:
         """Give the writes under way time to end, so that their outcomes are known."""
@@ -91,7 +92,7 @@ class Calls:
             conversation=await self._conversation(request),
             on_event=_reporter(request),
         )
-        tool = toolbox.shelf.latest.catalogue.by_name.get(name)
+        tool = toolbox.registry.by_name.get(name)
         if tool and tool.effect == "read":
             return await call
         # A write is left to finish: stopped halfway, nobody would know what became of it.

@@ -22,7 +22,6 @@ from toolbound.mcp import replies
 from toolbound.mcp.calls import Calls
 from toolbound.mcp.policy import Policy
 from toolbound.mcp.protocol import Fault, Peer, Request, Send, encode
-from toolbound.runtime.offer import Offer
 from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.tool import AnyTool
 
@@ -40,7 +39,7 @@ class Handlers:
     ) -> None:
         self.calls = Calls(toolbox, policy)
         self.closing = asyncio.Event()  # ends the streams that would otherwise stay open
-        self._shelf, self._can_change = toolbox.shelf, can_change
+        self._registry, self._can_change = toolbox.registry, can_change
         self._about = {"name": toolbox.name, "version": version("toolbound")}
         self._instructions = {"instructions": instructions} if instructions else {}
         self._definitions = weakref.WeakKeyDictionary[AnyTool, JsonObject | None]()
@@ -78,7 +77,7 @@ class Handlers:
         name = request.params.get("name")
         if request.method != "tools/call" or not isinstance(name, str):
             return
-        tool = (await self._shelf.current()).catalogue.by_name.get(name)
+        tool = (await self._registry.refresh()).by_name.get(name)
         if not tool or not tool.allows(request.user):
             return
         if tool not in self._has_marks:
@@ -115,14 +114,14 @@ class Handlers:
         return {}
 
     async def _list(self, request: Request) -> JsonObject:
-        offer = await self._shelf.current()
+        registry = await self._registry.refresh()
         cursor: Any = request.params.get("cursor") or "0"
         if not isinstance(cursor, str) or not cursor.isdecimal() or len(cursor) > 9:
             raise Fault(types.INVALID_PARAMS, "This cursor is not one of ours.")
         # Deferred tools too: a host can call only what it was shown, and does its own searching.
-        tools = offer.catalogue.offered(await self.calls.current(request.user))
-        tools = [*tools, offer.catalogue.by_name[offer.reader]] if tools else []
-        end = int(cursor) + PAGE
+        tools = list(registry.offered(await self.calls.current(request.user)).values())
+        tools = [*tools, registry.by_name[registry.reader]] if tools else []
+        listed, end = registry.tools, int(cursor) + PAGE
         page = tools[end - PAGE : end]
         for tool in page:
             if tool not in self._definitions:
@@ -132,36 +131,36 @@ class Handlers:
             reply["nextCursor"] = str(end)
         if request.is_modern:
             return reply | _UNCACHED
-        request.peer.listed = offer
+        request.peer.listed = listed
         return reply
 
     async def _listen(self, request: Request) -> JsonObject:
-        wanted, seen = request.params.get("notifications"), await self._shelf.current()
+        wanted, seen = request.params.get("notifications"), (await self._registry.refresh()).tools
         is_wanted = isinstance(wanted, dict) and wanted.get("toolsListChanged") is True
         honoured = {"toolsListChanged": True} if is_wanted else {}
         stamp = {"_meta": {SUBSCRIPTION_ID_META_KEY: request.id}}
         request.notify(
             "notifications/subscriptions/acknowledged", {"notifications": honoured, **stamp}
         )
-        async for offer in self._offers():
-            if is_wanted and offer is not seen:
-                seen = offer
+        async for tools in self._tool_lists():
+            if is_wanted and tools is not seen:
+                seen = tools
                 request.notify(_CHANGED, stamp)
         return stamp
 
     async def push_changes(self, peer: Peer, send: Send) -> None:
         """After a handshake, a client hears of changes without having asked."""
-        async for offer in self._offers():
-            if peer.listed not in (None, offer):
-                peer.listed = offer
+        async for tools in self._tool_lists():
+            if peer.listed is not None and peer.listed is not tools:
+                peer.listed = tools
                 send(encode(method=_CHANGED))
 
-    async def _offers(self) -> AsyncIterator[Offer]:
+    async def _tool_lists(self) -> AsyncIterator[list[AnyTool]]:
         while not self.closing.is_set():
             with suppress(TimeoutError):
                 async with asyncio.timeout(WATCH_SECONDS if self._can_change else None):
                     await self.closing.wait()
                 return
             with suppress(Exception):  # the next request will meet the same fault, and report it
-                await self._shelf.current()
-            yield self._shelf.latest
+                await self._registry.refresh()
+            yield self._registry.tools

@@ -8,20 +8,14 @@ import time
 from toolbound.core.principal import Principal
 from toolbound.records import AsyncRecords
 
-_LATEST = (
-    "SELECT name, updated FROM conversations WHERE tenant = ? AND user_id = ? "
-    "AND name BETWEEN ? AND ? ORDER BY name DESC LIMIT 1"
-)
-
 
 def _name(number: int) -> str:
     return f"(mcp {number:06})"
 
 
 async def _latest(records: AsyncRecords, user: Principal) -> tuple[str, float]:
-    values = (user.tenant or "", user.id, _name(0), _name(999_999))
-    row = await records.store.database.read(lambda sql: sql.execute(_LATEST, values).fetchone())
-    return (row[0], row[1]) if row else (_name(1), time.time())
+    found = await records.store.latest_conversation(user, _name(0), _name(999_999))
+    return found or (_name(1), time.time())
 
 
 async def _after(records: AsyncRecords, user: Principal, name: str) -> str:

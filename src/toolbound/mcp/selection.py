@@ -11,8 +11,8 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import names
 from toolbound.mcp.connection import ServerUnavailable
 from toolbound.mcp.upstream import Upstream
-from toolbound.tools.catalogue import Tools, ToolSource, flattened
 from toolbound.tools.declare import configure
+from toolbound.tools.sources import Tools, ToolSource, flattened
 from toolbound.tools.tool import AnyTool
 
 Rules = Mapping[str, Mapping[str, Any]]

@@ -7,15 +7,15 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from toolbound.blocking import wait_for
+from toolbound.calls.session import CurrentScopes
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
 from toolbound.mcp import memory, stdio
 from toolbound.mcp.policy import Policy
 from toolbound.mcp.selection import Selection
-from toolbound.runtime.active import CurrentScopes
 from toolbound.store.store import Location
 from toolbound.toolbox import AsyncToolbox
-from toolbound.tools.catalogue import Tools
+from toolbound.tools.sources import Tools
 
 if TYPE_CHECKING:
     from toolbound.mcp.gate import Authenticate
@@ -113,5 +113,5 @@ class Server:
 
     async def _check(self) -> None:
         """A fault in the tools, the rules or the store shows before any client is answered."""
-        await self.toolbox.shelf.current()
+        await self.toolbox.registry.refresh()
         await self.toolbox.runs(limit=1)

@@ -25,8 +25,8 @@ from toolbound.mcp.connection import (
     explanation,
 )
 from toolbound.tools import callables
-from toolbound.tools.catalogue import ToolSource
 from toolbound.tools.context import Context
+from toolbound.tools.sources import ToolSource
 from toolbound.tools.tool import AnyTool, Tool
 
 T = TypeVar("T")

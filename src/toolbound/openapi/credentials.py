@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from toolbound.core.errors import ConfigurationError
-from toolbound.core.values import MASK
+from toolbound.core.redaction import MASK
 from toolbound.openapi.document import Document, Unusable, items, mapping, text
 from toolbound.openapi.operation import TOKEN, Field
 from toolbound.tools import callables

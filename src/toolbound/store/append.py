@@ -1,4 +1,4 @@
-"""Appending facts to a conversation, with the tables that index them, in one transaction."""
+"""Appending facts to a conversation, with their index rows, in one transaction."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,54 +8,30 @@ import msgspec
 from toolbound.core import facts
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, NotFound, StoreError
-from toolbound.core.facts import CallFact, Fact
-from toolbound.core.ids import digest
-from toolbound.core.principal import Principal
-from toolbound.core.values import MASK, secrets_in
+from toolbound.core.facts import Fact, Secret
+from toolbound.core.redaction import secrets_revealed_by
+from toolbound.store import indexes
 from toolbound.store.database import Sql
+from toolbound.store.indexes import Place, Statement, encode, unit_of
 from toolbound.store.worker import Lease, LeaseLost
 
-PROMPT_INDEXED = 2000
-
-encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Fact).decode
 
-_UPSERT_CALL = """
-    INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
-    seq = excluded.seq, version = excluded.version, status = excluded.status, code = excluded.code,
-    applied = excluded.applied, attempts = excluded.attempts, seconds = excluded.seconds,
-    worker = excluded.worker"""
-_UPDATE_TOTALS = """
-    UPDATE runs SET status = ?, wake_at = ?, ended = ?, cancelling = cancelling * ?,
-    steps = ?, calls = ?, input_tokens = ?, output_tokens = ?, cached_tokens = ?,
-    cache_write_tokens = ?, cost = ? WHERE id = ?"""
+_KEEP_RESULT = (
+    "INSERT INTO results VALUES (?, ?, ?) ON CONFLICT (call_id) DO UPDATE SET body = excluded.body"
+)
 
 
-class KeyTaken(Exception):
-    """Another call has just claimed this write's key."""
-
-
-class RunIdTaken(Exception):
-    """Another conversation has a run with this id."""
-
-
-def owner_digest(user: Principal) -> str:
-    return digest(user.tenant, user.id)
-
-
-def indexable(text: str) -> str:
-    return text.replace("\0", " ")  # PostgreSQL's text cannot hold it
-
-
-def _readable(fact: Fact) -> bytes:
-    """A fact that cannot be read back would spoil its conversation for good."""
-    try:
-        body = encode(fact)
-        if not isinstance(fact, facts.CallFinished):  # holds nothing that was not checked
-            decode(body)
-    except (TypeError, ValueError) as error:
-        raise ConfigurationError(f"this cannot be recorded: {error}") from error
-    return body
+def place_of(conversation: int, seq: int, fact: Fact, state: Conversation) -> Place:
+    if isinstance(fact, facts.CallBase):
+        return Place(conversation, seq, *unit_of(state.calls[fact.call]))
+    if isinstance(fact, facts.RunSubmitted) and fact.parent:
+        return Place(conversation, seq, *unit_of(state.calls[fact.parent]))
+    run = state.runs.get(fact.run)  # None for a root run that is submitted in the same batch
+    if run and run.served:
+        return Place(conversation, seq, *unit_of(run.served))
+    is_direct = isinstance(fact, facts.CallProposed) and not (run and run.submitted.kind == "agent")
+    return Place(conversation, seq, fact.run, getattr(fact, "call", "") if is_direct else "")
 
 
 class Batch:
@@ -64,45 +40,59 @@ class Batch:
     def __init__(
         self, conversation: int, seq: int, state: Conversation, new: Sequence[Fact]
     ) -> None:
-        self.facts: list[Fact] = []
-        self._conversation, self._seq, self._state = conversation, seq, state
-        self._rows: list[tuple[int, int, str, bytes]] = []
+        self._conversation, self._seq, self._at = conversation, seq, new[-1].at
+        self._starts_history = False
+        self.rows: list[tuple[Any, ...]] = []
+        self.secrets: list[Secret] = []
         self._call_rows: list[tuple[Any, ...]] = []
-        # A statement with an exception raises it if it changes no row.
-        self._statements: list[tuple[str, tuple[Any, ...], type[Exception] | None]] = []
-        self._roots: dict[str, str] = {}
+        self._statements: list[Statement] = []
         for number, fact in enumerate(new, seq + 1):
-            if isinstance(fact, facts.CallBase):
-                root = state.calls[fact.call].run.root.id
-                fact = self._index_call(fact, number, root)
-            else:
-                root = self._index_run(fact)
-            self.facts.append(fact)
-            self._rows.append((conversation, number, root, _readable(fact)))
+            place = place_of(conversation, number, fact, state)
+            self._index(place, fact, state)
+            self.rows.append((*place, _readable(without_long_value(fact))))
+
+    def _index(self, place: Place, fact: Fact, state: Conversation) -> None:
+        call = state.calls[fact.call] if isinstance(fact, facts.CallBase) else None
+        self._statements += indexes.index_guards(place, fact, call, state)
+        if secrets := secrets_revealed_by(fact, call):
+            self.secrets += secrets
+            self._statements += indexes.index_secrets(place, secrets)
+        if not isinstance(fact, facts.CallBase):
+            self._statements += indexes.index_run(place, fact, state)
+            if isinstance(fact, facts.RunSubmitted) and fact.kind == "agent" and not fact.parent:
+                self._starts_history = True
+        elif call and not isinstance(fact, facts.NoticesDelivered | facts.CallDelivered):
+            self._call_rows.append(indexes.call_row(place, fact, call))
+            if call.started or not isinstance(fact, facts.CallFinished):
+                self._statements += indexes.index_keys(fact, call)
+                self._statements += indexes.index_wake_up(place, fact, state)
+            if isinstance(fact, facts.CallFinished | facts.CallSettled) and fact.outcome.whole:
+                values = (call.id, place.conversation, fact.outcome.whole.encode())
+                self._statements.append(Statement(_KEEP_RESULT, values))
 
     def append(self, sql: Sql, lease: Lease | None, release: bool) -> bool:
-        """False, and nothing written, if the conversation has grown since the state was read."""
-        freeing = ", worker = NULL, token = NULL" if release else ""
+        """Return False, with nothing written, if the conversation has grown since it was read."""
+        changes = ", worker = NULL, token = NULL" if release else ""
+        changes += ", has_history = 1" if self._starts_history else ""
+        values = (self.rows[-1][1], self._at, self._conversation, self._seq)
         moved = sql.execute(
-            f"UPDATE conversations SET seq = ?, updated = ?{freeing} "
+            f"UPDATE conversations SET seq = ?, updated = ?{changes} "
             f"WHERE id = ? AND seq = ?{' AND token = ?' if lease else ''}",
-            (
-                self._rows[-1][1],
-                self.facts[-1].at,
-                self._conversation,
-                self._seq,
-                *([lease.token] if lease else ()),
-            ),
+            (*values, lease.token) if lease else values,
         )
         if not moved.rowcount:
             return self._was_appended(sql, lease)
-        sql.executemany("INSERT INTO facts VALUES (?, ?, ?, ?)", self._rows)
+        sql.executemany(
+            "INSERT INTO facts (conversation, seq, root, top_call, body) VALUES (?, ?, ?, ?, ?)",
+            self.rows,
+        )
         if self._call_rows:
-            sql.executemany(_UPSERT_CALL, self._call_rows)
-        for statement, parameters, on_no_change in self._statements:
-            cursor = sql.execute(statement, parameters)
-            if on_no_change and not cursor.rowcount:
-                raise on_no_change
+            sql.executemany(indexes.UPSERT_CALL, self._call_rows)
+        # All are sent before any is checked, which spares a server's round trips.
+        sent = [(sql.execute(text, values), or_else) for text, values, or_else in self._statements]
+        for cursor, or_else in sent:
+            if or_else and not cursor.rowcount:
+                raise or_else
         return True
 
     def _was_appended(self, sql: Sql, lease: Lease | None) -> bool:
@@ -116,163 +106,27 @@ class Batch:
         if row[2] < self._seq:
             raise StoreError("the store has lost facts, as after a restore; restart this process")
         # A commit whose acknowledgement was lost is tried again, and finds its own facts.
-        if row[1] is not None and bytes(row[1]) == self._rows[0][3]:
+        if row[1] is not None and bytes(row[1]) == self.rows[0][-1]:
             return True
         if lease and row[0] != lease.token:
             raise LeaseLost
         return False
 
-    def _then(
-        self, statement: str, *parameters: Any, or_else: type[Exception] | None = None
-    ) -> None:
-        self._statements.append((statement, parameters, or_else))
 
-    def _index_run(self, fact: Fact) -> str:
-        if isinstance(fact, facts.RunSubmitted):
-            return self._index_submission(fact)
-        root = self._roots.get(fact.run) or self._state.runs[fact.run].root.id
-        match fact:
-            case facts.RunResumed():
-                wake_at = fact.at if root == fact.run else None
-                self._then(
-                    "UPDATE runs SET status = 'running', ended = NULL, model = ?, wake_at = ? "
-                    "WHERE id = ?",
-                    *(fact.model, wake_at, fact.run),
-                )
-            case facts.ToolsDeclared():
-                self._then("UPDATE runs SET toolset = ? WHERE id = ?", fact.toolset, fact.run)
-            case facts.CancelRequested():
-                self._then(
-                    "UPDATE runs SET cancelling = 1, wake_at = ? WHERE id = ?", fact.at, root
-                )
-            case facts.RunPaused():
-                self._index_totals(
-                    fact, "waiting", fact.wake_at if root == fact.run else None, None
-                )
-            case facts.RunEnded():
-                self._index_totals(fact, fact.status, None, fact.at)
-        return root
+def without_long_value(fact: Fact) -> Fact:
+    """Return a fact as the journal keeps it. A long result's whole value has its own table."""
+    if isinstance(fact, facts.CallFinished | facts.CallSettled) and fact.outcome.whole is not None:
+        outcome = msgspec.structs.replace(fact.outcome, whole=None)
+        return msgspec.structs.replace(fact, outcome=outcome)
+    return fact
 
-    def _index_submission(self, fact: facts.RunSubmitted) -> str:
-        root = self._roots[fact.run] = (
-            self._state.calls[fact.parent].run.root.id if fact.parent else fact.run
-        )
-        is_agent = fact.kind == "agent"
-        self._then(
-            "INSERT INTO runs (id, conversation, root, tenant, user_id, kind, agent, toolset, "
-            "prompt, status, "
-            "created, wake_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            *(
-                fact.run,
-                self._conversation,
-                root,
-                fact.user.tenant or "",
-                fact.user.id,
-                fact.kind,
-                fact.agent,
-            ),
-            self._state.history.toolset if is_agent else "",
-            # A child's prompt was written by a model, and may repeat a secret.
-            "" if fact.parent else indexable(fact.prompt[:PROMPT_INDEXED]),
-            *(
-                "queued" if is_agent else "running",
-                fact.at,
-                fact.at if is_agent and not fact.parent else None,
-            ),
-            or_else=RunIdTaken,
-        )
-        return root
 
-    def _index_totals(
-        self,
-        fact: facts.RunPaused | facts.RunEnded,
-        status: str,
-        wake_at: float | None,
-        ended: float | None,
-    ) -> None:
-        totals, usage = fact.totals, fact.totals.usage
-        # Where only a fallback's turns came priced, their sum would pass for the whole cost.
-        run = self._state.runs.get(fact.run) if usage.cost is not None else None
-        is_priced = run is None or not run.has_unpriced_turns
-        self._then(
-            _UPDATE_TOTALS,
-            *(status, wake_at, ended, int(ended is None), totals.steps, totals.calls),
-            *(
-                usage.input_tokens,
-                usage.output_tokens,
-                usage.cached_tokens,
-                usage.cache_write_tokens,
-            ),
-            *(usage.cost if is_priced else None, fact.run),
-        )
-
-    def _index_call(self, fact: CallFact, seq: int, root: str) -> CallFact:
-        call = self._state.calls[fact.call]
-        checked = getattr(fact, "checked", None) or call.checked
-        code = applied = worker = None
-        attempts, seconds = 0, 0.0
-        if isinstance(fact, facts.CallFinished | facts.CallSettled):
-            fact = self._set_long_result_apart(fact)
-            told = fact if isinstance(fact, facts.CallFinished) else call.finished
-            assert told
-            attempts, seconds, applied = told.attempts, told.seconds, fact.outcome.applied
-            code = told.outcome.error and indexable(told.outcome.error.code[:100])
-            worker = call.worker if fact is told and told.may_be_running else None
-            if call.started and call.started.key:
-                self._then(
-                    "UPDATE write_keys SET applied = ?, worker = ? WHERE digest = ? AND call_id "
-                    "= ?",
-                    *(applied or "no", worker, call.started.key, call.id),
-                )
-        elif isinstance(fact, facts.CallStarted):
-            worker = fact.worker
-            if fact.key:
-                self._then(
-                    "INSERT INTO write_keys VALUES (?, ?, ?, ?, ?, NULL, ?) ON CONFLICT DO NOTHING",
-                    *(fact.key, fact.key_claim, call.id, owner_digest(call.run.submitted.user)),
-                    *(fact.fingerprint, worker),
-                    or_else=KeyTaken,
-                )
-        elif isinstance(fact, facts.CallDecided) and call.run.root.submitted.kind == "agent":
-            self._then("UPDATE runs SET wake_at = ? WHERE id = ?", fact.at, root)
-        current = self._state.current
-        if isinstance(fact, facts.CallSettled) and current and current.status == "waiting":
-            self._then("UPDATE runs SET wake_at = ? WHERE id = ?", fact.at, current.id)
-        if checked and checked.secret:
-            for secret in secrets_in(checked.arguments, checked.secret):
-                self._then(
-                    "UPDATE runs SET prompt = replace(prompt, ?, ?) WHERE id = ?",
-                    indexable(secret),
-                    MASK,
-                    root,
-                )
-        self._call_rows.append(
-            (
-                *(call.id, fact.run, self._conversation, seq, indexable(call.tool[:200])),
-                *(
-                    checked.version if checked else "",
-                    call.after(fact),
-                    code,
-                    applied,
-                    attempts,
-                    seconds,
-                    call.at,
-                    worker,
-                ),
-            )
-        )
-        return fact
-
-    def _set_long_result_apart(
-        self, fact: facts.CallFinished | facts.CallSettled
-    ) -> facts.CallFinished | facts.CallSettled:
-        if fact.outcome.whole is None:
-            return fact
-        self._then(
-            "INSERT INTO results VALUES (?, ?, ?) ON CONFLICT (call_id) DO UPDATE SET body = "
-            "excluded.body",
-            *(fact.call, self._conversation, fact.outcome.whole.encode()),
-        )
-        return msgspec.structs.replace(
-            fact, outcome=msgspec.structs.replace(fact.outcome, whole=None)
-        )
+def _readable(fact: Fact) -> bytes:
+    """Encode a fact. One that could not be read back would spoil its conversation for good."""
+    try:
+        body = encode(fact)
+        if not isinstance(fact, facts.CallFinished):  # holds nothing that was not checked
+            decode(body)
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(f"this cannot be recorded: {error}") from error
+    return body

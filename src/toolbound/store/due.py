@@ -72,6 +72,12 @@ async def put_off(database: Database, run: str, seconds: float) -> None:
     await database.write(lambda sql: sql.executemany(statement, [(seconds, run, seconds)]))
 
 
+async def leave(database: Database, run: str) -> None:
+    """Take a run that no worker can advance off the list, until something new happens to it."""
+    statement = "UPDATE runs SET wake_at = NULL WHERE id = ?"
+    await database.write(lambda sql: sql.executemany(statement, [(run,)]))
+
+
 async def store_identity(database: Database) -> str:
     """A name for this store that is the same on every machine, whatever its URL is there."""
 

@@ -3,7 +3,9 @@
 from toolbound.core.errors import StoreError
 from toolbound.store.database import Sql
 
-# `facts` is the journal. `runs` and `calls` are indexes into it, kept in the same transaction.
+# `facts` is the journal. The other tables of a conversation are indexes into it, which
+# `indexes.py` explains and keeps up in the same transaction. A `seq` is a fact's position.
+# The later ones have a prefix, so that an upgrade meets no table of an application's own.
 # Each database replaces BLOB with its own name for bytes.
 MIGRATIONS = [
     """
@@ -59,6 +61,81 @@ MIGRATIONS = [
 
     CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)
     """,
+    """
+    ALTER TABLE conversations ADD COLUMN tainted_at BIGINT;
+    ALTER TABLE conversations ADD COLUMN tainted_by TEXT;
+    ALTER TABLE conversations ADD COLUMN has_history INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE conversations ADD COLUMN pruned_until BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE conversations ADD COLUMN erasures BIGINT NOT NULL DEFAULT 0;
+
+    CREATE TABLE journal_shared_defaults (
+        conversation BIGINT NOT NULL, toolbox TEXT NOT NULL, PRIMARY KEY (conversation, toolbox));
+
+    ALTER TABLE facts ADD COLUMN top_call TEXT NOT NULL DEFAULT '';
+    DROP INDEX facts_of_run;
+    CREATE INDEX facts_of_run ON facts (root, top_call, seq);
+
+    ALTER TABLE runs ADD COLUMN seq BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN earlier_toolsets TEXT NOT NULL DEFAULT '';
+    ALTER TABLE runs ADD COLUMN is_damaged INTEGER NOT NULL DEFAULT 0;
+    DROP INDEX runs_of_conversation;
+    CREATE INDEX runs_of_conversation ON runs (conversation, seq);
+    CREATE INDEX runs_open_in_toolbox ON runs (conversation, agent, created)
+        WHERE kind <> 'agent' AND ended IS NULL;
+    CREATE INDEX runs_waiting_children ON runs (conversation)
+        WHERE status = 'waiting' AND root <> id;
+
+    ALTER TABLE calls ADD COLUMN parent TEXT;
+    DROP INDEX calls_of_conversation;
+    CREATE INDEX calls_of_conversation ON calls (conversation, seq);
+
+    CREATE TABLE journal_writes (
+        call_id TEXT PRIMARY KEY, conversation BIGINT NOT NULL, scope TEXT NOT NULL,
+        tool TEXT NOT NULL, identity TEXT NOT NULL, seq BIGINT NOT NULL, details BLOB NOT NULL,
+        status TEXT NOT NULL, worker TEXT, known_at BIGINT NOT NULL DEFAULT 0,
+        told_at BIGINT, is_late INTEGER NOT NULL DEFAULT 0, has_notice INTEGER NOT NULL DEFAULT 0,
+        repeats INTEGER NOT NULL DEFAULT 0, is_passed INTEGER NOT NULL DEFAULT 0);
+    CREATE INDEX writes_in_order ON journal_writes (conversation, scope, seq);
+    CREATE INDEX writes_by_identity ON journal_writes (conversation, identity, seq);
+    CREATE INDEX writes_in_doubt ON journal_writes (conversation, scope, tool)
+        WHERE status IN ('started', 'unknown');
+    CREATE INDEX writes_with_notice ON journal_writes (conversation, scope) WHERE has_notice = 1;
+
+    ALTER TABLE write_keys ADD COLUMN exact TEXT;
+    ALTER TABLE write_keys ADD COLUMN is_alias INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE write_keys ADD COLUMN idempotency_key TEXT;
+    ALTER TABLE write_keys ADD COLUMN timeout DOUBLE PRECISION NOT NULL DEFAULT 30;
+    CREATE INDEX write_keys_of_format_1 ON write_keys (claim) WHERE exact IS NULL;
+
+    CREATE TABLE journal_questions (
+        call_id TEXT PRIMARY KEY, conversation BIGINT NOT NULL, seq BIGINT NOT NULL,
+        root TEXT NOT NULL, top_call TEXT NOT NULL, scope TEXT NOT NULL, tool TEXT NOT NULL,
+        identity TEXT NOT NULL, edited TEXT, write_key TEXT, is_ahead INTEGER NOT NULL,
+        tenant TEXT NOT NULL, user_id TEXT NOT NULL, created DOUBLE PRECISION NOT NULL,
+        expires DOUBLE PRECISION NOT NULL, status TEXT NOT NULL, can_carry INTEGER NOT NULL);
+    CREATE INDEX questions_by_identity ON journal_questions (conversation, identity);
+    CREATE INDEX questions_by_edit ON journal_questions (conversation, edited)
+        WHERE edited IS NOT NULL;
+    CREATE INDEX questions_by_key ON journal_questions (write_key) WHERE write_key IS NOT NULL;
+    CREATE INDEX questions_asked_ahead ON journal_questions (root) WHERE is_ahead = 1;
+    CREATE INDEX questions_by_time ON journal_questions (created, seq) WHERE status = 'waiting';
+    CREATE INDEX questions_of_tenant ON journal_questions (tenant, created, seq)
+        WHERE status = 'waiting';
+    CREATE INDEX questions_of_user ON journal_questions (tenant, user_id, created, seq)
+        WHERE status = 'waiting';
+
+    CREATE TABLE journal_remembered (
+        conversation BIGINT NOT NULL, scope TEXT NOT NULL, tool TEXT NOT NULL, kind TEXT NOT NULL,
+        PRIMARY KEY (conversation, scope, tool, kind));
+
+    CREATE TABLE journal_receipts (
+        conversation BIGINT NOT NULL, digest TEXT NOT NULL, root TEXT NOT NULL,
+        call_id TEXT NOT NULL, PRIMARY KEY (conversation, digest));
+
+    CREATE TABLE journal_secrets (
+        conversation BIGINT NOT NULL, digest TEXT NOT NULL, seq BIGINT NOT NULL,
+        body BLOB NOT NULL, PRIMARY KEY (conversation, digest))
+    """,
 ]
 FORMAT = len(MIGRATIONS)
 
@@ -81,3 +158,7 @@ def migrate(sql: Sql) -> None:
         for statement in migration.split(";"):
             sql.execute(statement)
         sql.execute("INSERT INTO store_format VALUES (?)", (version,))
+    if found == 1:
+        from toolbound.store.upgrade import index_format_1
+
+        index_format_1(sql)

@@ -5,7 +5,6 @@ import os
 import random
 import time
 import weakref
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,16 +13,25 @@ import msgspec
 from toolbound.core.call import call_id_of
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, NotFound, StoreError
-from toolbound.core.facts import Applied, Fact
+from toolbound.core.exit import wait_for_writes
+from toolbound.core.facts import Fact, RunKind, Secret
 from toolbound.core.messages import ToolSpec
 from toolbound.core.principal import Principal
+from toolbound.core.redaction import Redactor
 from toolbound.core.run import RunState
-from toolbound.store.append import encode
+from toolbound.core.views import needs_in_words
+from toolbound.store import reading
 from toolbound.store.cache import Journals
 from toolbound.store.database import Database, Sql
-from toolbound.store.journal import Journal, fold_in
+from toolbound.store.indexes import encode
+from toolbound.store.journal import Journal, restore
+from toolbound.store.reading import PAGE, FactRow
 from toolbound.store.sqlite import Sqlite
-from toolbound.store.worker import Worker
+from toolbound.store.worker import IS_ALIVE, Worker
+
+TOOLBOX_CALLS_IN_MEMORY = 1000
+
+_CONVERSATION = "SELECT id, name, seq, erasures FROM conversations WHERE"
 
 Location = str | os.PathLike[str] | None
 
@@ -35,29 +43,21 @@ class RunRow(NamedTuple):
     owner: Principal  # without scopes
     status: str
     agent: str
+    kind: RunKind
 
     @classmethod
     def read(cls, row: Any) -> "RunRow":
-        conversation, name, root, user_id, tenant, status, agent = row
+        conversation, name, root, user_id, tenant, status, agent, kind = row
         return cls(
-            conversation, name, root, Principal(user_id, tenant=tenant or None), status, agent
+            conversation, name, root, Principal(user_id, tenant=tenant or None), status, agent, kind
         )
-
-
-class KeyClaim(NamedTuple):
-    claim: int
-    call: str
-    owner: str
-    fingerprint: str
-    applied: Applied | None  # None while it is under way
-    worker: str | None
 
 
 class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._reset()
-        self._saved_toolsets: set[str] = set()
+        self._has_format_1_keys: bool | None = None
         self._closer = weakref.finalize(self, database.close)
         self._closer.atexit = False
         _all.add(self)
@@ -66,51 +66,92 @@ class Store:
         self.worker = Worker(self.database)
         self._journals = Journals()
 
-    def journal(self, conversation: int, name: str, *, keep: bool = True) -> Journal:
-        """The journal with this id, as far as it has been read."""
-        journal = self._journals.get(conversation)
-        journal = journal or Journal(self.database, self.worker, conversation, name)
-        self._journals.add(journal, keep)
-        return journal
-
     def forget_journals(self) -> None:
         self._journals.forget()
 
     async def open_conversation(
         self, user: Principal, name: str, *, is_new: bool = False
     ) -> Journal:
-        """A user's conversation by its name, made if need be. Another user's is another one."""
+        """Open a user's conversation by its name, made if need be. Each user has their own."""
         identity = (user.tenant or "", user.id, name)
 
-        def find(sql: Sql) -> tuple[int, int] | None:
-            query = (
-                "SELECT id, seq FROM conversations WHERE tenant = ? AND user_id = ? AND name = ?"
-            )
-            found: tuple[int, int] | None = sql.execute(query, identity).fetchone()
-            return found
+        def find(sql: Sql) -> Any:
+            query = f"{_CONVERSATION} tenant = ? AND user_id = ? AND name = ?"
+            return sql.execute(query, identity).fetchone()
 
-        def make(sql: Sql) -> tuple[int, int] | None:
+        def make(sql: Sql) -> Any:
             # Never reused, so a journal kept in memory cannot be mistaken for a later namesake's.
             number = time.time_ns() // 1000 << 10 | random.getrandbits(10)
             made = sql.execute(
-                "INSERT INTO conversations (id, tenant, user_id, name, updated) VALUES (?, ?, "
-                "?, ?, ?) "
-                "ON CONFLICT DO NOTHING",
+                "INSERT INTO conversations (id, tenant, user_id, name, updated) "
+                "VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
                 (number, *identity, time.time()),
             )
-            return (number, 0) if made.rowcount else find(sql)
+            return (number, name, 0, 0) if made.rowcount else find(sql)
 
         found = None if is_new else await self.database.read(find)
         while found is None:
             found = await self.database.write(make)
-        journal = self.journal(found[0], name, keep=not is_new)
-        if journal.seq < found[1]:
+        return await self._journal(found, keep=not is_new)
+
+    async def open_default_conversation(self, user: Principal, usual: str, toolbox: str) -> Journal:
+        """Open a named toolbox's default conversation: its own, or one that format 1 shared."""
+        query = (
+            f"{_CONVERSATION} tenant = ? AND user_id = ? AND name IN (?, ?) AND (name <> ? "
+            "OR EXISTS (SELECT 1 FROM journal_shared_defaults "
+            "WHERE conversation = id AND toolbox = ?))"
+        )
+        own = f"{usual} {toolbox}"
+        values = (user.tenant or "", user.id, own, usual, usual, toolbox)
+        found = await self.database.read(lambda sql: sql.execute(query, values).fetchone())
+        return await (self._journal(found) if found else self.open_conversation(user, own))
+
+    async def journal(self, conversation: int) -> Journal:
+        """Open the conversation with this id."""
+        query = f"{_CONVERSATION} id = ?"
+        found = await self.database.read(lambda sql: sql.execute(query, (conversation,)).fetchone())
+        if found is None:
+            raise NotFound("the conversation has been deleted")
+        return await self._journal(found)
+
+    async def _journal(self, row: Any, keep: bool = True) -> Journal:
+        conversation, name, length, erasures = row
+        journal = self._journals.get(conversation)
+        if journal is None or _is_spent(journal, length, erasures):
+            # Whoever still has the old one goes on with it, as another process would.
+            spent, journal = journal, Journal(self.database, self.worker, conversation, name)
+            if length:
+                await journal.open()
+            if (rival := self._journals.get(conversation)) and rival is not spent:
+                journal = rival
+        self._journals.add(journal, keep)
+        if journal.seq < length:
             await journal.refresh()
         return journal
 
+    async def latest_conversation(
+        self, user: Principal, first: str, last: str
+    ) -> tuple[str, float] | None:
+        """Return the user's last conversation in a range of names, and when it was last used."""
+        query = (
+            "SELECT name, updated FROM conversations WHERE tenant = ? AND user_id = ? "
+            "AND name BETWEEN ? AND ? ORDER BY name DESC LIMIT 1"
+        )
+        values = (user.tenant or "", user.id, first, last)
+        row = await self.database.read(lambda sql: sql.execute(query, values).fetchone())
+        return (row[0], row[1]) if row else None
+
+    async def is_being_advanced(self, conversation: int) -> bool:
+        """Tell whether a live worker holds the conversation."""
+        is_held = f"token IS NOT NULL AND {IS_ALIVE.format('conversations.worker')}"
+        query = f"SELECT 1 FROM conversations WHERE id = ? AND {is_held}"
+        found = await self.database.read(lambda sql: sql.execute(query, (conversation,)).fetchone())
+        return found is not None
+
     async def find_run(self, run_id: str) -> RunRow | None:
         query = (
-            "SELECT conversation, name, root, runs.user_id, runs.tenant, status, agent FROM runs "
+            "SELECT conversation, name, root, runs.user_id, runs.tenant, status, agent, kind "
+            "FROM runs "
             "JOIN conversations ON conversations.id = conversation WHERE runs.id = ?"
         )
         row = await self.database.read(lambda sql: sql.execute(query, (_an_id(run_id),)).fetchone())
@@ -133,60 +174,77 @@ class Store:
             raise NotFound(f"there is no call {call_id}")
         return row
 
-    async def journal_of(self, row: RunRow) -> Journal:
-        journal = self.journal(row.conversation, row.conversation_name)
-        await journal.refresh()
-        return journal
-
     async def fold_run(
-        self, row: RunRow, watch: Callable[[Fact], object] | None = None
-    ) -> Conversation:
-        """One run with its children, folded apart from the rest of its conversation."""
-        query = "SELECT body FROM facts WHERE root = ? ORDER BY seq"
+        self, row: RunRow, redactor: Redactor | None = None
+    ) -> tuple[Conversation, list[Fact]]:
+        """Fold one run with its children, apart from the rest of its conversation, to show it.
+
+        Its state masks the secrets of the whole conversation, which a caller may have at hand.
+        """
+
+        def read(sql: Sql) -> tuple[list[FactRow], list[Secret]]:
+            rows = reading.run_facts(sql, row.root)
+            return rows, reading.secrets(sql, row.conversation) if redactor is None else []
+
+        rows, secrets = await self.database.read(read)
         state = Conversation(row.conversation_name, forgets=False)
-        for (body,) in await self.database.read(
-            lambda sql: sql.execute(query, (row.root,)).fetchall()
-        ):
-            fact = fold_in(state, body, f"run {row.root}")
-            if watch:
-                watch(fact)
+        state.redactor = Redactor(secrets) if redactor is None else redactor
+        found = restore(state, rows)
         if row.root not in state.runs:
             raise NotFound(f"there is no run {row.root}")
-        return state
+        return state, found
 
-    async def load_run(self, run_id: str, user: Principal | None = None) -> tuple[RunState, str]:
-        """A run's state, and the name of its conversation."""
-        row = await self.run_row(run_id, user)
-        return (await self.fold_run(row)).runs[run_id], row.conversation_name
+    async def load_run(
+        self, run_id: str, user: Principal | None = None
+    ) -> tuple[RunState, Conversation]:
+        state, _ = await self.fold_run(await self.run_row(run_id, user))
+        return state.runs[run_id], state
 
-    async def key_claims(self, key: str) -> list[KeyClaim]:
+    async def has_format_1_keys(self) -> bool:
+        if self._has_format_1_keys is None:
+            query = "SELECT 1 FROM write_keys WHERE exact IS NULL LIMIT 1"
+            found = await self.database.read(lambda sql: sql.execute(query).fetchone())
+            self._has_format_1_keys = found is not None
+        return self._has_format_1_keys
+
+    async def needs_of(self, root: str) -> str:
+        """Say why only its own application can resume a run. Empty if any process can."""
+        submitted = (await self.load_run(root))[0].submitted
+        return needs_in_words(submitted) if submitted.needs else ""
+
+    async def roots_of(self, conversation: int) -> list[str]:
         query = (
-            "SELECT claim, call_id, owner, fingerprint, applied, worker FROM write_keys WHERE "
-            "digest = ? ORDER BY claim"
+            "SELECT id FROM runs WHERE conversation = ? AND root = id AND is_damaged = 0 "
+            "ORDER BY seq"
         )
-        return [
-            KeyClaim(*row)
-            for row in await self.database.read(lambda sql: sql.execute(query, (key,)).fetchall())
-        ]
+        rows = await self.database.read(lambda sql: sql.execute(query, (conversation,)).fetchall())
+        return [root for (root,) in rows]
+
+    async def toolset_of(self, run_id: str) -> str:
+        """Return the digest of the definitions that a run's model was last sent."""
+        query = "SELECT toolset FROM runs WHERE id = ?"
+        row = await self.database.read(lambda sql: sql.execute(query, (run_id,)).fetchone())
+        return row[0] if row else ""
 
     async def save_toolset(self, digest: str, specs: tuple[ToolSpec, ...]) -> None:
-        if digest not in self._saved_toolsets:
-            row = (digest, encode(specs))
-            await self.database.write(
-                lambda sql: (
-                    sql.execute(
-                        "INSERT INTO toolsets VALUES (?, ?) ON CONFLICT DO NOTHING", row
-                    ).rowcount
-                )
-            )
-            if len(self._saved_toolsets) >= 1024:  # a large catalogue has one for each prompt
-                self._saved_toolsets.clear()
-            self._saved_toolsets.add(digest)
+        insert, row = (
+            "INSERT INTO toolsets VALUES (?, ?) ON CONFLICT DO NOTHING",
+            (digest, encode(specs)),
+        )
+        await self.database.write(lambda sql: sql.execute(insert, row).rowcount)
 
     async def load_toolset(self, digest: str) -> tuple[ToolSpec, ...]:
         query = "SELECT body FROM toolsets WHERE digest = ?"
         row = await self.database.read(lambda sql: sql.execute(query, (digest,)).fetchone())
         return msgspec.json.decode(row[0], type=tuple[ToolSpec, ...]) if row else ()
+
+
+def _is_spent(journal: Journal, length: int, erasures: int) -> bool:
+    """Tell whether to open a conversation afresh, rather than go on with this state of it."""
+    state = journal.state
+    is_far_behind = length - journal.seq > PAGE and not state.current
+    is_outdated = journal.is_outdated or journal.erasures != erasures
+    return is_outdated or is_far_behind or state.toolbox_facts > TOOLBOX_CALLS_IN_MEMORY
 
 
 def _an_id(value: object) -> str:
@@ -227,8 +285,14 @@ def open_store(location: str) -> Store:
     return store
 
 
+def running_writes() -> int:
+    """Count the writes that this process has started and whose outcomes are not yet recorded."""
+    return sum(len(store.worker.attempts) for store in list(_all))
+
+
 @atexit.register
 def _close_all() -> None:
+    wait_for_writes(running_writes)
     for store in list(_all):
         if not store.worker.attempts:  # a write still running must stay visible to the very end
             store.database.close()

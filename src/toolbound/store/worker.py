@@ -149,14 +149,6 @@ class Worker:
             return "paused"
         return "uncertain" if row and row[0] < timeout + GRACE_SECONDS else "over"
 
-    async def will_report(self, worker: str | None, call: str) -> bool:
-        """Return whether an attempt is in the hands of a worker that can be waited for."""
-        return await self.attempt_status(worker, call, 30) == "reporting"
-
-    async def may_be_running(self, worker: str | None, call: str) -> bool:
-        """Return whether an attempt may still take effect."""
-        return await self.attempt_status(worker, call, 30) != "over"
-
 
 def take(sql: Sql, lease: Lease, worker: str) -> int | None:
     """Take a conversation that is free or whose worker has expired. Gives its length."""

@@ -106,6 +106,11 @@ class Hook:
                     f"{role} asks for {name!r}, but can ask only for: {offered}"
                 )
 
+    @property
+    def arguments(self) -> list[str]:
+        """Name the arguments that it asks for one by one."""
+        return [parameter.name for parameter, want in self._wants if want == "one"]
+
     def on(self, instance: object) -> "Hook":
         if not self.is_method:
             return self

@@ -102,7 +102,7 @@ def configure_local(
 
 
 _OF_WRITES = WriteOptions.__annotations__.keys() - ReadOptions.__annotations__.keys()
-_NAME_ARGUMENTS = ("bind", "secret", "destinations")
+_NAME_ARGUMENTS = ("bind", "volatile", "secret", "destinations")
 
 
 def _named(rule: Mapping[str, Any], option: str) -> list[str]:

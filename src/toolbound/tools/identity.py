@@ -81,16 +81,6 @@ def _fields(typed: Any) -> tuple[Mapping[str, Any], dict[str, Any]]:
     return values, defaults
 
 
-def fixed_values(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
-    """Of bound values worked out twice, the plain ones that came out the same."""
-    return {
-        name: comparable(value)
-        for name, value in first.items()
-        if isinstance(value, str | int | decimal.Decimal | uuid.UUID | None)
-        and value == second[name]
-    }
-
-
 def check_template(template: str, arguments: Collection[str]) -> None:
     try:
         fields = [field for _, field, _, _ in _formatter.parse(template) if field is not None]
@@ -99,14 +89,3 @@ def check_template(template: str, arguments: Collection[str]) -> None:
     for field in fields:
         if field.partition(".")[0].partition("[")[0] not in arguments:
             raise ConfigurationError(f"the key names {field!r}, which is not an argument")
-
-
-def filled_template(template: str, values: Mapping[str, Any]) -> list[Any]:
-    """The parts of a key, kept apart so that ("a-b", "c") and ("a", "b-c") stay different."""
-    parts: list[Any] = []
-    for literal, field, spec, _ in _formatter.parse(template):
-        parts.append(literal)
-        if field is not None:
-            value = _formatter.get_field(field, (), values)[0]
-            parts.append(format(value, spec) if spec else value)
-    return parts

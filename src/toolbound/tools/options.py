@@ -67,6 +67,7 @@ class ReadOptions(TypedDict, total=False):
     concurrency: int
     max_result: int
     bind: Mapping[str, Callable[[Context], Any]]
+    volatile: Iterable[str]
     secret: Iterable[str]
     secret_result: bool
     deferred: bool
@@ -74,6 +75,7 @@ class ReadOptions(TypedDict, total=False):
 
 class WriteOptions(ReadOptions, total=False):
     key: str | Callable[..., Any]
+    renamed_from: str | Iterable[str]
     idempotent: bool
     repeatable: bool
     destinations: Iterable[str]
@@ -94,10 +96,12 @@ class Options:
     concurrency: int | None = None
     max_result: int = 20_000
     bind: Mapping[str, Callable[[Context], Any]] = field(default_factory=dict)
+    volatile: frozenset[str] = frozenset()
     secret: frozenset[str] = frozenset()
     secret_result: bool = False
     deferred: bool = False
     key: str | Callable[..., Any] | None = None
+    renamed_from: frozenset[str] = frozenset()
     idempotent: bool = False
     repeatable: bool = False
     destinations: frozenset[str] = frozenset()
@@ -133,6 +137,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     ),
     **dict.fromkeys(["trusted", "idempotent", "repeatable", "secret_result", "deferred"], _FLAG),
 }
+_SETS_OF_NAMES = {"scopes", "approvers", "secret", "destinations", "volatile", "renamed_from"}
 _KNOWN = [option.name for option in fields(Options)]
 
 
@@ -150,7 +155,7 @@ def checked_options(effect: str, given: Mapping[str, Any]) -> Options:
             raise ConfigurationError(f"{option} is an option of writes, and this is a read")
         if option in _RULES and not _RULES[option][1](value):
             raise ConfigurationError(f"{option} must be {_RULES[option][0]}, not {value!r}")
-    for option in values.keys() & {"scopes", "approvers", "secret", "destinations"}:
+    for option in values.keys() & _SETS_OF_NAMES:
         values[option] = names(values[option])
     if "version" in values:
         values["version"] = str(values["version"])
@@ -161,6 +166,8 @@ def checked_options(effect: str, given: Mapping[str, Any]) -> Options:
         values["rate"] = tuple(r if isinstance(r, Rate) else Rate.parse(r) for r in rates)
     if values.get("idempotent") and values.get("repeatable"):
         raise ConfigurationError("a write is idempotent or repeatable, not both")
+    if unbound := values.get("volatile", set()) - values.get("bind", {}).keys():
+        raise ConfigurationError(f"volatile names {min(unbound)!r}, which is not in bind")
     if values.get("approvers") and not callable(values.get("approval")):
         if values.get("approval") == "never":
             raise ConfigurationError('approvers and approval="never" contradict each other')

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 
 
@@ -44,3 +45,22 @@ class Slots:
                     turn.set_result(None)
                     return
             self._free += 1
+
+
+class Slot:
+    """One taken place among a tool's slots. Made with no slots, it stands for no limit."""
+
+    __slots__ = ("_slots",)
+
+    def __init__(self, slots: Slots | None = None) -> None:
+        self._slots = slots
+
+    def release(self) -> None:
+        slots, self._slots = self._slots, None
+        if slots:
+            slots.release()
+
+    def hand_over(self) -> Callable[[], None]:
+        """Give up the slot to a body that is still running, which calls the result at its end."""
+        taken, self._slots = Slot(self._slots), None
+        return taken.release

@@ -6,6 +6,7 @@ import inspect
 import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 import pydantic_core
@@ -18,15 +19,19 @@ from toolbound.tools import callables
 from toolbound.tools.callables import Hook
 from toolbound.tools.context import Context
 from toolbound.tools.contract import Contract, Definition
-from toolbound.tools.identity import check_template, comparable, filled_template
+from toolbound.tools.identity import check_template
 from toolbound.tools.options import Effect, WriteOptions, checked_options
-from toolbound.tools.slots import Slots
+from toolbound.tools.slots import Slot, Slots
 from toolbound.tools.validation import conversion_faults
+
+# A thread cannot be stopped, so a tool that hangs would otherwise gather them without end.
+THREADS_OF_A_TOOL = 256
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 Instance = TypeVar("Instance")
+Only = tuple[str, ...] | None
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -87,7 +92,8 @@ class Tool(Generic[P, R]):
             self._take_callable_options()
         except ConfigurationError as error:
             raise ConfigurationError(f"{self.name}: {error}") from error.__cause__
-        self.slots = Slots(self.options.concurrency) if self.options.concurrency else None
+        limit = self.options.concurrency or (None if self.is_async else THREADS_OF_A_TOOL)
+        self.slots = Slots(limit) if limit else None
         if definition is None:
             functools.update_wrapper(self, function, updated=())
 
@@ -213,6 +219,14 @@ class Tool(Generic[P, R]):
     def allows(self, user: Principal) -> bool:
         return self.options.scopes <= user.scopes
 
+    def is_offered(self, user: Principal, only: Only) -> bool:
+        """Tell whether a run that is limited to these names or globs may use it for this user."""
+        is_chosen = only is None or self.is_builtin
+        is_chosen = is_chosen or any(
+            n == self.name or fnmatchcase(self.name, n) for n in only or ()
+        )
+        return is_chosen and self.options.scopes <= user.scopes
+
     def validate(self, value: Any) -> Arguments:
         """Raises `Invalid`, which tells every fault."""
         repairs: list[str] = []
@@ -229,15 +243,12 @@ class Tool(Generic[P, R]):
         nested = (name for name, item in arguments.given.items() if isinstance(item, list | dict))
         arguments.values.update({name: values[name] for name in nested if name in values})
 
-    async def key_for(self, arguments: Arguments, context: Context) -> str | None:
-        """The digest under which this write happens once for good, if it declares a key."""
-        if isinstance(self.options.key, str):
-            key = filled_template(self.options.key, arguments.values)
-        elif "key" not in self.hooks:
-            return None
-        elif (key := await self.hooks["key"](arguments.values, context)) is None:
-            raise ValueError("the key function returned None")
-        return digest(context.user.tenant, self.name, comparable(key))
+    async def take_slot(self) -> Slot | None:
+        """Wait for a place among its running calls. Return None if those are stuck."""
+        options = self.options
+        patience = options.seconds_for_all_attempts if options.concurrency else options.timeout
+        is_taken = self.slots is None or await self.slots.acquire(patience + 0.5)
+        return Slot(self.slots) if is_taken else None
 
     def body(self, arguments: Arguments, context: Context) -> Callable[[], Any]:
         signature = self.contract.signature

@@ -1,0 +1,106 @@
+"""Gathering all that `decide` needs to know about a call. The hooks and the look-ups are here."""
+
+import time
+from collections.abc import Collection
+from typing import Literal
+
+from msgspec import Struct
+
+from toolbound.calls.approvals import Approval
+from toolbound.calls.hooks import run_hook
+from toolbound.calls.keys import KeyUses, key_of, uses_of
+from toolbound.calls.order import Predecessor
+from toolbound.calls.recover import earlier_writes, recover_unfinished_writes, wait_for_key
+from toolbound.calls.session import RunSession
+from toolbound.calls.trust import untrusted_reason
+from toolbound.calls.validated import ValidatedCall
+from toolbound.core.precedents import EarlierWrites
+from toolbound.core.reasons import REMEMBERABLE, Reason, ReasonKind
+
+# "ask" puts any question but runs nothing. "early" runs a read while its turn still streams.
+Mode = Literal["run", "ask", "early"]
+
+
+class Evidence(Struct, frozen=True):
+    now: float
+    predecessor: Predecessor  # how the earlier writes of its turn stand
+    approval: Approval | None  # its own question, or that of an identical call
+    declared: Reason | None  # the tool asks for approval
+    untrusted: Reason | None  # planted text could do harm through it
+    remembered: Collection[ReasonKind] = ()
+    refused_edit: Reason | None = None
+    # Of a write alone:
+    writes: EarlierWrites = EarlierWrites()
+    key: KeyUses | None = None
+    recovered: str | None = None  # an identical write that had crashed, and was just finished
+    is_twin_running: bool = False  # an earlier attempt at this very write may still be running
+    can_ask: bool = False
+    marks_in_history: Collection[str] = ()
+
+
+async def gather_evidence(
+    call: ValidatedCall,
+    session: RunSession,
+    approval: Approval | None,
+    predecessor: Predecessor,
+    mode: Mode,
+) -> Evidence:
+    """Run the tool's hooks and ask the store. Raises `Refused` if a hook refuses the call."""
+    state, journal = call.state, session.journal
+    # A person who approved these very arguments did so whatever the model has read since.
+    is_seen = approval is not None and approval.is_given
+    position = approval.call.position if approval and is_seen else state.position
+    declared = await _declared_reason(call, session)
+    untrusted = await untrusted_reason(call, session, position, assume_taint=mode == "early")
+    remembered = _remembered(call, session) if journal.state.guards.remembered else ()
+    if not call.is_write or predecessor == "failed":
+        return Evidence(time.time(), predecessor, approval, declared, untrusted, remembered)
+
+    key = await key_of(call, session) if call.tool.options.key else None
+    writes, recovered = await earlier_writes(call, session), None
+    if writes.in_doubt:
+        recovered = await recover_unfinished_writes(writes, call, session, may_repeat=mode == "run")
+        writes = await earlier_writes(call, session)
+    uses = await uses_of(key, call, session) if key else None
+    if key and uses and any(use.status == "started" for use in uses.same):
+        uses = await wait_for_key(key, call, session)
+    return Evidence(
+        now=time.time(),
+        predecessor=predecessor,
+        approval=approval,
+        declared=declared,
+        untrusted=untrusted,
+        remembered=remembered,
+        writes=writes,
+        key=uses,
+        recovered=recovered,
+        is_twin_running=await _is_twin_running(call, writes, uses, session),
+        can_ask=session.caller.can_ask,
+        marks_in_history=session.caller.marks_in_history,
+    )
+
+
+async def _declared_reason(call: ValidatedCall, session: RunSession) -> Reason | None:
+    if call.tool.options.approval == "always":
+        return Reason("always")
+    if "approval" in call.tool.hooks and await run_hook("approval", call, session):
+        return Reason("rule")
+    return None
+
+
+def _remembered(call: ValidatedCall, session: RunSession) -> list[ReasonKind]:
+    remembered, scope = session.journal.state.guards.remembered, call.state.run.root.scope
+    return [kind for kind in REMEMBERABLE if (scope, call.state.tool, kind) in remembered]
+
+
+async def _is_twin_running(
+    call: ValidatedCall, writes: EarlierWrites, uses: KeyUses | None, session: RunSession
+) -> bool:
+    attempts = [(use.worker, use.call, use.timeout) for use in (uses.same if uses else ())]
+    if not call.tool.options.repeatable:
+        twins = [write for write in writes.in_doubt if write.identity == call.identity]
+        attempts += [(write.worker, write.call, write.details.timeout) for write in twins]
+    for attempt in attempts:
+        if await session.store.worker.attempt_status(*attempt) != "over":
+            return True
+    return False

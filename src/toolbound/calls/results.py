@@ -1,0 +1,134 @@
+"""Turning what a tool returned or raised into the one result that the model reads."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolbound.core.call import CallState
+from toolbound.core.errors import CallError, Code, ToolError
+from toolbound.core.facts import Applied, CallFinished, Checked, Outcome, Trust
+from toolbound.core.messages import JsonObject
+from toolbound.core.results import (
+    bounded_error,
+    content_as_json,
+    cut_content,
+    error_content,
+    marked,
+    to_json,
+)
+from toolbound.core.urls import urls_in
+from toolbound.core.values import clean
+from toolbound.tools.annotations import holds_only
+from toolbound.tools.encoding import encode_result
+from toolbound.tools.tool import AnyTool
+
+MAX_ERROR_CHARACTERS = 20_000
+LONGEST_OWN_REFUSAL = 300
+ARGUMENTS_IN_A_NOTICE = 2000
+
+
+class Refused(Exception):
+    """Raised where validation or one of a tool's hooks refuses a call."""
+
+    def __init__(self, outcome: Outcome, checked: Checked | None = None) -> None:
+        self.outcome = outcome
+        self.checked = checked  # as far as the arguments could be read
+
+
+def failure(
+    error: CallError | ToolError,
+    limit: int = MAX_ERROR_CHARACTERS,
+    applied: Applied | None = None,
+    trust: Trust = "neutral",
+) -> Outcome:
+    told = CallError(
+        clean(str(error.code)), clean(error.message), error.retryable, error.retry_after_ms
+    )
+    told = bounded_error(told, limit, trust == "untrusted")
+    return Outcome(error_content(told, None, trust == "untrusted"), told, trust, applied=applied)
+
+
+def refusal(code: str, message: str, retryable: bool = False) -> Outcome:
+    return failure(CallError(code, message, retryable))
+
+
+def success(
+    value: Any, trust: Trust, limit: int, reader: str, call_id: str, applied: Applied | None = None
+) -> Outcome:
+    """Encode, mark and bound a value. Raises if it cannot be encoded."""
+    text, is_text, media = encode_result(value)
+    content = text
+    if trust == "untrusted" and len(text) <= limit:
+        content = marked(to_json(text) if is_text else text)
+    if len(content) <= limit:
+        return Outcome(content, None, trust, is_text, applied=applied, media=media)
+    content = cut_content(reader, call_id, text, is_text, trust == "untrusted", limit)
+    return Outcome(content, None, trust, is_text, len(text), applied, media, whole=text)
+
+
+def trust_in_value(tool: AnyTool, value: Any) -> Trust:
+    if tool.options.trusted is not None:
+        return "trusted" if tool.options.trusted else "untrusted"
+    words = tool.vocabulary
+    return "trusted" if words is not None and holds_only(value, words) else "untrusted"
+
+
+def trust_in_error(
+    tool: AnyTool, error: ToolError, arguments: JsonObject, *, is_hook: bool = False
+) -> Trust:
+    """Judge an error by what was declared: on the error itself, or else on its tool.
+
+    With neither, a hook speaks for the application, and so does a write whose result has no room
+    for text. That is believed only of a short refusal that names no new address.
+    """
+    declared = tool.options.trusted if error.trusted is None else error.trusted
+    if declared is None and (is_hook or (tool.effect == "write" and tool.vocabulary is not None)):
+        text, given = f"{error.code} {error.message}", to_json(arguments)
+        declared = len(text) <= LONGEST_OWN_REFUSAL and all(
+            address in given for address in _addresses(text)
+        )
+    return "neutral" if declared else "untrusted"
+
+
+def _addresses(text: str) -> list[str]:
+    mail = [word.strip(".,;:!?()<>\"'") for word in text.split() if "@" in word]
+    return [*urls_in(text), *mail]
+
+
+def duplicate(first: Outcome | None, repeat_of: str | None, advice: str = "") -> Outcome:
+    """Make `DUPLICATE`, with the first call's result if there is one that this user may see."""
+    message = f"This was already done, so this call was not run.{advice}"
+    if first is None or first.error:
+        return replace(refusal(Code.DUPLICATE, message), repeat_of=repeat_of)
+    error = CallError(Code.DUPLICATE, f"{message} See first_result.")
+    trust: Trust = "untrusted" if first.trust == "untrusted" else "neutral"
+    return Outcome(error_content(error, content_as_json(first)), error, trust, repeat_of=repeat_of)
+
+
+def approval_required(asked: CallState, is_behind: bool = False) -> Outcome:
+    what = "an earlier call of this turn" if is_behind else "this"
+    message = (
+        f"A person has to approve {what} first (request {asked.question_id}). This was not run. "
+        "Once it is approved, make the same call again."
+    )
+    return replace(refusal(Code.APPROVAL_REQUIRED, message), waits_for=asked.id)
+
+
+def late_notice(call: CallState, outcome: Outcome) -> str:
+    """Word what the model is told of a write whose outcome has become known."""
+    if outcome.applied == "unknown" or not call.checked:
+        return ""
+    which = f"{call.tool}({to_json(call.checked.arguments)[:ARGUMENTS_IN_A_NOTICE]})"
+    verdict = "did take effect" if outcome.applied == "yes" else "did not take effect"
+    return (
+        f"The outcome of the earlier call {which} is now known: it {verdict}. "
+        f"Its result: {content_as_json(outcome)}"
+    )
+
+
+def finished(
+    call: CallState, outcome: Outcome, checked: Checked | None = None, **details: Any
+) -> CallFinished:
+    """Make the fact that gives a call its result."""
+    checked = checked or call.checked
+    return CallFinished(run=call.run.id, call=call.id, outcome=outcome, checked=checked, **details)

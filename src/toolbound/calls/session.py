@@ -1,0 +1,111 @@
+"""What a call can reach while this process works on its run."""
+
+import asyncio
+import inspect
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from toolbound.core.events import Event
+from toolbound.core.principal import Principal
+from toolbound.core.run import RunState
+from toolbound.store.journal import Journal
+from toolbound.store.store import Store
+from toolbound.store.worker import Lease
+from toolbound.tools import callables
+
+if TYPE_CHECKING:
+    from toolbound.runs.registry import ToolRegistry
+
+OnEvent = Callable[[Event], object]
+CurrentScopes = Callable[
+    [Principal], Iterable[str] | Principal | Awaitable[Iterable[str] | Principal]
+]
+
+log = logging.getLogger("toolbound")
+
+
+class EventSink:
+    """Gives events to the application's callback. An async one is awaited, in order."""
+
+    def __init__(self, callback: OnEvent) -> None:
+        self._callback = callback
+        self._queue: deque[Awaitable[object]] = deque()
+        self._draining: asyncio.Task[None] | None = None
+
+    def emit(self, event: Event) -> None:
+        try:
+            result = self._callback(event)
+        except Exception:
+            log.exception("on_event raised; the run goes on")
+            return
+        if result is not None and inspect.isawaitable(result):
+            self._queue.append(result)
+            if self._draining is None or self._draining.done():
+                self._draining = asyncio.create_task(self._drain())
+
+    async def _drain(self) -> None:
+        while self._queue:
+            try:
+                await self._queue.popleft()
+            except Exception:
+                log.exception("on_event raised; the run goes on")
+
+    async def flush(self) -> None:
+        """Wait until the callback has dealt with every event so far."""
+        if self._draining:
+            await self._draining
+
+
+@dataclass(slots=True)
+class Caller:
+    """What the application lends to a run while it works. None of it is stored."""
+
+    deps: Any = None
+    has_own_deps: bool = False  # given for this run or call, in place of the usual ones
+    events: EventSink | None = None
+    on_approval: Callable[..., Any] | None = None
+    current_scopes: CurrentScopes | None = None
+    user: Principal | None = None  # as the application knows them now, if it said
+    model_in_loop: bool = True
+    can_ask: bool = False  # the user is at hand, as through an MCP client that shows questions
+    marks_in_history: Collection[str] = ()  # of the calls whose results a framework's model has
+    asking: asyncio.Lock = field(default_factory=asyncio.Lock)  # one question at a time
+    asked: set[str] = field(default_factory=set)  # each only once
+
+    def lending(self, user: Principal | None, deps: Any, on_event: OnEvent | None) -> "Caller":
+        """Return the caller of one run or call, with these defaults where it gives nothing."""
+        return Caller(
+            self.deps if deps is None else deps,
+            deps is not None,
+            EventSink(on_event) if on_event else None,
+            self.on_approval,
+            self.current_scopes,
+            user,
+            self.model_in_loop,
+        )
+
+    async def current(self, user: Principal) -> Principal:
+        """Return the user with the scopes that they hold at this moment."""
+        if self.current_scopes:
+            supply = self.current_scopes
+            found = await callables.run(lambda: supply(user), inspect.iscoroutinefunction(supply))
+            return Principal(
+                user.id, found.scopes if isinstance(found, Principal) else found or (), user.tenant
+            )
+        if self.user and self.user is not user:
+            return Principal(user.id, user.scopes & self.user.scopes, user.tenant)
+        return user
+
+
+@dataclass(frozen=True, slots=True)
+class RunSession:
+    store: Store
+    journal: Journal
+    run: RunState
+    tools: "ToolRegistry"
+    caller: Caller
+    user: Principal
+    lease: Lease | None = None  # a Toolbox holds none, so many processes may call at once

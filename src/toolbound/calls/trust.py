@@ -1,0 +1,91 @@
+"""The trust rule: what planted text could achieve through a call, and where its values are from."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from toolbound.calls.session import RunSession
+from toolbound.calls.validated import RuntimeTool, ValidatedCall
+from toolbound.core.reasons import Reason
+from toolbound.core.urls import urls_in
+from toolbound.core.values import leaves
+
+MAX_SOURCES_SHOWN = 40
+MAX_VALUES_TRACED = 200  # past this many, a person is asked rather than each one looked for
+LONGEST_VALUE_TRACED = 2000
+
+
+async def untrusted_reason(
+    call: ValidatedCall, session: RunSession, position: int, *, assume_taint: bool = False
+) -> Reason | None:
+    """Say why a person must be asked, if the model had read untrusted text by this position.
+
+    While a turn still streams, a provider's hosted tool may already have brought such text in
+    unseen. `assume_taint` is for that time.
+    """
+    tool, given = call.tool, call.arguments.given
+    source = session.journal.state.guards.tainted_by(position)
+    if source is None and not assume_taint:
+        return None
+    # A child run inherits the rule, and the built-in tools reach nothing outside.
+    is_exempt = tool.options.approval == "never" or isinstance(tool, RuntimeTool)
+    if is_exempt or not session.caller.model_in_loop:
+        return None
+    source = source or ""
+    if call.is_write:
+        fields = set(field_names(tool.schema)) if tool.options.destinations else set()
+        names = tool.options.destinations
+        values = {(name, value) for name in names for value in _chosen(given.get(name), fields)}
+        if not values or len(values) > MAX_VALUES_TRACED:
+            return Reason("write", source)
+        for name, value in sorted(values):
+            if not (await session.journal.ledger()).vouches_for(value, name, position):
+                return Reason("destination", source, name)
+    for count, url in enumerate(urls_in(given)):
+        ledger = await session.journal.ledger()
+        if count >= MAX_VALUES_TRACED or not ledger.vouches_for_url(url, position):
+            return Reason("address", source, (await session.journal.redactor()).text(url)[:200])
+    return None
+
+
+async def sources_of(call: ValidatedCall, session: RunSession) -> dict[str, str]:
+    """Say for each argument where its value was seen, for the person who is asked."""
+    if not session.caller.model_in_loop:
+        return {}
+    ledger, position = await session.journal.ledger(), call.state.position
+    sources, room = {}, MAX_SOURCES_SHOWN
+    for name, value in call.arguments.given.items():
+        values = dict.fromkeys(leaves(value))
+        if 0 < len(values) <= room:
+            room -= len(values)
+            origins = (
+                ledger.origin(leaf, name, position) if len(leaf) < LONGEST_VALUE_TRACED else None
+                for leaf in values
+            )
+            sources[name] = " and ".join(dict.fromkeys(str(o or "the model") for o in origins))
+    return sources
+
+
+def _chosen(value: Any, fields: set[str]) -> Iterator[str]:
+    """Yield all that the model chose in a destination, the keys of a mapping included."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if key not in fields:
+                yield key
+            yield from _chosen(item, fields)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _chosen(item, fields)
+    elif value is True:
+        yield ""  # a switch such as "everyone" is vouched for by no text
+    else:
+        yield from leaves(value)
+
+
+def field_names(schema: Any) -> Iterator[str]:
+    """Yield the name of each property that a schema declares, at any depth."""
+    if isinstance(schema, dict):
+        if isinstance(schema.get("properties"), dict):
+            yield from schema["properties"]
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from field_names(part)

@@ -1,0 +1,81 @@
+"""What a whole conversation has learnt that bears on each new call."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from toolbound.core import facts
+from toolbound.core.call import CallState
+from toolbound.core.facts import CallFact
+from toolbound.core.reasons import REMEMBERABLE, ReasonKind
+
+
+class Taint(NamedTuple):
+    """The first untrusted text that the model was given."""
+
+    position: int
+    tool: str
+
+
+class Remembered(NamedTuple):
+    """A kind of question that a person asked not to get again for a tool."""
+
+    scope: str
+    tool: str
+    kind: ReasonKind
+
+
+def taint_from(position: int, fact: CallFact, call: CallState) -> Taint | None:
+    if isinstance(fact, facts.CallFinished | facts.CallSettled):
+        return Taint(position, call.tool) if fact.outcome.trust == "untrusted" else None
+    return None
+
+
+def remembered_from(fact: facts.CallDecided, call: CallState) -> list[Remembered]:
+    kinds = REMEMBERABLE.intersection(call.question.questions if call.question else ())
+    return [Remembered(call.run.root.scope, call.tool, k) for k in kinds if fact.remember]
+
+
+@dataclass(slots=True)
+class Guards:
+    """The store gives the state at one position, and each later fact brings it up to date."""
+
+    taint: Taint | None = None
+    remembered: set[Remembered] = field(default_factory=set)
+    # These spare a look at the store's indexes where it could find nothing.
+    has_questions: bool = False
+    scopes_with_notices: set[str] = field(default_factory=set)
+    has_earlier_writes: bool = False  # from before the first fact that was read
+    _in_doubt: set[str] = field(default_factory=set)
+    # For each identity, and each tool with an unknown outcome, the position of the last change.
+    _changed: dict[str, int] = field(default_factory=dict)
+
+    def tainted_by(self, position: int) -> str | None:
+        """Name the tool that first gave the model untrusted text, if any had by then."""
+        return self.taint.tool if self.taint and self.taint.position < position else None
+
+    def may_have_precedent(self, identity: str) -> bool:
+        return self.has_earlier_writes or bool(self._in_doubt) or identity in self._changed
+
+    def changed_since(self, position: int, identity_or_tool: str) -> bool:
+        """Tell whether evidence that was gathered at this position may be out of date."""
+        return self._changed.get(identity_or_tool, 0) > position
+
+    def learn(self, position: int, fact: CallFact, call: CallState) -> None:
+        """Take in a fact that the call's own state has just taken in."""
+        self.taint = self.taint or taint_from(position, fact, call)
+        if not (record := call.started or call.question):
+            return
+        self._changed[call.identity(record.fingerprint)] = position
+        if call.question:
+            self.has_questions = True
+            self._changed[call.identity(call.question.original or record.fingerprint)] = position
+        if isinstance(fact, facts.CallDecided):
+            self.remembered.update(remembered_from(fact, call))
+        elif isinstance(fact, facts.CallFinished | facts.CallSettled) and fact.late_notice:
+            self.scopes_with_notices.add(call.run.root.scope)
+        if call.status == "unknown":
+            self._changed[call.tool] = position
+        if call.status in ("started", "unknown") and call.is_started_write:
+            self._in_doubt.add(call.id)
+        else:
+            self._in_doubt.discard(call.id)

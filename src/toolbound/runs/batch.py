@@ -1,0 +1,108 @@
+"""The calls of one turn: reads together, and writes one by one, in the order given."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from toolbound.calls.order import Predecessor, standing_after
+from toolbound.calls.process import ask_in_advance, process_call
+from toolbound.calls.session import RunSession
+from toolbound.core.call import CallState
+from toolbound.core.facts import CallFact
+from toolbound.runs.registry import ToolRegistry
+
+# The reads that were started while their turn still streamed, by the id of their call.
+EarlyReads = dict[str, "asyncio.Task[list[CallFact]]"]
+
+
+def is_ordered(name: str, tools: ToolRegistry) -> bool:
+    """Tell whether a call takes its place among the writes, as a misspelt one may have to."""
+    tool = tools.by_name.get(name)
+    return tool is None or tool.effect == "write"
+
+
+def groups(
+    calls: Sequence[CallState], tools: ToolRegistry
+) -> Iterator[tuple[bool, list[CallState]]]:
+    """Yield neighbouring reads together and each write alone, saying which are writes."""
+    reads: list[CallState] = []
+    for call in calls:
+        if is_ordered(call.tool, tools):
+            if reads:
+                yield False, reads
+            yield True, [call]
+            reads = []
+        else:
+            reads.append(call)
+    if reads:
+        yield False, reads
+
+
+async def process_turn(session: RunSession, early: EarlyReads) -> None:
+    """Take the turn's calls as far as the first that has to wait for a person."""
+    run = session.run
+    turn = list(run.turn_calls)
+    if early:
+        is_spent = run.exhausted_limit(time.time())
+        await drop_early(early, keep=() if is_spent else [c.id for c in turn if not c.refusal])
+    standing: Predecessor = "done"
+    is_blocked = False
+    for is_write, calls in groups(turn, session.tools):
+        if is_blocked and not (is_write and standing == "failed"):
+            await _ask_ahead(calls, session)
+        elif is_write:
+            await _process(calls[0], session, standing)
+        else:
+            await _process_reads([call for call in calls if not call.finished], session, early)
+        if is_write:
+            standing = standing_after(calls[0], standing)
+        is_blocked = is_blocked or not all(call.finished for call in calls)
+
+
+async def _process(call: CallState, session: RunSession, standing: Predecessor = "done") -> None:
+    if not call.finished and (facts := await process_call(call, session, standing)):
+        await session.journal.append(facts, session.lease)
+
+
+async def _process_reads(calls: list[CallState], session: RunSession, early: EarlyReads) -> None:
+    if len(calls) == 1 and not early:
+        await _process(calls[0], session)
+        return
+    begun = [call for call in calls if call.id in early]
+    running = {
+        early.pop(call.id) if call.id in early else asyncio.create_task(process_call(call, session))
+        for call in calls
+    }
+    ended: asyncio.Queue[asyncio.Task[list[CallFact]]] = asyncio.Queue()
+    for task in running:
+        task.add_done_callback(ended.put_nowait)
+    try:
+        while running:
+            # Each result is stored as it comes, with all that came at the same moment.
+            done = [await ended.get(), *(ended.get_nowait() for _ in range(ended.qsize()))]
+            running.difference_update(done)
+            facts = [fact for task in done for fact in task.result()]
+            await session.journal.append(facts, session.lease)
+    finally:
+        await cancel_all(running)
+    if left := [call for call in begun if not call.finished]:  # they could not be judged early
+        await _process_reads(left, session, early)
+
+
+async def _ask_ahead(calls: list[CallState], session: RunSession) -> None:
+    """Put later calls' questions now too, so that a person can answer them all at once."""
+    for call in calls:
+        await ask_in_advance(call, session, "waiting")
+
+
+async def drop_early(early: EarlyReads, keep: Iterable[str] = ()) -> None:
+    await cancel_all([early.pop(call_id) for call_id in early.keys() - set(keep)])
+
+
+async def cancel_all(tasks: Iterable["asyncio.Task[Any]"]) -> None:
+    tasks = list(tasks)
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,132 @@
+"""An agent as a tool. Its run is a child, kept in the journal of its root's conversation."""
+
+import copy
+import dataclasses
+import time
+from typing import Any
+
+from toolbound.calls.hooks import guarded, run_hook
+from toolbound.calls.results import Refused, refusal, success
+from toolbound.calls.session import Caller, RunSession
+from toolbound.calls.validated import RuntimeTool, ValidatedCall
+from toolbound.core.call import CallState
+from toolbound.core.errors import Code
+from toolbound.core.facts import Outcome, RunSubmitted, Trust
+from toolbound.core.ids import digest
+from toolbound.core.run import RunState
+from toolbound.runs.lifecycle import prepare
+from toolbound.runs.loop import advance
+from toolbound.runs.turn import AgentConfig
+from toolbound.tools.contract import Definition
+from toolbound.tools.options import Effect
+
+MAX_DEPTH = 8
+DEFAULT_TIMEOUT = 600.0
+
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "prompt": {"type": "string", "description": "The task, with all that is needed to do it."}
+    },
+    "required": ["prompt"],
+    "additionalProperties": False,
+}
+
+
+class AgentTool(RuntimeTool):
+    def __init__(self, agent: Any, options: dict[str, Any]) -> None:
+        config: AgentConfig = agent.config
+        # A child that can write takes its place in the order of writes.
+        may_write = config.tools.sources or any(t.effect == "write" for t in config.tools.tools)
+        effect: Effect = "write" if may_write else "read"
+        definition = Definition(config.name, f"Hand a task to the agent {config.name}.", _SCHEMA)
+        super().__init__(dict, effect, {"timeout": DEFAULT_TIMEOUT, **options}, definition)
+        self.agent, self.config = agent, config
+        self.slots = self.slots if self.options.concurrency else None  # it takes no thread
+
+    def with_agent(self, agent: Any) -> "AgentTool":
+        changed = copy.copy(self)
+        changed.agent, changed.config = agent, agent.config
+        return changed
+
+    def _caller(self, parent: Caller) -> Caller:
+        own = self.config.caller
+        return dataclasses.replace(
+            parent,
+            deps=parent.deps if own.deps is None else own.deps,
+            has_own_deps=parent.has_own_deps and own.deps is None,
+            on_approval=parent.on_approval or own.on_approval,
+            model_in_loop=True,
+        )
+
+    async def child_session(self, child: RunState, parent: RunSession) -> RunSession:
+        tools, caller = await self.config.tools.refresh(), self._caller(parent.caller)
+        return dataclasses.replace(parent, run=child, tools=tools, caller=caller)
+
+    async def perform(self, call: ValidatedCall, session: RunSession) -> Outcome | None:
+        if not call.state.child:
+            await self._submit(call, session)
+        child = call.state.child
+        assert child
+        if not child.ended:
+            parent = dataclasses.replace(session, user=call.context.user)
+            await advance(self.config, await self.child_session(child, parent))
+        return await self._outcome(child, call, session) if child.ended else None
+
+    async def _submit(self, call: ValidatedCall, session: RunSession) -> None:
+        state, parent = call.state, call.state.run
+        if len(list(parent.lineage())) >= MAX_DEPTH:
+            message = f"Agents may be nested at most {MAX_DEPTH} deep."
+            raise Refused(refusal(Code.BUDGET_EXHAUSTED, message))
+        tools = session.tools.by_name
+        siblings = [c for c in parent.turn_calls if isinstance(tools.get(c.tool), AgentTool)]
+        wanted = self.config.limits
+        wanted = dataclasses.replace(
+            wanted, seconds=min(wanted.seconds or self.options.timeout, self.options.timeout)
+        )
+        steps = parent.limits.steps
+        if steps is not None and steps - parent.spent_before_children.steps <= len(siblings):
+            message = "Too few steps are left to hand this on. Answer with what you have."
+            raise Refused(refusal(Code.BUDGET_EXHAUSTED, message))
+        submitted = RunSubmitted(
+            run=f"run_{digest(state.id)[:23]}",
+            user=call.context.user,
+            prompt=call.arguments.values["prompt"],
+            agent=self.config.name,
+            limits=parent.share(wanted, max(1, len(siblings)), time.time()),
+            dry_run=parent.submitted.dry_run,
+            parent=state.id,
+        )
+        preparing = prepare(self.config, self._caller(session.caller), submitted)
+        submitted = await guarded("set-up", preparing, call, session)
+        await session.journal.commit(lambda: [] if state.child else [submitted], session.lease)
+
+    async def _outcome(self, child: RunState, call: ValidatedCall, session: RunSession) -> Outcome:
+        assert child.ended
+        if child.status != "done":
+            code = Code.BUDGET_EXHAUSTED if child.status == "stopped" else Code.TOOL_FAILED
+            words = child.text and f" Its last words: {child.text[:2000]}"
+            why = child.ended.reason[:300]
+            return refusal(
+                code, f"The agent did not finish ({why}); some of its work may be done.{words}"
+            )
+        value = self.config.output.read(child.text) if self.config.output else child.text
+        if "result" in self.hooks:
+            value = await run_hook("result", call, session, value, consequence="The agent did run.")
+        # Whatever the child read has reached the shared ledger already, and its own words vouch for
+        # nothing.
+        trust: Trust = "untrusted" if self.options.trusted is False else "neutral"
+        return success(value, trust, self.options.max_result, session.tools.reader, call.state.id)
+
+
+async def session_of(call: CallState, root: RunSession) -> RunSession | None:
+    """Return the session that a call is made in, or None if its agent is no longer a tool."""
+    if (served := call.run.served) is None:
+        return root
+    parent = await session_of(served, root)
+    tool = parent.tools.by_name.get(served.tool) if parent else None
+    return (
+        await tool.child_session(call.run, parent)
+        if parent and isinstance(tool, AgentTool)
+        else None
+    )

@@ -1,0 +1,118 @@
+"""Calls that come from outside the loop, through a Toolbox.
+
+They hold no lease, so many processes may make them in one conversation at once.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from toolbound.calls.closing import CANCELLED, cut_short
+from toolbound.calls.decisions import ask_in_place
+from toolbound.calls.order import Predecessor, standing_after
+from toolbound.calls.process import ask_in_advance, process_call
+from toolbound.calls.results import approval_required, finished
+from toolbound.calls.session import RunSession
+from toolbound.core.call import CallState
+from toolbound.core.errors import StoreError
+from toolbound.core.facts import NoticesDelivered, Outcome
+from toolbound.runs.batch import cancel_all, groups
+from toolbound.store.journal import Journal
+
+
+class Answer(NamedTuple):
+    """What a Toolbox's caller is told of a call."""
+
+    outcome: Outcome
+    asked: CallState | None  # the call on which a person must decide first
+    notices: str  # about earlier writes
+
+
+async def process_reply(calls: Sequence[CallState], session: RunSession) -> None:
+    """Take a reply's calls in a turn's order. Later writes wait with one that needs a person."""
+    standing: Predecessor = "done"
+    asked = None
+    for is_write, group in groups(calls, session.tools):
+        if is_write:
+            await process_direct(group[0], session, standing, asked)
+            standing = standing_after(group[0], standing)
+            asked = asked or (await answer(group[0], session.journal)).asked
+        elif len(group) == 1:
+            await process_direct(group[0], session)
+        else:
+            tasks = [asyncio.create_task(process_direct(call, session)) for call in group]
+            try:
+                await asyncio.gather(*tasks)
+            finally:
+                await cancel_all(task for task in tasks if not task.done())
+
+
+async def process_direct(
+    call: CallState,
+    session: RunSession,
+    predecessor: Predecessor = "done",
+    asked: CallState | None = None,
+) -> None:
+    """Take one call to its result or its question. `asked` is what a waiting predecessor awaits."""
+    journal = session.journal
+    try:
+        if predecessor == "waiting":
+            await _wait_behind(asked or call, call, session)
+            return
+        while not call.finished:
+            facts = await process_call(call, session, predecessor)
+            if facts and not await journal.commit(facts.copy):
+                continue
+            waiting = question_of(call)
+            if waiting is call and session.caller.on_approval:
+                await ask_in_place(session, [call])
+            # Another process may have decided the child's question already; then it goes on.
+            if question_of(call) or (call.child and session.store.worker.is_draining):
+                return
+    except asyncio.CancelledError:
+        # A started write reports for itself, and a call with a receipt can be delivered again.
+        has_receipt = call.proposed and call.proposed.receipt
+        if call.status == "proposed" and not has_receipt and not call.child:
+            with suppress(StoreError):
+                await journal.append([cut_short(call, CANCELLED)])
+        raise
+
+
+async def _wait_behind(asked: CallState, call: CallState, session: RunSession) -> None:
+    twin = await ask_in_advance(call, session, "waiting")
+    ended = finished(call, approval_required(twin or asked, is_behind=twin is None))
+    await session.journal.commit(
+        lambda: [ended] if call.status == "proposed" and not call.child else []
+    )
+
+
+def question_of(call: CallState) -> CallState | None:
+    """Return the call that waits for a person: this one, or one in its child run."""
+    calls = [call, *(call.child.open_calls() if call.child else ())]
+    return next((each for each in calls if each.status == "waiting"), None)
+
+
+async def answer(call: CallState, journal: Journal) -> Answer:
+    if (outcome := call.outcome) is None:
+        asked = question_of(call)
+        return Answer(approval_required(asked or call, asked is None), asked, call.notices)
+    asked = await journal.find_call(outcome.waits_for) if outcome.waits_for else None
+    return Answer(outcome, asked if asked and asked.question else None, call.notices)
+
+
+async def deliver_notices(call: CallState, session: RunSession) -> None:
+    """Add to a call's answer what has been learnt of earlier writes, so that the model knows."""
+    journal, scope = session.journal, call.run.scope
+    scopes = journal.state.guards.scopes_with_notices
+    if scope not in scopes or call.notices or not session.caller.model_in_loop:
+        return
+    scopes.discard(scope)
+    if notices := await journal.lookups.undelivered_notices(scope):
+        scopes.add(scope)  # there may be more
+        # A call that is delivered again gives what was learnt of it as its own result.
+        text = " ".join(notice.text for notice in notices if notice.call != call.id)
+        about = tuple(notice.call for notice in notices)
+        await journal.append(
+            [NoticesDelivered(run=call.run.id, call=call.id, about=about, text=text)]
+        )

@@ -1,0 +1,174 @@
+"""The one loop. It reads what to do next from the journal, so every step is a resume."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from toolbound.calls.approvals import release_if_obsolete
+from toolbound.calls.closing import CANCELLED, close_run
+from toolbound.calls.decisions import ask_in_place
+from toolbound.calls.probe import probed
+from toolbound.calls.session import RunSession
+from toolbound.core.errors import ModelError, StoreError
+from toolbound.core.facts import (
+    Ending,
+    Fact,
+    ModelCorrected,
+    RunEnded,
+    RunPaused,
+    RunResumed,
+    ToolsDeclared,
+)
+from toolbound.core.run import RunState
+from toolbound.core.values import clean
+from toolbound.models.base import Toolset
+from toolbound.runs.batch import EarlyReads, drop_early, process_turn
+from toolbound.runs.toolsets import Toolsets
+from toolbound.runs.turn import AgentConfig, take_turn
+from toolbound.store.indexes import ToolsetMissing
+from toolbound.store.worker import LeaseLost
+from toolbound.tools.validation import Invalid
+
+
+@probed("run")
+async def advance(config: AgentConfig, session: RunSession) -> None:
+    """Take a run on until it ends or has to wait for a person."""
+    run, journal = session.run, session.journal
+    early: EarlyReads = {}
+    try:
+        if run.status != "running":
+            await journal.append([RunResumed(run=run.id, model=config.model.name)], session.lease)
+        toolset, tools = Toolset(), None
+        while (
+            run.status == "running"
+            and not run.root.cancelling
+            and not session.store.worker.is_draining
+        ):
+            if run.turn_calls:
+                await _process_or_pause(session, early)
+            elif verdict := _verdict(config, run):
+                await _append_last(session, verdict)
+            else:
+                step = run.own_steps
+                if tools is not (await session.tools.refresh()).tools:
+                    tools, toolset = session.tools.tools, await _declare(session)
+                await take_turn(config, session, toolset, step, early)
+    except (StoreError, LeaseLost):
+        raise  # the run itself is sound, and can be resumed
+    except Exception as error:
+        await _fail(session, error)
+    finally:
+        if early:
+            await drop_early(early)
+
+
+async def advance_root(config: AgentConfig, session: RunSession) -> None:
+    """`advance`, open to cancellation: of the caller's task, or by `cancel` in any process."""
+    assert session.lease
+
+    def interrupt() -> None:
+        with suppress(RuntimeError):  # it is being interrupted already
+            interruption.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as interruption:
+            session.lease.run, session.lease.on_cancel_request = session.run.id, interrupt
+            await advance(config, session)
+    except TimeoutError:
+        if not interruption.expired():
+            raise
+        await session.journal.refresh()
+    except asyncio.CancelledError:
+        if not session.store.worker.is_draining:
+            with suppress(StoreError, LeaseLost):
+                await session.journal.refresh()  # the append that was cancelled may have landed
+                await close_run(
+                    session.store, session.journal, session.run, session.lease, CANCELLED
+                )
+        raise
+    if session.run.cancelling and not session.run.ended:
+        await close_run(session.store, session.journal, session.run, session.lease, CANCELLED)
+
+
+def _verdict(config: AgentConfig, run: RunState) -> Fact | None:
+    """What follows from the last turn and the budget; None if the model should take a turn."""
+    turn = run.last_turn.turn if run.last_turn else None
+    if turn is None or turn.stop == "pause" or run.stop_reason:
+        reason = run.reason_to_stop(time.time())
+        return _ended(run, "stopped", reason) if reason else None
+    if turn.stop == "length":
+        return _ended(run, "stopped", "the model's answer was cut off at its length limit")
+    if turn.stop == "refusal":
+        return _ended(run, "failed", "the model refused" + (turn.detail and f": {turn.detail}"))
+    if turn.stop == "malformed":
+        return ModelCorrected(
+            run=run.id,
+            message=f"Your last reply could not be read. Try again. {turn.detail[:2000]}".strip(),
+        )
+    try:
+        if config.output:
+            config.output.read(run.text)
+    except Invalid as faults:
+        message = (
+            f"Your answer does not fit the required JSON Schema: {faults}. Answer again, with "
+            "the JSON alone."
+        )
+        return ModelCorrected(run=run.id, message=message)
+    return _ended(run, "done")
+
+
+def _ended(run: RunState, status: Ending, reason: str = "", resumable: bool = False) -> RunEnded:
+    return RunEnded(
+        run=run.id, status=status, reason=clean(reason), resumable=resumable, totals=run.totals
+    )
+
+
+async def _append_last(session: RunSession, fact: Fact) -> None:
+    is_last = isinstance(fact, RunEnded) and not session.run.served
+    await session.journal.commit(lambda: [fact], session.lease, release=is_last)
+
+
+async def _process_or_pause(session: RunSession, early: EarlyReads) -> None:
+    run, state = session.run, session.journal.state
+    decisions = state.decisions
+    await process_turn(session, early)
+    if not run.turn_calls or session.store.worker.is_draining:
+        return
+    await release_if_obsolete(session.journal, run.turn_calls)
+    if session.caller.on_approval:
+        await ask_in_place(session, run.turn_calls)
+
+    def pause() -> list[Fact]:
+        waiting = [call.expires for call in run.open_calls() if call.status == "waiting"]
+        # A decision that came in meanwhile would otherwise wait for a resume that nobody makes.
+        if state.decisions != decisions or not waiting or run.root.cancelling:
+            return []
+        return [RunPaused(run=run.id, wake_at=min(waiting), totals=run.totals)]
+
+    await session.journal.commit(pause, session.lease)
+
+
+async def _declare(session: RunSession) -> Toolset:
+    run, submitted = session.run, session.run.submitted
+    toolsets = Toolsets.of(session.tools, session.user, submitted.only)
+    sent = run.history.toolset
+    digest, toolset = await toolsets.after(session.store, sent, submitted.prompt, submitted.choice)
+    while digest != sent:
+        try:
+            await session.journal.append([ToolsDeclared(run=run.id, toolset=digest)], session.lease)
+            break
+        except ToolsetMissing:
+            await session.store.save_toolset(digest, toolset.specs)
+    return toolset
+
+
+async def _fail(session: RunSession, error: Exception) -> None:
+    """A model that fails is an outcome of the run. Anything else is the application's to see."""
+    run = session.run
+    reason = str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
+    if run.turn_calls:
+        await close_run(session.store, session.journal, run, session.lease, clean(reason), "failed")
+    else:
+        await _append_last(session, _ended(run, "failed", reason, resumable=not run.served))
+    if not isinstance(error, ModelError):
+        raise error

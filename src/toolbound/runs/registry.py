@@ -1,0 +1,103 @@
+"""The tools of an agent or a toolbox, as they are now."""
+
+import difflib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from toolbound.core.errors import ConfigurationError
+from toolbound.core.principal import Principal
+from toolbound.runs.finder import ToolCaller, ToolFinder
+from toolbound.runs.reader import ResultReader
+from toolbound.search.mode import Mode, chosen_mode
+from toolbound.tools.sources import Tools, ToolSource, flattened
+from toolbound.tools.tool import AnyTool, Only
+
+T = TypeVar("T")
+
+BUILTINS = 3  # the finder, the caller and the reader
+CACHED = 256
+
+
+class ToolRegistry:
+    """Fixed tools, the current ones of each source, and the built-in ones, all by name."""
+
+    def __init__(self, tools: Tools, max_tools: int = 128, search: Mode | None = None) -> None:
+        if type(max_tools) is not int or max_tools < BUILTINS:
+            raise ConfigurationError(
+                f"max_tools counts the built-in tools too, so it is a whole number of at least "
+                f"{BUILTINS}, not {max_tools!r}"
+            )
+        self.given = list(flattened(tools))
+        self.max_tools, self.search_mode = max_tools, search and chosen_mode(search)
+        self.sources = [item for item in self.given if isinstance(item, ToolSource)]
+        self.advised: set[tuple[str, str]] = set()  # what the log has given its advice about
+        self._take([() for _ in self.sources])
+        for tool in self.tools:
+            _ = tool.contract.definition or tool.schema  # a method's faults show here at the latest
+
+    async def refresh(self) -> "ToolRegistry":
+        """Ask each source for its tools. After a change, `tools` is a new list."""
+        if self.sources:
+            lists = [await source.tools() for source in self.sources]
+            if any(new is not old for new, old in zip(lists, self._lists, strict=True)):
+                self._take(lists)
+        return self
+
+    def _take(self, lists: list[Sequence[AnyTool]]) -> None:
+        by_name: dict[str, AnyTool] = {}
+        listed = iter(lists)
+        for item in self.given:
+            for tool in next(listed) if isinstance(item, ToolSource) else [item]:
+                if by_name.setdefault(tool.name, tool) is not tool:
+                    raise ConfigurationError(
+                        f"two tools are named {tool.name!r}; rename one with "
+                        ".with_options(name=...)"
+                    )
+        tools = list(by_name.values())
+        finder, caller, reader = ToolFinder(tools, self.search_mode), ToolCaller(), ResultReader()
+        for builtin in (finder, caller, reader):
+            while builtin.name in by_name:  # the application's tool keeps its name
+                builtin.name += "_"
+            builtin.is_builtin, builtin.slots = True, None
+            by_name[builtin.name] = builtin
+        self._lists, self._cache = lists, dict[Any, Any]()
+        self._scopes = frozenset().union(*(tool.options.scopes for tool in tools))
+        self.tools: list[AnyTool] = tools  # the application's own
+        self.by_name: dict[str, AnyTool] = by_name  # the built-in ones too
+        self.finder: ToolFinder = finder
+        self.caller: ToolCaller = caller
+        self.reader: str = reader.name  # of the tool that pages a long result
+
+    def cached(self, key: Any, make: Callable[[], T]) -> T:
+        """Keep something that was worked out from the tools, until they change."""
+        cache = self._cache
+        if (value := cache.get(key)) is None:
+            if len(cache) >= CACHED:
+                cache.clear()
+            value = cache[key] = make()
+        found: T = value
+        return found
+
+    def audience(self, user: Principal, only: Only) -> tuple[frozenset[str], Only]:
+        """Return all that decides which tools a user is offered, as a key for `cached`."""
+        return user.scopes & self._scopes, only
+
+    def offered(self, user: Principal, only: Only = None) -> dict[str, AnyTool]:
+        """Return the application's tools that this user may use, by name."""
+        return self.cached(
+            self.audience(user, only),
+            lambda: {tool.name: tool for tool in self.tools if tool.is_offered(user, only)},
+        )
+
+    def near(self, name: str, user: Principal, only: Only) -> list[AnyTool]:
+        offered = {tool.name.lower(): tool for tool in self.offered(user, only).values()}
+        return [offered[n] for n in difflib.get_close_matches(name[:200].lower(), offered, 3, 0.5)]
+
+    def declared_name(self, name: str) -> str:
+        """Map a name on the wire back. A dialect does that only for the tools that it was given."""
+        if name in self.by_name:
+            return name
+        from toolbound.models.offer import wire_name
+
+        names = self.cached("wire", lambda: {wire_name(t.name): t.name for t in self.tools})
+        return names.get(name, name)

@@ -1,0 +1,194 @@
+"""Asking the model for one turn, and starting its reads while it still streams."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolbound.calls.probe import probed
+from toolbound.calls.process import process_call
+from toolbound.calls.session import Caller, RunSession
+from toolbound.calls.validated import RuntimeTool
+from toolbound.core.background import in_thread
+from toolbound.core.call import CallState
+from toolbound.core.errors import ContextOverflow
+from toolbound.core.events import TextDelta, TextDiscarded
+from toolbound.core.facts import Compacted, Proposal, TurnTaken
+from toolbound.core.limits import Limits
+from toolbound.core.messages import ToolCall, Turn
+from toolbound.models.base import Backend, Request, Toolset
+from toolbound.runs.batch import EarlyReads
+from toolbound.runs.output import OutputType
+from toolbound.runs.proposals import (
+    is_too_long,
+    proposal_of,
+    record_hosted_calls,
+    with_users_secrets,
+)
+from toolbound.runs.registry import ToolRegistry
+
+COMPACT_AT = 0.8  # of the context window
+SMALLEST_WINDOW = 3000  # below this many tokens the window is not even looked up
+
+
+@dataclass(slots=True)
+class AgentConfig:
+    """What makes an agent, as the loop needs it."""
+
+    name: str
+    model: Backend
+    tools: ToolRegistry
+    instructions: str | Callable[..., Any]
+    limits: Limits
+    output: OutputType | None
+    max_history: int | None
+    caller: Caller  # the defaults of each run
+    window: float | None = None
+    usual: "AgentConfig | None" = (
+        None  # the agent's own, if this one has a run's model in its place
+    )
+
+
+class _Listener:
+    def __init__(self, session: RunSession, early: EarlyReads, last: str) -> None:
+        self._session, self._early, self._last = session, early, last
+        self._events = None if session.run.served else session.caller.events
+        self._may_start = True
+        self._heard: list[tuple[ToolCall, Proposal]] = []
+
+    def text(self, delta: str) -> None:
+        if self._events and delta:
+            self._events.emit(TextDelta(delta))
+
+    def call(self, index: int, call: ToolCall) -> None:
+        session, run, journal = self._session, self._session.run, self._session.journal
+        proposal = proposal_of(call, session.tools)
+        journal.state.redactor.add(proposal.secrets)
+        tool = session.tools.by_name.get(proposal.tool or call.name)
+        # A read that follows a write must see it, and so cannot start before the turn ends.
+        self._may_start &= index == len(self._heard) and tool is not None and tool.effect == "read"
+        self._heard.append((call, proposal))
+        if not (self._may_start and tool) or isinstance(tool, RuntimeTool):
+            return
+        if not (proposal.refusal or run.refusal_of(index, self._last)):
+            arguments = call.arguments if proposal.arguments is None else proposal.arguments
+            state = CallState(proposal.id, run, tool.name, arguments, time.time(), journal.seq + 1)
+            self._early[state.id] = asyncio.create_task(process_call(state, session, mode="early"))
+
+    def restart(self) -> None:
+        for task in self._early.values():
+            task.cancel()
+        self._heard, self._may_start = [], True
+        if self._events:
+            self._events.emit(TextDiscarded())
+
+    def proposals(self, turn: Turn) -> list[Proposal]:
+        """Give the turn's calls their ids: the early ones, as far as the turn bears them out."""
+        kept = []
+        for (heard, proposal), call in zip(self._heard, turn.calls, strict=False):
+            if (heard.name, heard.arguments.strip()) != (call.name, call.arguments.strip()):
+                break
+            kept.append(proposal)
+        return kept + [proposal_of(call, self._session.tools) for call in turn.calls[len(kept) :]]
+
+
+@probed("turn")
+async def take_turn(
+    config: AgentConfig, session: RunSession, toolset: Toolset, step: int, early: EarlyReads
+) -> None:
+    """Ask the model and record its turn, unless another process has taken this step first.
+
+    That can happen to the child of a Toolbox call, which holds no lease.
+    """
+    run, last = session.run, session.run.reason_for_last_turn()
+    if await _is_near_the_limit(config, run.history.tokens):
+        await _compact(session, keep_latest=True)
+    listener, began = _Listener(session, early, last), time.monotonic()
+    turn = None
+    while run.own_steps == step:
+        try:
+            turn = await _ask(config, session, _request(config, session, toolset, last), listener)
+            break
+        except ContextOverflow:
+            if not (
+                await _compact(session, keep_latest=True)
+                or await _compact(session, keep_latest=False)
+            ):
+                raise
+    if turn is None:
+        return
+    if run.limits.cost is not None and turn.usage.cost is None:
+        model = next((m for m in config.model.fallbacks if m.name == turn.model), config.model)
+        usage = replace(turn.usage, cost=model.cost(turn.usage))
+        turn = replace(turn, usage=usage)
+    # With one step in all and nothing to call, nothing was cut short.
+    last = last if run.own_steps or toolset.specs else ""
+    seconds = round(time.monotonic() - began, 6)
+    journal, proposals = session.journal, listener.proposals(turn)
+    calls = [await with_users_secrets(p, journal) if p.secrets else p for p in proposals]
+    if turn.hosted:
+        await record_hosted_calls(session, turn.hosted)
+    fact = TurnTaken(
+        run=run.id, step=step, turn=_storable(turn), calls=tuple(calls), seconds=seconds, last=last
+    )
+    await journal.append([fact], session.lease)
+
+
+def _storable(turn: Turn) -> Turn:
+    """Leave out what is recorded apart, and arguments that are too long to be read at all."""
+    if any(map(is_too_long, turn.calls)):
+        calls = [replace(c, arguments="{}") if is_too_long(c) else c for c in turn.calls]
+        turn = replace(turn, calls=tuple(calls), native=Turn().native)
+    return replace(turn, hosted=()) if turn.hosted else turn
+
+
+async def _is_near_the_limit(config: AgentConfig, tokens: int) -> bool:
+    if tokens <= SMALLEST_WINDOW:
+        return False
+    if config.window is None:  # the first look-up loads a table, which takes a while
+        config.window = await in_thread(lambda: config.model.context_window) or float("inf")
+    return tokens > COMPACT_AT * config.window
+
+
+async def _ask(
+    config: AgentConfig, session: RunSession, request: Request, listener: _Listener
+) -> Turn | None:
+    """The turn, or None if the run's time ran out first."""
+    if session.run.limits.seconds is None:
+        return await config.model.complete(request, listener)
+    try:
+        async with asyncio.timeout(session.run.seconds_left(time.time())) as timeout:
+            return await config.model.complete(request, listener)
+    except TimeoutError:
+        if timeout.expired():
+            return None
+        raise
+
+
+def _request(config: AgentConfig, session: RunSession, toolset: Toolset, last: str) -> Request:
+    run = session.run
+    choice, forced = run.submitted.choice, None
+    if last:
+        choice = "none"
+    elif choice != "none" and run.own_steps:
+        choice = "auto"  # forcing every turn would never let the model answer
+    elif choice not in ("auto", "none", "required"):
+        choice, forced = "required", choice
+    history = run.history.window(config.max_history) if config.max_history else run.history.messages
+    output = config.output.schema if config.output else None
+    return Request(
+        history, toolset, run.submitted.instructions, choice, forced, output, run.history.cache
+    )
+
+
+async def _compact(session: RunSession, keep_latest: bool) -> bool:
+    before = session.run.history.compaction_point(keep_latest)
+    if before is not None:
+        await session.journal.append(
+            [Compacted(run=session.run.id, before=before, reader=session.tools.reader)],
+            session.lease,
+        )
+    return before is not None

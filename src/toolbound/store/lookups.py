@@ -1,0 +1,256 @@
+"""What a call asks the indexes: about earlier writes, keys, questions and deliveries."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from toolbound.core.errors import NotFound
+from toolbound.core.facts import CallFinished, CallSettled, Outcome
+from toolbound.core.ids import digest
+from toolbound.core.precedents import EarlierWrite, EarlierWrites, KeyUse, WriteDetails
+from toolbound.core.principal import Principal
+from toolbound.core.results import unmarked
+from toolbound.store.database import Database, Sql
+from toolbound.store.indexes import indexable
+from toolbound.store.reading import read_fact
+
+NOTICES_AT_ONCE = 20
+
+_read_details = msgspec.json.Decoder(WriteDetails).decode
+_WRITE = (
+    "call_id, identity, details, status, worker, known_at, told_at, is_late, repeats, is_passed"
+)
+_LATER = (
+    "EXISTS (SELECT 1 FROM journal_writes AS later WHERE later.conversation = twin.conversation "
+    "AND later.{0} = twin.{0} AND later.seq > twin.seq AND later.status {1} 'no')"
+)
+_IDENTICAL = (
+    f"SELECT {_WRITE}, {_LATER.format('scope', '<>')}, {_LATER.format('identity', '=')} "
+    "FROM journal_writes AS twin WHERE conversation = ? AND identity = ? AND status <> 'no' "
+    "ORDER BY seq DESC LIMIT 1"
+)
+_IN_DOUBT = (
+    f"SELECT {_WRITE} FROM journal_writes WHERE conversation = ? AND scope = ? AND tool = ? "
+    "AND status IN ('started', 'unknown')"
+)
+_LATEST_FACT = "JOIN facts ON facts.conversation = calls.conversation AND facts.seq = calls.seq"
+
+
+class Delivery(NamedTuple):
+    """Where an earlier request or message was recorded."""
+
+    root: str
+    call: str  # empty for a message
+
+
+class Notice(NamedTuple):
+    call: str
+    text: str
+
+
+class StoredResult(NamedTuple):
+    tool: str
+    outcome: Outcome
+    whole: str  # prose or JSON, as `outcome.is_text` says
+    is_secret: bool
+
+    @property
+    def value(self) -> Any:
+        return self.whole if self.outcome.is_text else msgspec.json.decode(self.whole)
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def _write(row: Any) -> EarlierWrite:
+    call, identity, details, status, worker, known_at, told_at, is_late, repeats, passed = row[:10]
+    return EarlierWrite(
+        call=call,
+        identity=identity,
+        details=_read_details(details),
+        status=status,
+        worker=worker,
+        known_at=known_at,
+        told_at=told_at,
+        is_late=bool(is_late),
+        repeats=repeats,
+        is_passed=bool(passed),
+    )
+
+
+class Lookups:
+    """The indexes of one conversation."""
+
+    def __init__(self, database: Database, conversation: int) -> None:
+        self._database, self._id = database, conversation
+
+    async def _rows(self, query: str, *values: Any) -> list[Any]:
+        return await self._database.read(lambda sql: sql.execute(query, values).fetchall())
+
+    async def earlier_writes(self, scope: str, tool: str, identity: str) -> EarlierWrites:
+        def look(sql: Sql) -> EarlierWrites:
+            # In this order, a write that ends between the two is not missed by both.
+            doubtful = sql.execute(_IN_DOUBT, (self._id, scope, indexable(tool)))
+            row = sql.execute(_IDENTICAL, (self._id, identity)).fetchone()
+            in_doubt = tuple(sorted(map(_write, doubtful.fetchall()), key=lambda w: w.details.at))
+            if row is None:
+                return EarlierWrites(in_doubt=in_doubt)
+            return EarlierWrites(_write(row), bool(row[10]), bool(row[11]), in_doubt)
+
+        return await self._database.read(look)
+
+    async def writes(self, calls: Sequence[str]) -> dict[str, EarlierWrite]:
+        """Return these writes, of any conversation, as far as they are still known."""
+        query = f"SELECT {_WRITE} FROM journal_writes WHERE call_id IN ({_marks(calls)})"
+        return {row[0]: _write(row) for row in await self._rows(query, *calls)} if calls else {}
+
+    async def key_uses(self, digests: Sequence[str]) -> list[KeyUse]:
+        rows = await self._rows(
+            "SELECT digest, claim, exact, is_alias, write_keys.call_id, owner, fingerprint, "
+            "applied, write_keys.worker, timeout, idempotency_key, details FROM write_keys "
+            "LEFT JOIN journal_writes ON journal_writes.call_id = write_keys.call_id "
+            f"WHERE digest IN ({_marks(digests)}) ORDER BY claim",
+            *digests,
+        )
+        return [_key_use(*row) for row in rows]
+
+    async def questions_like(
+        self, identity: str, edited: str, root: str, is_direct: bool
+    ) -> list[str]:
+        """List the identical calls whose question or answer a new call may share, oldest first.
+
+        An approval that was asked for ahead of its turn does not outlast a denial in its run.
+        """
+        usable = "status = 'carried' AND can_carry = 1 AND root = ?"
+        if is_direct:
+            usable += (
+                " OR status = 'waiting' OR top_call = call_id "
+                "AND (status = 'denied' OR status = 'approved' AND can_carry = 1)"
+            )
+        found = (
+            f"SELECT call_id, seq FROM journal_questions WHERE conversation = ? AND ({usable}) AND"
+        )
+        query = f"{found} identity = ? UNION {found} edited = ? ORDER BY seq"
+        rows = await self._rows(query, self._id, root, identity, self._id, root, edited)
+        return [row[0] for row in rows]
+
+    async def questions_on_tool(
+        self, scope: str, tool: str, keys: Sequence[str] = ()
+    ) -> list[tuple[int, str]]:
+        """List the calls that wait on a tool here or on these keys anywhere, by conversation."""
+        found = "SELECT conversation, call_id FROM journal_questions WHERE status = 'waiting' AND"
+        query = f"{found} conversation = ? AND scope = ? AND tool = ?"
+        query += f" UNION {found} write_key IN ({_marks(keys)})" if keys else ""
+        return await self._rows(query, self._id, scope, indexable(tool), *keys)
+
+    async def open_questions(self, scope: str) -> list[tuple[str, str, str]]:
+        """List each call that waits or is approved, with its root run and its status."""
+        query = (
+            "SELECT call_id, root, status FROM journal_questions WHERE conversation = ? "
+            "AND scope = ? AND status IN ('waiting', 'approved') ORDER BY seq"
+        )
+        return await self._rows(query, self._id, scope)
+
+    async def deliveries(self, receipts: Sequence[str]) -> dict[str, Delivery]:
+        query = (
+            "SELECT digest, root, call_id FROM journal_receipts "
+            f"WHERE conversation = ? AND digest IN ({_marks(receipts)})"
+        )
+        rows = await self._rows(query, self._id, *receipts) if receipts else ()
+        return {receipt: Delivery(root, call) for receipt, root, call in rows}
+
+    async def latest_toolbox_run(self, name: str) -> str | None:
+        query = (
+            "SELECT id FROM runs WHERE conversation = ? AND agent = ? AND kind <> 'agent' "
+            "AND is_damaged = 0 ORDER BY seq DESC LIMIT 1"
+        )
+        rows = await self._rows(query, self._id, name)
+        return rows[0][0] if rows else None
+
+    async def open_toolbox_runs(self, name: str, before: float) -> list[str]:
+        query = (
+            "SELECT id FROM runs WHERE conversation = ? AND agent = ? AND created < ? "
+            "AND kind <> 'agent' AND ended IS NULL"
+        )
+        return [row[0] for row in await self._rows(query, self._id, name, before)]
+
+    async def paused_calls(self) -> list[Delivery]:
+        """List the Toolbox calls whose child runs wait for a person."""
+        query = (
+            "SELECT DISTINCT runs.root, top_call FROM runs JOIN facts ON facts.seq = runs.seq "
+            "AND facts.conversation = runs.conversation WHERE runs.conversation = ? "
+            "AND status = 'waiting' AND runs.root <> id AND top_call <> ''"
+        )
+        return list(map(Delivery._make, await self._rows(query, self._id)))
+
+    async def calls_in_run(self, run: str) -> int:
+        rows = await self._rows("SELECT calls FROM runs WHERE id = ?", run)
+        return rows[0][0] if rows else 0
+
+    async def undelivered_notices(self, scope: str) -> list[Notice]:
+        rows = await self._rows(
+            "SELECT call_id, late.tool, late.status, facts.root, body FROM journal_writes AS late "
+            f"LEFT JOIN calls ON calls.id = call_id LEFT {_LATEST_FACT} "
+            "WHERE late.conversation = ? AND scope = ? AND has_notice = 1 "
+            f"ORDER BY known_at LIMIT {NOTICES_AT_ONCE}",
+            *(self._id, scope),
+        )
+        return [Notice(row[0], _notice(*row[1:])) for row in rows]
+
+
+def _key_use(*row: Any) -> KeyUse:
+    key, number, exact, alias, call, owner, fingerprint, applied, worker, timeout, sent, details = (
+        row
+    )
+    return KeyUse(
+        digest=key,
+        number=number,
+        exact=exact,
+        is_alias=bool(alias),
+        call=call,
+        owner=owner,
+        fingerprint=fingerprint,
+        status=applied or "started",
+        worker=worker,
+        timeout=timeout,
+        idempotency_key=sent or digest(key, fingerprint),  # as format 1 made it
+        bindings=_read_details(details).bindings if details else {},
+    )
+
+
+def _notice(tool: str, status: str, root: str | None, body: bytes | None) -> str:
+    fact = read_fact(body, root) if body and root else None
+    if isinstance(fact, CallFinished | CallSettled):
+        return fact.late_notice
+    return f"An earlier call of {tool} {'did' if status == 'yes' else 'did not'} take effect."
+
+
+async def stored_result(
+    database: Database, call_id: str, user: Principal | None, *, whole: bool = True
+) -> StoredResult:
+    """Read a call's result. Another user's is reported exactly as one that does not exist."""
+
+    def find(sql: Sql) -> Any:
+        return sql.execute(
+            f"SELECT tenant, user_id, tool, root, body FROM calls {_LATEST_FACT} "
+            "JOIN conversations ON conversations.id = calls.conversation WHERE calls.id = ?",
+            (call_id,),
+        ).fetchone()
+
+    row: Any = await database.read(find) if call_id.isprintable() else None
+    reachable = row and (user is None or (row[0], row[1]) == (user.tenant or "", user.id))
+    fact = read_fact(row[4], row[3]) if reachable else None
+    if not isinstance(fact, CallFinished | CallSettled):
+        raise NotFound(f"there is no result for call {call_id}")
+    outcome, text = fact.outcome, fact.outcome.content
+    checked = fact.checked if isinstance(fact, CallFinished) else None
+    is_secret = outcome.is_secret or (checked is not None and checked.secret_result)
+    if outcome.size and whole:
+        query = "SELECT body FROM results WHERE call_id = ?"
+        found = await database.scan(lambda sql: sql.execute(query, (call_id,)).fetchone())
+        text = bytes(found[0]).decode()
+    elif outcome.trust == "untrusted" and not outcome.error and not outcome.size:
+        text = msgspec.json.decode(unmarked(text)) if outcome.is_text else unmarked(text)
+    return StoredResult(row[2], outcome, text, is_secret)

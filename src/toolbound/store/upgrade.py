@@ -1,0 +1,84 @@
+"""Filling in the indexes that a store of format 1 lacks, from its facts, which stay as they are."""
+
+import logging
+from collections.abc import Iterator
+
+from toolbound.core import facts
+from toolbound.core.conversation import Conversation
+from toolbound.core.errors import DamagedRecord
+from toolbound.core.facts import Fact
+from toolbound.core.redaction import secrets_revealed_by
+from toolbound.store.append import place_of
+from toolbound.store.database import Sql
+from toolbound.store.indexes import Place, Statement, index_guards, index_secrets
+from toolbound.store.reading import PAGE, naming_damage, read_fact
+
+# In format 1 all toolboxes had these default conversations in common, whatever their names.
+SHARED_DEFAULTS = ("(default)", "(code)")
+
+log = logging.getLogger("toolbound")
+
+
+def index_format_1(sql: Sql) -> None:
+    for conversation, name in sql.execute("SELECT id, name FROM conversations").fetchall():
+        _index_conversation(sql, conversation, Conversation(name))
+    sql.execute(
+        "UPDATE conversations SET has_history = 1 WHERE id IN "
+        "(SELECT conversation FROM runs WHERE kind = 'agent' AND root = id)"
+    )
+    sql.execute(
+        "INSERT INTO journal_shared_defaults SELECT DISTINCT conversation, agent FROM runs "
+        "JOIN conversations ON conversations.id = conversation "
+        "WHERE kind <> 'agent' AND name IN (?, ?)",
+        SHARED_DEFAULTS,
+    )
+
+
+def _index_conversation(sql: Sql, conversation: int, state: Conversation) -> None:
+    damaged: set[str] = set()
+    query = (
+        "SELECT seq, root, body FROM facts WHERE conversation = ? AND seq > ? "
+        f"ORDER BY seq LIMIT {PAGE}"
+    )
+    seq = 0
+    while rows := sql.execute(query, (conversation, seq)).fetchall():
+        for seq, root, body in rows:
+            try:
+                if root not in damaged:
+                    _index_fact(sql, conversation, seq, root, read_fact(body, root), state)
+            except DamagedRecord as error:
+                log.warning("The upgrade goes on, although %s", error)
+                damaged.add(root)
+    for run in state.runs.values():
+        if run.submitted.kind != "agent":
+            sql.execute("UPDATE runs SET calls = ? WHERE id = ?", (run.own_calls, run.id))
+
+
+def _index_fact(
+    sql: Sql, conversation: int, seq: int, root: str, fact: Fact, state: Conversation
+) -> None:
+    with naming_damage(root):
+        place = place_of(conversation, seq, fact, state)
+        call = state.calls[fact.call] if isinstance(fact, facts.CallBase) else None
+        statements = [
+            *index_guards(place, fact, call, state),
+            *index_secrets(place, secrets_revealed_by(fact, call)),
+            *_new_columns(place, fact),
+        ]
+        state.apply(seq, fact)
+    for text, values, _ in statements:
+        sql.execute(text, values)
+
+
+def _new_columns(place: Place, fact: Fact) -> Iterator[Statement]:
+    if place.top_call:
+        text = "UPDATE facts SET top_call = ? WHERE conversation = ? AND seq = ?"
+        yield Statement(text, (place.top_call, place.conversation, place.seq))
+    if isinstance(fact, facts.RunSubmitted):
+        yield Statement("UPDATE runs SET seq = ? WHERE id = ?", (place.seq, fact.run))
+        if fact.parent:
+            text = "UPDATE calls SET parent = ? WHERE conversation = ? AND run = ?"
+            yield Statement(text, (fact.parent, place.conversation, fact.run))
+    elif isinstance(fact, facts.ToolsDeclared):
+        text = "UPDATE runs SET earlier_toolsets = earlier_toolsets || ' ' || ? WHERE id = ?"
+        yield Statement(text, (fact.toolset, fact.run))

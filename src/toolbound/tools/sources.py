@@ -1,0 +1,40 @@
+"""The forms in which tools are given: alone, in lists, or from a source whose list may change."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from toolbound.core.errors import ConfigurationError
+from toolbound.tools.declare import BOTH_FORMS
+from toolbound.tools.tool import AnyTool, Tool
+
+
+class ToolSource(ABC):
+    """Tools that must be fetched, or that change, such as those of an MCP server."""
+
+    @abstractmethod
+    async def tools(self) -> Sequence[AnyTool]:
+        """Asked before each step. Give the very same sequence for as long as nothing changed."""
+
+
+Tools = Iterable["AnyTool | ToolSource | Tools"] | ToolSource
+
+
+def flattened(given: Any) -> Iterator[AnyTool | ToolSource]:
+    """The tools and sources in a list that may hold further lists."""
+    if isinstance(given, Tool) and given.needs_instance:
+        raise ConfigurationError(
+            f"{given.name} is a method: take it from an instance, as in instance.{given.name}"
+        )
+    if isinstance(given, Tool | ToolSource):
+        yield given
+    elif callable(given):
+        name = getattr(given, "__name__", repr(given))
+        raise ConfigurationError(f"{name} is not declared as a tool: {BOTH_FORMS}")
+    elif isinstance(given, Iterable) and not isinstance(given, str | bytes | dict):
+        for item in given:
+            yield from flattened(item)
+    else:
+        raise ConfigurationError(
+            f"a {type(given).__name__} is not a tool; for a JSON definition use Tool.from_schema"
+        )
