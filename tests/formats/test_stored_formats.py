@@ -1,22 +1,53 @@
 import shutil
+import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.boundary.common import skip_ahead
+from tests.formats import shop
 from tests.formats.write import ANA, LEE, build
-from toolbound.store.schema import FORMAT
+from toolbound.store.schema import FORMAT, MIGRATIONS
+
+
+@pytest.fixture
+def stored(any_store, monkeypatch):
+    """Puts a kept store, in its own format, into each database, and sets the clock to its time."""
+
+    def load(name):
+        kept = Path(__file__).with_name(name)
+        with closing(sqlite3.connect(f"{kept.as_uri()}?immutable=1", uri=True)) as source:
+            (written,) = source.execute("SELECT MAX(updated) FROM conversations").fetchone()
+            if "://" in any_store:
+                copy_as_it_is(source, any_store)
+            else:
+                shutil.copy(kept, any_store)
+        skip_ahead(monkeypatch, written + 3600 - time.time())  # before its questions expire
+        return any_store
+
+    return load
+
+
+def copy_as_it_is(source, url):
+    import psycopg
+
+    (version,) = source.execute("SELECT MAX(version) FROM store_format").fetchone()
+    with psycopg.connect(url) as target:
+        target.execute("CREATE TABLE store_format (version INTEGER PRIMARY KEY)")
+        for migration in MIGRATIONS[:version]:
+            target.execute(migration.replace(" BLOB ", " BYTEA "))
+        for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            for row in source.execute(f"SELECT * FROM {table}"):
+                target.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_a_store_of_each_released_format_opens_whole_and_its_work_goes_on(
-    number, tmp_path, monkeypatch
-):
-    store, paid = shutil.copy(Path(__file__).with_name(f"format-{number}.db"), tmp_path), []
-    agent, box = build(store, paid)
+def test_a_store_of_each_format_opens_whole_and_its_work_goes_on(number, stored):
+    paid = []
+    agent, box = build(stored(f"format-{number}.db"), paid)
     finished = agent.get("finished", user=ANA)
-    skip_ahead(monkeypatch, finished.at + 3600 - time.time())  # before its question expires
 
     assert (finished.output, finished.calls[1].decided_by) == ("A is refunded.", "lee")
     assert finished.calls[1].arguments == {"order_id": "A", "amount": "9.50", "card": "[secret]"}
@@ -30,3 +61,50 @@ def test_a_store_of_each_released_format_opens_whole_and_its_work_goes_on(
     agent.approve(question.id, by=LEE)
     assert (agent.resume("waiting").output, paid) == ("All done.", ["B"])
     assert agent.run("Thanks.", user=ANA, conversation="chat").output == "Goodbye."
+
+
+@pytest.mark.parametrize(
+    ("key", "kind"), [("{order}", int), ("{order}", str), (lambda order: order, str)]
+)
+def test_a_key_of_format_1_stays_taken_however_it_is_declared_now(stored, key, kind):
+    box, _ = shop.build(stored("format-1-shop.db"), [], key, kind)
+    results = [box.call("pay", {"order": kind(n)}, conversation="new") for n in (1, 2)]
+    assert [result.error and result.error.code for result in results] == ["DUPLICATE", None]
+
+
+def test_a_named_toolbox_keeps_all_that_it_had_in_the_default_conversation_of_format_1(stored):
+    done = []
+    box, _ = shop.build(stored("format-1-shop.db"), done)
+
+    def call(name, **options):
+        return box.call(name, {"order": 1}, user=shop.ANA, **options)
+
+    on_lost, on_wire, _ = box.pending()
+    assert call("mail", request_id="first").ok
+    assert call("mail").pending.questions == ("repeat",)
+    assert call("risky").pending.questions == ("untrusted",)
+    assert call("lose").pending == on_lost
+    box.resolve(box.unresolved()[0].id, happened=True)
+    assert (on_lost in box.pending(), call("lose").error.code) == (False, "DUPLICATE")
+    box.approve(on_wire.id)
+    assert (call("wire").ok, done) == (True, [("wire", 1)])
+
+
+@pytest.mark.parametrize(("account", "status"), [("main", "done"), ("other", "waiting")])
+def test_a_question_of_format_1_is_asked_again_only_if_a_bound_value_has_changed(
+    stored, account, status
+):
+    _, agent = shop.build(stored("format-1-shop.db"), [], account=account)
+    agent.approve(agent.get("waiting").pending[0].id)
+    assert agent.resume("waiting").status == status
+    runs = agent.runs()
+    assert shop.PASSWORD not in repr([runs, [agent.get(run.id) for run in runs]])
+
+
+def test_a_damaged_run_does_not_keep_a_store_of_format_1_from_opening(tmp_path, caplog):
+    path = shutil.copy(Path(__file__).with_name("format-1-shop.db"), tmp_path)
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("UPDATE facts SET body = x'7b' WHERE root = 'waiting' AND seq % 2")
+    box, _ = shop.build(path, [])
+    assert (len(box.unresolved()), "run waiting is damaged" in caplog.text) == (1, True)
+    assert box.cancel("waiting").status == "cancelled"

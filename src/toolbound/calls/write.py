@@ -24,9 +24,11 @@ from toolbound.calls.validated import ValidatedCall
 from toolbound.core.background import start_task
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, NotFound, OutcomeUnknown, ToolError
+from toolbound.core.exit import wait_in_child_process
 from toolbound.core.facts import CallFact, CallSettled, CallStarted, KeyEntry, Outcome
 from toolbound.store.indexes import KeyTaken
 from toolbound.store.journal import Journal, keep_trying
+from toolbound.store.store import running_writes
 from toolbound.tools.slots import Slot
 
 _CHECK = "Do not repeat it: tell the user that a person has to check."
@@ -143,11 +145,16 @@ class Write:
         finally:
             if is_recorded:
                 self._worker.attempts.discard(call_id)
-            elif self._running_attempt:
-                self._running_attempt.when_ended(slot.hand_over())
-                self._running_attempt.when_ended(lambda: start_task(self._report_late()))
             else:
-                start_task(self._report_late())
+                self._report_when_ended(slot)
+
+    def _report_when_ended(self, slot: Slot) -> None:
+        wait_in_child_process(running_writes)
+        if attempt := self._running_attempt:
+            attempt.when_ended(slot.hand_over())
+            attempt.when_ended(lambda: start_task(self._report_late()))
+        else:
+            start_task(self._report_late())
 
     async def _take_claim(self, still_valid: Callable[[], bool], also: Sequence[CallFact]) -> bool:
         session, new = self._session, [*also, self._claim]

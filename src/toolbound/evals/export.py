@@ -246,9 +246,9 @@ def _messages(recorded: Recorded, redactor: Redactor, is_good: bool) -> Iterator
 
 def _function(call: CallState, proposed: str, redactor: Redactor) -> JsonObject:
     arguments: Any = proposed_arguments(call, redactor)
-    name = wire_name(proposed)
-    if name != wire_name(call.tool):  # a tool that a search found, called through the built-in one
-        arguments = {"name": call.tool, "arguments": arguments}
+    name, tool = wire_name(redactor.text(proposed)), redactor.text(call.tool)
+    if name != wire_name(tool):  # a tool that a search found, called through the built-in one
+        arguments = {"name": tool, "arguments": arguments}
     return {
         "name": name,
         "arguments": arguments if isinstance(arguments, str) else to_json(arguments),

@@ -144,7 +144,10 @@ def _prune(conversation: int, cutoff: float, sql: Sql) -> Literal["all", "some",
         return "none"
     until = _last_position_before(sql, conversation, locked[0][0], cutoff)
     units = sql.execute(
-        "SELECT root, top_call, MAX(seq) FROM facts WHERE conversation = ? GROUP BY 1, 2",
+        # A Toolbox run is ended only by the next one, so its age is that of its start.
+        "SELECT facts.root, top_call, MAX(CASE WHEN top_call = '' AND kind <> 'agent' "
+        "THEN runs.seq ELSE facts.seq END) FROM facts JOIN runs ON runs.id = facts.root "
+        "WHERE facts.conversation = ? GROUP BY 1, 2",
         (conversation,),
     ).fetchall()
     kept = _open_units(sql, conversation) | {(root, top) for root, top, n in units if n > until}
