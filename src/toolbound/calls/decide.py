@@ -32,7 +32,7 @@ STILL_RUNNING = CallError(
 )
 
 
-class Allow(Struct, frozen=True):
+class Allow(Struct, frozen=True, gc=False):
     idempotency_key: str = ""  # of a write
 
 
@@ -79,7 +79,7 @@ def decide(call: ValidatedCall, evidence: Evidence) -> Verdict:
     if not state.child and (limit := state.run.exhausted_limit(evidence.now)):
         return Reject(budget_error(limit))
 
-    reasons = [reason for reason in (evidence.declared, evidence.untrusted) if reason]
+    reasons = list(filter(None, (evidence.declared, evidence.untrusted)))
     if call.is_write:
         found = _compare_with_earlier_writes(call, evidence)
         if not isinstance(found, list):

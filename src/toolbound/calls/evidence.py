@@ -21,7 +21,7 @@ from toolbound.core.reasons import REMEMBERABLE, Reason, ReasonKind
 Mode = Literal["run", "ask", "early"]
 
 
-class Evidence(Struct, frozen=True):
+class Evidence(Struct, frozen=True, gc=False):
     now: float
     predecessor: Predecessor  # how the earlier writes of its turn stand
     approval: Approval | None  # its own question, or that of an identical call
@@ -50,7 +50,9 @@ async def gather_evidence(
     # A person who approved these very arguments did so whatever the model has read since.
     is_seen = approval is not None and approval.is_given
     position = approval.call.position if approval and is_seen else state.position
-    declared = await _declared_reason(call, session)
+    declared = Reason("always") if call.tool.options.approval == "always" else None
+    if "approval" in call.tool.hooks and await run_hook("approval", call, session):
+        declared = Reason("rule")
     untrusted = await untrusted_reason(call, session, position, assume_taint=mode == "early")
     remembered = _remembered(call, session) if journal.state.guards.remembered else ()
     if not call.is_write or predecessor == "failed":
@@ -78,14 +80,6 @@ async def gather_evidence(
         can_ask=session.caller.can_ask,
         marks_in_history=session.caller.marks_in_history,
     )
-
-
-async def _declared_reason(call: ValidatedCall, session: RunSession) -> Reason | None:
-    if call.tool.options.approval == "always":
-        return Reason("always")
-    if "approval" in call.tool.hooks and await run_hook("approval", call, session):
-        return Reason("rule")
-    return None
 
 
 def _remembered(call: ValidatedCall, session: RunSession) -> list[ReasonKind]:

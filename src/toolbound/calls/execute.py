@@ -8,7 +8,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from toolbound.calls.hooks import run_hook
 from toolbound.calls.logs import log_failure
@@ -23,6 +25,7 @@ from toolbound.calls.results import (
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.background import start_thread
+from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, OutcomeUnknown, ToolError
 from toolbound.core.events import CallProgress, CallStarted
 from toolbound.core.exit import WriteTask
@@ -42,7 +45,7 @@ _UNUSABLE = CallError(
 _left_running: set[object] = set()
 
 
-class Returned(NamedTuple):
+class Returned(Struct, frozen=True):
     """How an attempt ended: with a value, or with what it raised."""
 
     value: Any = None
@@ -148,12 +151,12 @@ def announce_start(call: ValidatedCall, session: RunSession) -> None:
     if events := session.caller.events:
         shown = session.journal.state.redactor.arguments(call.checked)
         events.emit(CallStarted(call.state.id, call.tool.name, shown))
-        call.context.on_progress = partial(_report, asyncio.get_running_loop(), call, session)
+        call.context.on_progress = partial(_report, asyncio.get_running_loop(), call.state, session)
 
 
 def _report(
     loop: asyncio.AbstractEventLoop,
-    call: ValidatedCall,
+    call: CallState,
     session: RunSession,
     message: str,
     done: float | None,
@@ -162,7 +165,7 @@ def _report(
     def emit() -> None:
         assert session.caller.events
         shown = session.journal.state.redactor.text(message)
-        session.caller.events.emit(CallProgress(call.state.id, call.tool.name, shown, done, total))
+        session.caller.events.emit(CallProgress(call.id, call.tool, shown, done, total))
 
     if asyncio._get_running_loop() is loop:
         emit()
@@ -225,9 +228,8 @@ async def run_read(call: ValidatedCall, session: RunSession, slot: Slot) -> tupl
                 f"No answer within {attempt.timeout:.3g} seconds. The work may still be running."
             )
             return refusal(Code.TIMEOUT, message, retryable=True), attempts
-        value, error = returned
-        if error is None:
-            return await outcome_of_value(value, call, session), attempts
+        if (error := returned.error) is None:
+            return await outcome_of_value(returned.value, call, session), attempts
         if isinstance(error, OutcomeUnknown):  # a read has no effect to be in doubt about
             error = ToolError(Code.TOOL_FAILED, str(error))
         if not isinstance(error, ToolError):

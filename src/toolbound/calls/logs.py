@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from toolbound.calls.session import RunSession
 from toolbound.core.conversation import Conversation
-from toolbound.core.facts import CallFinished, CallSettled, Checked, Fact
+from toolbound.core.facts import CallResult, Checked, Fact
 from toolbound.core.reasons import Reason, kinds_of
 from toolbound.store.journal import observers
 
@@ -51,7 +51,7 @@ def advise(tool: str, reasons: Sequence[Reason], session: RunSession) -> None:
 
 
 def _log_call(state: Conversation, fact: Fact) -> None:
-    if not isinstance(fact, CallFinished | CallSettled) or not calls_log.isEnabledFor(logging.INFO):
+    if not calls_log.isEnabledFor(logging.INFO) or not isinstance(fact, CallResult):
         return
     call, masked = state.calls.get(fact.call), state.redactor.text
     if call and call.finished:

@@ -40,7 +40,7 @@ from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.calls.write import Write, claim_of
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, NotFound
-from toolbound.core.facts import CallFact, Outcome, Trust
+from toolbound.core.facts import CallFact, CallFinished, Outcome, Trust
 from toolbound.core.ids import digest
 from toolbound.core.reasons import Reason, describe
 from toolbound.store.lookups import stored_result
@@ -99,7 +99,7 @@ async def ask_in_advance(
 async def _step(
     state: CallState, session: RunSession, predecessor: Predecessor, mode: Mode
 ) -> Step:
-    if own := Approval.of(state):
+    if state.question and (own := Approval.of(state)):
         if error := approvals.denial(own, time.time()):
             return [finished(state, failure(error), claim=state.claim)]
         # A hook may know more of an unknown outcome by now. Other questions only a person answers.
@@ -136,9 +136,9 @@ async def _act(
 
     if not evidence.recovered and not is_current():
         return None
-    match decide(call, evidence):
-        case Allow(key) if mode != "ask":
-            return await _run(call, key, evidence, session, is_current)
+    match verdict := decide(call, evidence):
+        case Allow() if mode != "ask":
+            return await _run(call, verdict.idempotency_key, evidence, session, is_current)
         case Ask(reasons) if mode != "early":
             return await _ask(call, reasons, evidence, session, is_current)
         case Wait(asked) if asked is not state:
@@ -147,8 +147,8 @@ async def _act(
             return _end(call, failure(error), approval, shared=True)
         case Reject(error):
             return _end(call, failure(error), None)
-        case Replay() as replay:
-            return _end(call, await _replayed(replay, call, session), approval)
+        case Replay():
+            return _end(call, await _replayed(verdict, call, session), approval)
         case Preview(reasons) if mode != "ask":
             await run_check(call, session)
             outcome, would_ask = await _dry_run(call, session), describe(reasons, call.tool.name)
@@ -267,9 +267,16 @@ async def _read(call: ValidatedCall, session: RunSession, slot: Slot) -> list[Ca
         outcome, attempts = await run_read(call, session, slot)
     if outcome is None:
         return []
-    outcome, seconds = with_edit_noted(call, outcome), round(time.monotonic() - began, 6)
     return [
-        finished(call.state, outcome, call.checked, claim=claim, attempts=attempts, seconds=seconds)
+        CallFinished(
+            run=call.state.run.id,
+            call=call.state.id,
+            outcome=with_edit_noted(call, outcome),
+            checked=call.checked,
+            claim=claim,
+            attempts=attempts,
+            seconds=round(time.monotonic() - began, 6),
+        )
     ]
 
 

@@ -16,7 +16,7 @@ from toolbound.core.results import (
     marked,
     to_json,
 )
-from toolbound.core.urls import urls_in
+from toolbound.core.trust import addresses_in
 from toolbound.core.values import clean
 from toolbound.tools.annotations import holds_only
 from toolbound.tools.encoding import encode_result
@@ -92,7 +92,7 @@ def trust_in_error(
 
 def _addresses(text: str) -> list[str]:
     mail = [word.strip(".,;:!?()<>\"'") for word in text.split() if "@" in word]
-    return [*urls_in(text), *mail]
+    return [*addresses_in(text), *mail]
 
 
 def duplicate(first: Outcome | None, repeat_of: str | None, advice: str = "") -> Outcome:

@@ -6,7 +6,7 @@ from typing import Any
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.core.reasons import Reason
-from toolbound.core.urls import urls_in
+from toolbound.core.trust import addresses_in
 from toolbound.core.values import leaves
 
 MAX_SOURCES_SHOWN = 40
@@ -40,7 +40,7 @@ async def untrusted_reason(
         for name, value in sorted(values):
             if not (await session.journal.ledger()).vouches_for(value, name, position):
                 return Reason("destination", source, name)
-    for count, url in enumerate(urls_in(given)):
+    for count, url in enumerate(addresses_in(given)):
         ledger = await session.journal.ledger()
         if count >= MAX_VALUES_TRACED or not ledger.vouches_for_url(url, position):
             return Reason("address", source, (await session.journal.redactor()).text(url)[:200])

@@ -76,7 +76,7 @@ def _validated(
     repairs = tuple(arguments.repairs[:REPAIRS_KEPT])
     checked = Checked(
         arguments.given,
-        "read" if isinstance(tool, RuntimeTool) else tool.effect,
+        "write" if tool.effect == "write" and not isinstance(tool, RuntimeTool) else "read",
         options.version,
         repairs or (state.checked.repairs if state.checked else ()),
         tool.contract.secret,
@@ -86,7 +86,7 @@ def _validated(
     )
     deadline = time.time() + options.timeout
     context = Context(user, caller.deps, state.run.id, state.id, state.id, deadline)
-    return ValidatedCall(state, tool, arguments, context, checked)
+    return ValidatedCall(state, tool, arguments, context, checked, checked.effect == "write")
 
 
 async def _current_user(state: CallState, tool: AnyTool, session: RunSession) -> Principal:

@@ -19,12 +19,9 @@ class ValidatedCall(Struct, frozen=True):
     arguments: Arguments
     context: Context
     checked: Checked  # what the journal is told of all this
+    is_write: bool = False  # it has an effect of its own to guard
     original: str = ""  # the fingerprint of what the model proposed, if a person has edited it
     bound_to_key: tuple[str, ...] = ()  # the arguments that are bound to the idempotency key
-
-    @property
-    def is_write(self) -> bool:
-        return self.checked.effect == "write"
 
     @property
     def identity(self) -> str:

@@ -50,6 +50,8 @@ TRANSITIONS: dict[CallStatus, dict[Move, CallStatus]] = {
 
 APPROVAL_SECONDS = 7 * 24 * 3600
 
+REMARKS = (NoticesDelivered, CallDelivered)  # facts about a call that do not move it
+
 _LATE = "late result"
 _USUAL_CAUSES = {
     "declared": "rule",
@@ -162,8 +164,8 @@ class CallState:
 
     @property
     def has_secret_result(self) -> bool:
-        declared = self.checked is not None and self.checked.secret_result
-        return declared or (self.outcome is not None and self.outcome.is_secret)
+        latest, checked = self.settlement or self.finished, self.checked
+        return bool((checked and checked.secret_result) or (latest and latest.outcome.is_secret))
 
     @property
     def expires(self) -> float:
@@ -181,7 +183,7 @@ class CallState:
             # A worker that was overtaken may report an effect, but nothing less.
             if fact.claim != self.claim and fact.outcome.applied != "yes":
                 return None
-        elif isinstance(fact, NoticesDelivered | CallDelivered):
+        elif isinstance(fact, REMARKS):
             return self.status
         elif (
             (isinstance(fact, CallStarted) and fact.claim != self.claim + 1)
@@ -192,11 +194,6 @@ class CallState:
         return TRANSITIONS[self.status].get(_move(fact))
 
     def apply(self, position: int, fact: CallFact) -> None:
-        if isinstance(fact, NoticesDelivered):
-            self.notices = fact.text
-        if isinstance(fact, NoticesDelivered | CallDelivered):
-            return
-        self.status = TRANSITIONS[self.status][_move(fact)]
         if isinstance(fact, CallFinished):
             self.finished, self.checked = fact, fact.checked or self.checked
             if not fact.may_be_running:
@@ -211,10 +208,14 @@ class CallState:
             self.question = narrowed(self.question, fact)
         elif isinstance(fact, CallDecided):
             self.decision = fact
-        else:
+        elif isinstance(fact, CallSettled):
             self.settlement = fact
             if fact.how != "resolved":
                 self.worker = None
+        else:
+            self.notices = fact.text if isinstance(fact, NoticesDelivered) else self.notices
+            return
+        self.status = TRANSITIONS[self.status][_move(fact)]
 
 
 def narrowed(question: CallHeld, lifted: ReasonsLifted) -> CallHeld:

@@ -60,17 +60,20 @@ class Conversation:
 
     def apply(self, position: int, fact: Fact) -> None:
         """Take in the journal's next fact."""
-        self.restore(position, fact)
         if isinstance(fact, facts.CallBase):
             call = self.calls[fact.call]
+            self._change_call(position, call, fact)
             self.guards.learn(position, fact, call)
             if isinstance(fact, facts.CallFinished):
                 self.ledger.add(source_of_result(position, fact, call.tool))
-        elif isinstance(fact, facts.RunSubmitted):
+                return
+        else:
+            self.restore(position, fact)
+        if isinstance(fact, facts.RunSubmitted):
             self.ledger.add(source_of_prompt(position, fact))
             if fact.kind != "agent":
                 self.toolbox_runs[fact.agent] = self.runs[fact.run]
-        if receipt := getattr(fact, "receipt", ""):
+        elif receipt := getattr(fact, "receipt", ""):
             self.receipts[receipt] = position
 
     def restore(self, position: int, fact: Fact) -> None:

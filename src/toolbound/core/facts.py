@@ -275,6 +275,7 @@ class CallDelivered(CallBase, frozen=True, kw_only=True):
     receipt: str
 
 
+CallResult = CallFinished | CallSettled
 CallFact = (
     CallHeld
     | ReasonsLifted

@@ -25,7 +25,7 @@ class Remembered(NamedTuple):
 
 
 def taint_from(position: int, fact: CallFact, call: CallState) -> Taint | None:
-    if isinstance(fact, facts.CallFinished | facts.CallSettled):
+    if isinstance(fact, facts.CallResult):
         return Taint(position, call.tool) if fact.outcome.trust == "untrusted" else None
     return None
 
@@ -71,7 +71,7 @@ class Guards:
             self._changed[call.identity(call.question.original or record.fingerprint)] = position
         if isinstance(fact, facts.CallDecided):
             self.remembered.update(remembered_from(fact, call))
-        elif isinstance(fact, facts.CallFinished | facts.CallSettled) and fact.late_notice:
+        elif isinstance(fact, facts.CallResult) and fact.late_notice:
             self.scopes_with_notices.add(call.run.root.scope)
         if call.status == "unknown":
             self._changed[call.tool] = position

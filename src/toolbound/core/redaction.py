@@ -51,12 +51,12 @@ def hashed(secret: Secret) -> Secret:
 
 def secrets_revealed_by(fact: Fact, call: CallState | None) -> tuple[Secret, ...]:
     """Return the secrets that a fact brings into its conversation. `call` is the fact's own."""
-    if isinstance(fact, facts.TurnTaken):
-        return tuple([secret for proposal in fact.calls for secret in proposal.secrets])
-    if isinstance(fact, facts.CallProposed):
-        return fact.secrets
-    checked = call and (getattr(fact, "checked", None) or call.checked)
-    if not (call and checked and (checked.secret or checked.secret_result)):
+    if call is None:
+        if isinstance(fact, facts.TurnTaken):
+            return tuple([secret for proposal in fact.calls for secret in proposal.secrets])
+        return fact.secrets if isinstance(fact, facts.CallProposed) else ()
+    checked = getattr(fact, "checked", None) or call.checked
+    if not (checked and (checked.secret or checked.secret_result or checked.bound_secrets)):
         return ()
     if isinstance(fact, facts.CallDecided):
         edited = [(fact.arguments or {}).get(name) for name in checked.secret]
@@ -64,7 +64,7 @@ def secrets_revealed_by(fact: Fact, call: CallState | None) -> tuple[Secret, ...
         return as_secrets(changed, lambda _: True)
     given = texts_in([checked.arguments.get(name) for name in checked.secret])
     found = as_secrets(given, call.run.root.submitted.prompt.__contains__) + checked.bound_secrets
-    if checked.secret_result and isinstance(fact, facts.CallFinished | facts.CallSettled):
+    if checked.secret_result and isinstance(fact, facts.CallResult):
         texts = [t for t in texts_in(whole_value_of(fact.outcome)) if len(t) >= SHORTEST_RESULT]
         # A tool may only echo what the model gave it.
         echoes = set(texts_in(checked.arguments))
@@ -100,8 +100,9 @@ class Redactor:
         return Redactor(secret for secret in self._secrets if secret.is_genuine)
 
     def text(self, text: str) -> str:
-        found = sorted(self._found_in(text), key=len, reverse=True) if self._secrets else ()
-        return re.sub("|".join(map(re.escape, found)), MASK, text) if found else text
+        if not self._secrets or not (found := sorted(self._found_in(text), key=len, reverse=True)):
+            return text
+        return re.sub("|".join(map(re.escape, found)), MASK, text)
 
     def value(self, value: Any) -> Any:
         """Mask each secret in a JSON value, in keys as in values."""
@@ -127,7 +128,7 @@ class Redactor:
         for name in checked.secret:
             if name in shown:
                 shown[name] = MASK
-        masked: JsonObject = self.value(shown)
+        masked: JsonObject = self.value(shown) if self._secrets else shown
         return masked
 
     def _found_in(self, text: str) -> Iterator[str]:

@@ -1,24 +1,23 @@
-"""What a model has read in a conversation, and who vouches for a value that it uses."""
+"""What a model has read in a conversation, and who vouches for a value that it uses.
+
+The patterns in `urls` and `vouching` take milliseconds to compile, so they load on first use.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from toolbound.core.facts import CallFinished, RunSubmitted
 from toolbound.core.messages import JsonObject
-from toolbound.core.urls import split_url
-from toolbound.core.vouching import host_stands_in, texts_in, url_stands_in, value_stands_in
 
 # Older text stops vouching, which can only add questions.
 REMEMBERED_CHARACTERS = 4_000_000
 REMEMBERED_SOURCES = 5_000
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(msgspec.Struct, frozen=True, gc=False):
     position: int
     kind: Literal["user", "trusted", "untrusted"]
     text: str
@@ -32,6 +31,8 @@ class Source:
 
     def passages(self, needle: str) -> list[str]:
         """Its separate pieces of text, if they could vouch for this value."""
+        from toolbound.core.vouching import texts_in
+
         needle = needle.lower()
         if needle not in self.text.lower():
             return []
@@ -44,6 +45,13 @@ class Source:
             return list(texts_in(msgspec.json.decode(self.text), self.tool))
         except (msgspec.DecodeError, RecursionError):
             return [self.text]
+
+
+def addresses_in(value: Any) -> Iterator[str]:
+    """Yield each address in a JSON value, with or without a scheme."""
+    import toolbound.core.urls
+
+    return toolbound.core.urls.urls_in(value)
 
 
 def source_of_prompt(position: int, fact: RunSubmitted) -> Source | None:
@@ -84,6 +92,8 @@ class Ledger:
 
     def origin(self, value: str, name: str, position: int) -> Source | None:
         """The most trustworthy source in which an argument's value stands whole."""
+        from toolbound.core.vouching import value_stands_in
+
         if not value.strip():
             return None
         return self._best(value, lambda text: value_stands_in(text, value, name), position)
@@ -92,6 +102,9 @@ class Ledger:
         return _is_trusted(self.origin(value, name, position))
 
     def vouches_for_url(self, url: str, position: int) -> bool:
+        from toolbound.core.urls import split_url
+        from toolbound.core.vouching import host_stands_in, url_stands_in
+
         host, rest = split_url(url)
         if not host:
             return False

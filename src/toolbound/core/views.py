@@ -108,7 +108,7 @@ def call_view(call: CallState, state: Conversation, price: Pricing | None = None
     view.is_hosted = call.is_hosted
     if call.checked:
         view.version = call.checked.version
-        view.repairs = tuple(map(redactor.text, call.checked.repairs))
+        view.repairs = call.checked.repairs and tuple(map(redactor.text, call.checked.repairs))
     if call.decision and not call.decision.lapsed:
         view.decided_by = call.decision.by
     if call.child:
@@ -119,8 +119,8 @@ def call_view(call: CallState, state: Conversation, price: Pricing | None = None
         if error := finished.outcome.error:
             code, message = redactor.text(error.code), redactor.text(error.message)
             view.error = msgspec.structs.replace(error, code=code, message=message)
-        is_secret = call.has_secret_result and not outcome.error
-        view.result = MASK if is_secret else redactor.value(value_of(outcome))
+        if not outcome.error:
+            view.result = MASK if call.has_secret_result else redactor.value(value_of(outcome))
     return view
 
 

@@ -159,7 +159,7 @@ def _of_call(fact: facts.Fact, call: CallState, redactor: Redactor) -> JsonObjec
         told["changed_to"] = fact.arguments and redactor.arguments(checked, fact.arguments)
     if isinstance(fact, facts.CallHeld):
         told["reason"] = redactor.text(words_of(fact, call.tool))
-    if isinstance(fact, facts.CallFinished | facts.CallSettled):
+    if isinstance(fact, facts.CallResult):
         outcome = fact.outcome
         told |= {
             "status": redactor.text(str(outcome.error.code)) if outcome.error else "ok",

@@ -75,9 +75,14 @@ async def _process_reads(calls: list[CallState], session: RunSession, early: Ear
         for call in calls
     }
     ended: asyncio.Queue[asyncio.Task[list[CallFact]]] = asyncio.Queue()
-    for task in running:
-        task.add_done_callback(ended.put_nowait)
     try:
+        for _ in range(2):  # a read that has its answer at hand then needs no callback
+            await asyncio.sleep(0)
+        for task in running:
+            if task.done():
+                ended.put_nowait(task)
+            else:
+                task.add_done_callback(ended.put_nowait)
         while running:
             # Each result is stored as it comes, with all that came at the same moment.
             done = [await ended.get(), *(ended.get_nowait() for _ in range(ended.qsize()))]

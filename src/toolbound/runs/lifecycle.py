@@ -73,11 +73,11 @@ async def start(
 ) -> Rested:
     """Run to the end or to a question. A run id that the caller chose may exist already."""
     if is_own_id or not await _already_started(store, submitted, conversation):
-        journal = await store.open_conversation(
-            submitted.user,
-            conversation or _own_conversation(submitted),
-            is_new=is_own_id and not conversation,
-        )
+        name = conversation or _own_conversation(submitted)
+        if is_own_id and not conversation:
+            journal = store.new_conversation(submitted.user, name)
+        else:
+            journal = await store.open_conversation(submitted.user, name)
         with suppress(RunIdTaken, LeaseLost), reporting(journal, submitted.run, caller.events):
             async with journal.leased() as lease:
                 assert lease

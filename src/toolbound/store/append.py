@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from toolbound.core import facts
+from toolbound.core.call import REMARKS
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, NotFound, StoreError
-from toolbound.core.facts import Fact, Secret
+from toolbound.core.facts import CallFact, Fact, Secret
 from toolbound.core.redaction import secrets_revealed_by
 from toolbound.store import indexes
 from toolbound.store.database import Sql
@@ -42,33 +44,57 @@ class Batch:
     ) -> None:
         self._conversation, self._seq, self._at = conversation, seq, new[-1].at
         self._starts_history = False
+        self.facts: list[Fact] = []  # as the journal keeps them
         self.rows: list[tuple[Any, ...]] = []
         self.secrets: list[Secret] = []
-        self._call_rows: list[tuple[Any, ...]] = []
+        self._new_calls: list[tuple[Any, ...]] = []
         self._statements: list[Statement] = []
         for number, fact in enumerate(new, seq + 1):
-            place = place_of(conversation, number, fact, state)
-            self._index(place, fact, state)
-            self.rows.append((*place, _readable(without_long_value(fact))))
+            if isinstance(fact, facts.CallBase):
+                self._add_call_fact(number, fact, state)
+            else:
+                self._add_run_fact(number, fact, state)
 
-    def _index(self, place: Place, fact: Fact, state: Conversation) -> None:
-        call = state.calls[fact.call] if isinstance(fact, facts.CallBase) else None
-        self._statements += indexes.index_guards(place, fact, call, state)
+    def _add_call_fact(self, seq: int, fact: CallFact, state: Conversation) -> None:
+        call = state.calls[fact.call]
+        place = Place(self._conversation, seq, *unit_of(call))
         if secrets := secrets_revealed_by(fact, call):
-            self.secrets += secrets
-            self._statements += indexes.index_secrets(place, secrets)
-        if not isinstance(fact, facts.CallBase):
-            self._statements += indexes.index_run(place, fact, state)
-            if isinstance(fact, facts.RunSubmitted) and fact.kind == "agent" and not fact.parent:
-                self._starts_history = True
-        elif call and not isinstance(fact, facts.NoticesDelivered | facts.CallDelivered):
-            self._call_rows.append(indexes.call_row(place, fact, call))
-            if call.started or not isinstance(fact, facts.CallFinished):
-                self._statements += indexes.index_keys(fact, call)
-                self._statements += indexes.index_wake_up(place, fact, state)
-            if isinstance(fact, facts.CallFinished | facts.CallSettled) and fact.outcome.whole:
-                values = (call.id, place.conversation, fact.outcome.whole.encode())
-                self._statements.append(Statement(_KEEP_RESULT, values))
+            self._add_secrets(place, secrets)
+        self._statements += indexes.index_call_guards(place, fact, call, state)
+        if call.started or not isinstance(fact, facts.CallFinished):
+            self._statements += indexes.index_keys(fact, call)
+            self._statements += indexes.index_wake_up(place, fact, state)
+        if isinstance(fact, facts.CallResult) and (whole := fact.outcome.whole):
+            values = (call.id, place.conversation, whole.encode())
+            self._statements.append(Statement(_KEEP_RESULT, values))
+            # The journal keeps what the model was shown, and the whole value has its own table.
+            fact = replace(fact, outcome=replace(fact.outcome, whole=None))
+        if isinstance(fact, facts.CallResult) or not isinstance(fact, REMARKS):
+            row = indexes.call_row(place, fact, call)
+            if call.status == "proposed":
+                self._new_calls.append(row)
+            else:
+                self._statements.append(Statement(indexes.UPSERT_CALL, row))
+        self._add(place, fact)
+
+    def _add_run_fact(self, seq: int, fact: Fact, state: Conversation) -> None:
+        place = place_of(self._conversation, seq, fact, state)
+        if secrets := secrets_revealed_by(fact, None):
+            self._add_secrets(place, secrets)
+        self._statements += indexes.index_run(place, fact, state)
+        self._statements += indexes.index_receipt(place, fact)
+        if isinstance(fact, facts.RunSubmitted) and fact.kind == "agent" and not fact.parent:
+            self._starts_history = True
+        self._add(place, fact)
+
+    def _add_secrets(self, place: Place, secrets: tuple[Secret, ...]) -> None:
+        self.secrets += secrets
+        self._statements += indexes.index_secrets(place, secrets)
+
+    def _add(self, place: Place, fact: Fact) -> None:
+        self.facts.append(fact)
+        body = _readable(fact)
+        self.rows.append((place.conversation, place.seq, place.root, place.top_call, body))
 
     def append(self, sql: Sql, lease: Lease | None, release: bool) -> bool:
         """Return False, with nothing written, if the conversation has grown since it was read."""
@@ -86,8 +112,8 @@ class Batch:
             "INSERT INTO facts (conversation, seq, root, top_call, body) VALUES (?, ?, ?, ?, ?)",
             self.rows,
         )
-        if self._call_rows:
-            sql.executemany(indexes.UPSERT_CALL, self._call_rows)
+        if self._new_calls:
+            sql.executemany(indexes.INSERT_CALL, self._new_calls)
         # All are sent before any is checked, which spares a server's round trips.
         sent = [(sql.execute(text, values), or_else) for text, values, or_else in self._statements]
         for cursor, or_else in sent:
@@ -111,14 +137,6 @@ class Batch:
         if lease and row[0] != lease.token:
             raise LeaseLost
         return False
-
-
-def without_long_value(fact: Fact) -> Fact:
-    """Return a fact as the journal keeps it. A long result's whole value has its own table."""
-    if isinstance(fact, facts.CallFinished | facts.CallSettled) and fact.outcome.whole is not None:
-        outcome = msgspec.structs.replace(fact.outcome, whole=None)
-        return msgspec.structs.replace(fact, outcome=outcome)
-    return fact
 
 
 def _readable(fact: Fact) -> bytes:

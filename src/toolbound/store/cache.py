@@ -15,14 +15,18 @@ class Journals(threading.local):
 
     _loop: asyncio.AbstractEventLoop | None = None
 
-    def get(self, conversation: int) -> Journal | None:
+    def _follow_loop(self) -> None:
         if self._loop is not asyncio.get_running_loop():
             self._loop = asyncio.get_running_loop()
             self._live: weakref.WeakValueDictionary[int, Journal] = weakref.WeakValueDictionary()
             self.forget()
+
+    def get(self, conversation: int) -> Journal | None:
+        self._follow_loop()
         return self._live.get(conversation)
 
     def add(self, journal: Journal, keep: bool) -> None:
+        self._follow_loop()
         self._live[journal.id] = journal
         if keep:
             self._recent[journal.id] = journal

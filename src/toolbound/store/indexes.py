@@ -53,7 +53,7 @@ class Statement(NamedTuple):
     or_else: type[Exception] | None = None  # raised if it changes no row
 
 
-class Place(NamedTuple):
+class Place(msgspec.Struct, frozen=True, gc=False):
     """Where a fact goes."""
 
     conversation: int
@@ -73,8 +73,10 @@ def edit_digest(call: CallState, arguments: Any) -> str:
 
 def unit_of(call: CallState) -> tuple[str, str]:
     """Return the root run and the Toolbox call under which a call's facts are kept."""
-    top = call.top
-    return top.run.id, top.id if top.is_direct else ""
+    while served := call.run.served:
+        call = served
+    root = call.run.submitted
+    return root.run, "" if root.kind == "agent" else call.id
 
 
 def index_run(place: Place, fact: Fact, state: Conversation) -> Iterator[Statement]:
@@ -151,35 +153,44 @@ def _totals(
     )
 
 
-UPSERT_CALL = """
-    INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+INSERT_CALL = "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+UPSERT_CALL = f"""{INSERT_CALL} ON CONFLICT (id) DO UPDATE
     SET seq = excluded.seq, version = excluded.version, status = excluded.status,
     code = excluded.code, applied = excluded.applied, attempts = excluded.attempts,
     seconds = excluded.seconds, worker = excluded.worker"""
 
 
 def call_row(place: Place, fact: CallFact, call: CallState) -> tuple[Any, ...]:
-    """Return the values for `UPSERT_CALL`."""
-    checked = getattr(fact, "checked", None) or call.checked
+    """Return the values for `INSERT_CALL` or `UPSERT_CALL`."""
     code = applied = None
-    attempts, seconds = 0, 0.0
-    if isinstance(fact, facts.CallFinished | facts.CallSettled):
+    checked, attempts, seconds = getattr(fact, "checked", None) or call.checked, 0, 0.0
+    if isinstance(fact, facts.CallResult):
         told = fact if isinstance(fact, facts.CallFinished) else call.finished
         assert told
         attempts, seconds, applied = told.attempts, told.seconds, fact.outcome.applied
         code = told.outcome.error and indexable(told.outcome.error.code[:100])
-    parent = call.proposed.parent if call.proposed else call.run.submitted.parent
     return (
-        *(call.id, fact.run, place.conversation, place.seq, indexable(call.tool[:200])),
-        *(checked.version if checked else "", call.after(fact), code, applied),
-        *(attempts, seconds, call.at, _worker_after(fact, call), parent),
+        call.id,
+        fact.run,
+        place.conversation,
+        place.seq,
+        indexable(call.tool[:200]),
+        checked.version if checked else "",
+        call.after(fact),
+        code,
+        applied,
+        attempts,
+        seconds,
+        call.at,
+        _worker_after(fact, call),
+        call.proposed.parent if call.proposed else call.run.submitted.parent,
     )
 
 
 def _worker_after(fact: CallFact, call: CallState) -> str | None:
-    if isinstance(fact, facts.CallStarted):
-        return fact.worker
-    return call.worker if isinstance(fact, facts.CallFinished) and fact.may_be_running else None
+    if isinstance(fact, facts.CallFinished):
+        return call.worker if fact.may_be_running else None
+    return fact.worker if isinstance(fact, facts.CallStarted) else None
 
 
 def index_keys(fact: CallFact, call: CallState) -> Iterator[Statement]:
@@ -195,7 +206,7 @@ def index_keys(fact: CallFact, call: CallState) -> Iterator[Statement]:
                 ),
                 KeyTaken,
             )
-    elif isinstance(fact, facts.CallFinished | facts.CallSettled) and call.started:
+    elif isinstance(fact, facts.CallResult) and call.started:
         applied, worker = fact.outcome.applied or "no", _worker_after(fact, call)
         for key in call.key_digests:
             yield Statement(
@@ -221,31 +232,39 @@ def index_secrets(place: Place, secrets: Iterable[Secret]) -> Iterator[Statement
         )
 
 
-def index_guards(
-    place: Place, fact: Fact, call: CallState | None, state: Conversation
+def index_call_guards(
+    place: Place, fact: CallFact, call: CallState, state: Conversation
 ) -> list[Statement]:
-    """Index all that a later call may ask about. Format 1 had none of this."""
+    """Index what later calls may ask about this one."""
     found: list[Statement] = []
-    if call and isinstance(fact, facts.CallBase):
-        if not state.guards.taint and (taint := taint_from(place.seq, fact, call)):
-            text = (
-                "UPDATE conversations SET tainted_at = ?, tainted_by = ? "
-                "WHERE id = ? AND tainted_at IS NULL"
-            )
-            found.append(Statement(text, (place.seq, indexable(taint.tool), place.conversation)))
-        found += _index_writes(place, fact, call)
-        found += _index_questions(place, fact, call)
-    if receipt := getattr(fact, "receipt", ""):
+    if not state.guards.taint and (taint := taint_from(place.seq, fact, call)):
         text = (
-            "INSERT INTO journal_receipts VALUES (?, ?, ?, ?) ON CONFLICT (conversation, digest) "
-            "DO UPDATE SET root = excluded.root, call_id = excluded.call_id"
+            "UPDATE conversations SET tainted_at = ?, tainted_by = ? "
+            "WHERE id = ? AND tainted_at IS NULL"
         )
-        found.append(Statement(text, (place.conversation, receipt, place.root, place.top_call)))
-    return found
+        found.append(Statement(text, (place.seq, indexable(taint.tool), place.conversation)))
+    # Most calls are reads that end without a question, and there is no more to say of those.
+    if isinstance(fact, facts.CallFinished) and not (
+        call.started or call.question or fact.approval or fact.outcome.repeat_of
+    ):
+        return found
+    found += _index_writes(place, fact, call)
+    found += _index_questions(place, fact, call)
+    return found + index_receipt(place, fact)
+
+
+def index_receipt(place: Place, fact: Fact) -> list[Statement]:
+    if not (receipt := getattr(fact, "receipt", "")):
+        return []
+    text = (
+        "INSERT INTO journal_receipts VALUES (?, ?, ?, ?) ON CONFLICT (conversation, digest) "
+        "DO UPDATE SET root = excluded.root, call_id = excluded.call_id"
+    )
+    return [Statement(text, (place.conversation, receipt, place.root, place.top_call))]
 
 
 def _index_writes(place: Place, fact: CallFact, call: CallState) -> Iterator[Statement]:
-    if isinstance(fact, facts.CallFinished | facts.CallSettled):
+    if isinstance(fact, facts.CallResult):
         if call.is_started_write:
             yield _write_ended(place, fact, call)
         elif first := fact.outcome.repeat_of:
@@ -277,9 +296,7 @@ def _index_writes(place: Place, fact: CallFact, call: CallState) -> Iterator[Sta
             yield Statement(text, (place.seq, about))
 
 
-def _write_ended(
-    place: Place, fact: facts.CallFinished | facts.CallSettled, call: CallState
-) -> Statement:
+def _write_ended(place: Place, fact: facts.CallResult, call: CallState) -> Statement:
     is_settlement = isinstance(fact, facts.CallSettled)
     # An agent's history takes a notice in by itself. A Toolbox has to deliver it.
     has_notice = bool(fact.late_notice and place.top_call)
@@ -325,7 +342,8 @@ def _question(place: Place, fact: facts.CallHeld, call: CallState) -> Statement:
     return Statement(
         f"INSERT INTO journal_questions VALUES ({'?, ' * 15}'waiting', 1)",
         (
-            *(call.id, *place, root.scope, indexable(call.tool)),
+            *(call.id, place.conversation, place.seq, place.root, place.top_call),
+            *(root.scope, indexable(call.tool)),
             call.identity(fact.original or fact.fingerprint),
             edit_digest(call, fact.checked.arguments) if fact.original else None,
             *(fact.key, int(fact.is_ahead), user.tenant or "", user.id, call.at, fact.expires),

@@ -17,7 +17,7 @@ from toolbound.core.run import RunState
 from toolbound.core.trust import Ledger
 from toolbound.store import reading
 from toolbound.store import worker as leasing
-from toolbound.store.append import Batch, without_long_value
+from toolbound.store.append import Batch
 from toolbound.store.database import Database, Sql
 from toolbound.store.lookups import Lookups
 from toolbound.store.reading import PAGE, FactRow, Head, naming_damage, read_fact
@@ -69,6 +69,7 @@ class Journal:
         self.seq = 0
         self.erasures = 0
         self.is_outdated = False  # its state may hold facts that have been pruned since
+        self.create: Callable[[Sql], None] | None = None  # stores it, if it is not stored yet
         self.watchers: list[Callable[[Fact], None]] = []
         self._database = database
         self._worker = worker
@@ -212,7 +213,7 @@ class Journal:
             if lease and release:
                 lease.is_released = True
             self.state.redactor.add(batch.secrets)
-            for fact in map(without_long_value, new):
+            for fact in batch.facts:
                 self._apply(self.seq + 1, fact)
                 for observe in observers:
                     observe(self.state, fact)
@@ -261,6 +262,7 @@ class Journal:
             self._worker.leases.add(lease)
             await self._worker.wake()
             length = await self._database.write(lambda sql: self._take_if_there(sql, lease))
+            self.create = None
             if length != self.seq:
                 await self.refresh()
             if length is not None:
@@ -269,6 +271,8 @@ class Journal:
         return False
 
     def _take_if_there(self, sql: Sql, lease: Lease) -> int | None:
+        if self.create:
+            self.create(sql)
         length = leasing.take(sql, lease, self._worker.id)
         if (
             length is None

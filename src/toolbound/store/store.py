@@ -5,6 +5,7 @@ import os
 import random
 import time
 import weakref
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,30 +70,28 @@ class Store:
     def forget_journals(self) -> None:
         self._journals.forget()
 
-    async def open_conversation(
-        self, user: Principal, name: str, *, is_new: bool = False
-    ) -> Journal:
+    async def open_conversation(self, user: Principal, name: str) -> Journal:
         """Open a user's conversation by its name, made if need be. Each user has their own."""
-        identity = (user.tenant or "", user.id, name)
 
         def find(sql: Sql) -> Any:
             query = f"{_CONVERSATION} tenant = ? AND user_id = ? AND name = ?"
-            return sql.execute(query, identity).fetchone()
+            return sql.execute(query, (user.tenant or "", user.id, name)).fetchone()
 
         def make(sql: Sql) -> Any:
-            # Never reused, so a journal kept in memory cannot be mistaken for a later namesake's.
-            number = time.time_ns() // 1000 << 10 | random.getrandbits(10)
-            made = sql.execute(
-                "INSERT INTO conversations (id, tenant, user_id, name, updated) "
-                "VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-                (number, *identity, time.time()),
-            )
-            return (number, name, 0, 0) if made.rowcount else find(sql)
+            _insert_conversation(_conversation_id(), user, name, sql)
+            return find(sql)
 
-        found = None if is_new else await self.database.read(find)
+        found = await self.database.read(find)
         while found is None:
             found = await self.database.write(make)
-        return await self._journal(found, keep=not is_new)
+        return await self._journal(found)
+
+    def new_conversation(self, user: Principal, name: str) -> Journal:
+        """Start a conversation under a name that nobody has. Its first lease stores it."""
+        journal = Journal(self.database, self.worker, _conversation_id(), name)
+        journal.create = partial(_insert_conversation, journal.id, user, name)
+        self._journals.add(journal, keep=False)
+        return journal
 
     async def open_default_conversation(self, user: Principal, usual: str, toolbox: str) -> Journal:
         """Open a named toolbox's default conversation: its own, or one that format 1 shared."""
@@ -114,7 +113,7 @@ class Store:
             raise NotFound("the conversation has been deleted")
         return await self._journal(found)
 
-    async def _journal(self, row: Any, keep: bool = True) -> Journal:
+    async def _journal(self, row: Any) -> Journal:
         conversation, name, length, erasures = row
         journal = self._journals.get(conversation)
         if journal is None or _is_spent(journal, length, erasures):
@@ -124,7 +123,7 @@ class Store:
                 await journal.open()
             if (rival := self._journals.get(conversation)) and rival is not spent:
                 journal = rival
-        self._journals.add(journal, keep)
+        self._journals.add(journal, keep=True)
         if journal.seq < length:
             await journal.refresh()
         return journal
@@ -237,6 +236,19 @@ class Store:
         query = "SELECT body FROM toolsets WHERE digest = ?"
         row = await self.database.read(lambda sql: sql.execute(query, (digest,)).fetchone())
         return msgspec.json.decode(row[0], type=tuple[ToolSpec, ...]) if row else ()
+
+
+def _conversation_id() -> int:
+    """Make an id that is never reused, so that a journal in memory is never a namesake's."""
+    return time.time_ns() // 1000 << 10 | random.getrandbits(10)
+
+
+def _insert_conversation(conversation: int, user: Principal, name: str, sql: Sql) -> None:
+    sql.execute(
+        "INSERT INTO conversations (id, tenant, user_id, name, updated) VALUES (?, ?, ?, ?, ?) "
+        "ON CONFLICT DO NOTHING",
+        (conversation, user.tenant or "", user.id, name, time.time()),
+    )
 
 
 def _is_spent(journal: Journal, length: int, erasures: int) -> bool:

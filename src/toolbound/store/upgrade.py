@@ -10,7 +10,13 @@ from toolbound.core.facts import Fact
 from toolbound.core.redaction import secrets_revealed_by
 from toolbound.store.append import place_of
 from toolbound.store.database import Sql
-from toolbound.store.indexes import Place, Statement, index_guards, index_secrets
+from toolbound.store.indexes import (
+    Place,
+    Statement,
+    index_call_guards,
+    index_receipt,
+    index_secrets,
+)
 from toolbound.store.reading import PAGE, naming_damage, read_fact
 
 # In format 1 all toolboxes had these default conversations in common, whatever their names.
@@ -61,10 +67,13 @@ def _index_fact(
         place = place_of(conversation, seq, fact, state)
         call = state.calls[fact.call] if isinstance(fact, facts.CallBase) else None
         statements = [
-            *index_guards(place, fact, call, state),
             *index_secrets(place, secrets_revealed_by(fact, call)),
             *_new_columns(place, fact),
         ]
+        if isinstance(fact, facts.CallBase):
+            statements += index_call_guards(place, fact, state.calls[fact.call], state)
+        else:
+            statements += index_receipt(place, fact)
         state.apply(seq, fact)
     for text, values, _ in statements:
         sql.execute(text, values)

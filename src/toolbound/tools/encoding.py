@@ -27,7 +27,7 @@ def encode_result(value: Any) -> tuple[str, bool, tuple[Media, ...]]:
     media: tuple[Media, ...] = ()
     if isinstance(value, Media):
         value = [value]
-    if isinstance(value, list | tuple) and any(isinstance(item, Media) for item in value):
+    if isinstance(value, (list, tuple)) and any(isinstance(item, Media) for item in value):
         media = tuple(item for item in value if isinstance(item, Media))
         if sum(len(item.data) for item in media) > MAX_MEDIA_BYTES:
             raise ValueError(f"its media are larger than {MAX_MEDIA_BYTES} bytes")

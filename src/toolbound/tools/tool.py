@@ -221,11 +221,9 @@ class Tool(Generic[P, R]):
 
     def is_offered(self, user: Principal, only: Only) -> bool:
         """Tell whether a run that is limited to these names or globs may use it for this user."""
-        is_chosen = only is None or self.is_builtin
-        is_chosen = is_chosen or any(
-            n == self.name or fnmatchcase(self.name, n) for n in only or ()
-        )
-        return is_chosen and self.options.scopes <= user.scopes
+        if only is None or self.is_builtin:
+            return self.options.scopes <= user.scopes
+        return self.allows(user) and any(n == self.name or fnmatchcase(self.name, n) for n in only)
 
     def validate(self, value: Any) -> Arguments:
         """Raises `Invalid`, which tells every fault."""
@@ -252,6 +250,8 @@ class Tool(Generic[P, R]):
 
     def body(self, arguments: Arguments, context: Context) -> Callable[[], Any]:
         signature = self.contract.signature
+        if not signature.context and not signature.positional:
+            return functools.partial(self.function, **arguments.values)
         named = dict(arguments.values)
         if signature.context:
             named[signature.context] = context
