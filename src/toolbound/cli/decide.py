@@ -52,7 +52,7 @@ def approve(
         bool,
         typer.Option(
             "--remember",
-            help="Stop asking about untrusted text and repeats for this tool in this conversation.",
+            help="Stop asking this kind of question for this tool in this conversation.",
         ),
     ] = False,
     changes: Annotated[
