@@ -32,8 +32,10 @@ TABLES = {
     "runs": "conversation",
     "calls": "conversation",
     "facts": "conversation",
+    "journal_writes": "conversation",
+    "journal_questions": "conversation",
 }
-TIMES = {"updated", "created", "ended", "wake_at"}
+TIMES = {"updated", "created", "ended", "wake_at", "expires"}
 DAY = 86400
 
 _ID = re.compile(r"\b(run|call)_[0-9a-f]{6}([0-9a-f]+)")
