@@ -178,7 +178,8 @@ class CallProposed(Base, frozen=True, kw_only=True):
     is_placed: bool = False  # it is known to answer the message of its run
     request: str = ""  # a digest of the request id of an application with no model
     mark: str = ""  # how its result can be recognised in a framework's history
-    first_delivery: int = 0  # the position of an earlier delivery that got no final answer
+    # The position of an earlier delivery that got no final answer, or of its turn's first call.
+    first_delivery: int = 0
     is_hosted: bool = False
     parent: str | None = None  # the call whose body made this one
 

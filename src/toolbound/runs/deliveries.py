@@ -36,6 +36,7 @@ class IncomingCall(NamedTuple):
     cut_off: bool = False
     request: str = ""  # a digest of the request id of an application with no model
     mark: str = ""  # how its result can be recognised in a framework's history
+    position: int = 0  # of an earlier call of its turn, if the turn's calls come one by one
 
 
 def canonical(arguments: str) -> str:
@@ -113,7 +114,7 @@ async def _place(
         is_placed=first.is_placed if first else is_placed,
         request=incoming.request,
         mark=incoming.mark,
-        first_delivery=earlier.position if earlier else 0,
+        first_delivery=earlier.position if earlier else incoming.position,
     )
 
 
