@@ -117,13 +117,20 @@ async def record_decision(
     question_id: str,
     decision: Decision,
     session: RunSession | None,
+    *,
+    replaces: bool = False,
 ) -> None:
-    """Approve or deny a call. With a session that has its tool, an edit is checked first."""
+    """Approve or deny a call. With a session that has its tool, an edit is checked first.
+
+    An edit changes the arguments that it names. If it `replaces` them, the others are dropped.
+    """
     by, edited = decision.by, None
     if decision.approved or by:
         _demand_right(call, by)
-    if decision.approved and decision.arguments and call.status == "waiting":
-        edited = await _edited(call, decision.arguments, session)
+    if decision.approved and (decision.arguments or replaces) and call.status == "waiting":
+        assert call.checked
+        kept = {} if replaces else call.checked.arguments
+        edited = await _edited(call, {**kept, **(decision.arguments or {})}, session)
 
     def propose() -> Sequence[Fact]:
         # Asked anew since this person looked, it is no longer the question that they answered.
@@ -160,13 +167,13 @@ def _fate(call: CallState) -> str:
 
 
 async def _edited(
-    call: CallState, changes: JsonObject, session: RunSession | None
+    call: CallState, arguments: JsonObject, session: RunSession | None
 ) -> JsonObject | None:
-    """Return all the arguments, with the approver's changes, or None if nothing changes."""
+    """Return the arguments as the approver has left them, or None if nothing changes."""
     assert call.checked
     tool = session.tools.by_name.get(call.tool) if session else None
     try:
-        given = parse(encode_arguments({**call.checked.arguments, **changes}))
+        given = parse(encode_arguments(arguments))
         edited: JsonObject = tool.validate(given).given if tool else given
     except Invalid as faults:
         raise ConfigurationError(f"the edited arguments are invalid: {faults}") from None
