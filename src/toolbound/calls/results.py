@@ -82,7 +82,10 @@ def trust_in_error(
     for text. That is believed only of a short refusal that names no new address.
     """
     declared = tool.options.trusted if error.trusted is None else error.trusted
-    if declared is None and (is_hook or (tool.effect == "write" and tool.vocabulary is not None)):
+    # An MCP or OpenAPI tool relays its server's errors, whatever a `result` hook makes of values.
+    is_relayed = tool.contract.definition is not None and "result" in tool.hooks
+    is_own_write = tool.effect == "write" and not is_relayed
+    if declared is None and (is_hook or (is_own_write and tool.vocabulary is not None)):
         text, given = f"{error.code} {error.message}", to_json(arguments)
         declared = len(text) <= LONGEST_OWN_REFUSAL and all(
             address in given for address in _addresses(text)
