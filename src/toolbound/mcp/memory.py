@@ -29,8 +29,8 @@ async def current(records: AsyncRecords, user: Principal, forget_after: float | 
     if forget_after is None or time.time() - updated < forget_after:
         return name
     # Idle time is no answer to an open question, or to whether a write happened.
-    still_open = [*await records.unresolved(user=user), *await records.pending(user=user)]
-    if any(call.user.is_same_user(user) for call in still_open):
+    own = Principal(user.id, tenant=user.tenant)  # with no scopes, it sees nobody else's calls
+    if await records.pending(user=own, limit=1) or await records.unresolved(user=own, limit=1):
         return name
     return await _after(records, user, name)
 

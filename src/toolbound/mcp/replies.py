@@ -3,7 +3,9 @@
 import base64
 import logging
 
+from toolbound.calls.results import duplicate
 from toolbound.core.errors import Code
+from toolbound.core.facts import Outcome
 from toolbound.core.messages import JsonObject, Media
 from toolbound.core.results import to_json
 from toolbound.core.views import Pending
@@ -58,6 +60,12 @@ def call_result(result: Result, marks_untrusted: bool) -> JsonObject:
     blocks = [_block(media, f"{result.id}/{n}") for n, media in enumerate(result.media, 1)]
     reply["content"] = [{"type": "text", "text": text}, *blocks] if text or not blocks else blocks
     return reply
+
+
+def repeated_result(call_id: str, first: Outcome) -> JsonObject:
+    """Answer a request that brings the same yes again, after its write has taken effect."""
+    outcome = duplicate(first, call_id)
+    return call_result(Result(call_id, None, outcome.error, outcome.content), marks_untrusted=True)
 
 
 def _block(media: Media, name: str) -> JsonObject:
