@@ -1,83 +1,124 @@
-"""What the adapters share: whose call it is, and passing on a decision made in the framework."""
+"""What the adapters share: whose call it is, which run it joins, and what the model has read."""
 
-import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypedDict
 
+from toolbound.adapters.history import Item, outside_text
 from toolbound.blocking import Toolbox
-from toolbound.calls.decisions import Decision
-from toolbound.core.errors import AlreadyDecided, NotAllowed
-from toolbound.core.principal import Principal
-from toolbound.core.views import Pending
+from toolbound.calls.session import RunSession
+from toolbound.core.errors import NotFound
+from toolbound.core.facts import MessageSeen
+from toolbound.core.ids import digest
+from toolbound.core.principal import APPLICATION, Principal
+from toolbound.core.values import clean
 from toolbound.models.offer import wire_name
-from toolbound.toolbox import AsyncToolbox, Result
+from toolbound.records import checked_user
+from toolbound.runs.proposals import record_hosted_calls
+from toolbound.runs.toolbox_runs import see_message
+from toolbound.store.journal import Journal
+from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.tool import AnyTool
 
-log = logging.getLogger("toolbound")
+# One is enough to taint a conversation, so a long imported history is not copied whole.
+OUTSIDE_TEXTS_AT_ONCE = 50
 
 
-class Who(TypedDict, total=False):
-    """Each is a value, or a function of the framework's own context object."""
-
+class Options(TypedDict, total=False):
+    # These two are each a value, or a function of the framework's own context object.
     user: Principal | Callable[[Any], Principal] | None
     conversation: str | Callable[[Any], str] | None
+    trusted: Collection[str]  # the framework's own tools whose results hold no outside text
 
 
 class Bridge:
-    def __init__(self, box: Toolbox | AsyncToolbox, who: Who) -> None:
-        if unknown := who.keys() - {"user", "conversation"}:
-            raise TypeError(f"an adapter takes user= and conversation=, not {min(unknown)}=")
+    def __init__(self, box: Toolbox | AsyncToolbox, options: Options) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(
+                f"an adapter takes user=, conversation= and trusted=, not {min(unknown)}="
+            )
         self.box = box.aio if isinstance(box, Toolbox) else box
-        self._who = who
+        self._user, self._conversation = options.get("user"), options.get("conversation")
+        trusted = options.get("trusted", ())
+        self._trusted = frozenset([trusted] if isinstance(trusted, str) else trusted)
 
-    def who(self, context: Any) -> dict[str, Any]:
-        return {
-            key: value(context) if callable(value) else value for key, value in self._who.items()
-        }
+    def user(self, context: Any) -> Principal:
+        user = self._user(context) if callable(self._user) else self._user
+        return checked_user(user) or APPLICATION
+
+    def conversation(self, context: Any) -> str | None:
+        return self._conversation(context) if callable(self._conversation) else self._conversation
 
     async def tools(self, context: Any) -> dict[str, AnyTool]:
-        """This user's tools, under names that every provider accepts."""
-        tools = await self.box.tools(user=self.who(context).get("user"))
+        """Return this user's tools, under names that every provider accepts."""
+        tools = await self.box.tools(user=self.user(context))
         return {wire_name(tool.name): tool for tool in tools}
 
     async def every_tool(self) -> list[AnyTool]:
-        """Whatever some user may be offered, for a framework that wants its list in advance."""
+        """List what any user may be offered, for a framework that wants its list in advance."""
         return list((await self.box.registry.refresh()).by_name.values())
 
-    async def call(
-        self,
-        name: str,
-        arguments: Mapping[str, Any] | str,
-        decision: Decision | None,
-        **options: Any,
-    ) -> Result:
-        """Make a call. If it waits and the framework has a decision, pass that on and go ahead."""
-        result = await self.box.call(name, arguments, **options)
-        if result.pending and decision:
-            await self.decide(result.pending, decision, options.get("user"))
-            return await self.box.call(name, arguments, **options)
-        return result
+    async def open_run(self, context: Any, words: str, key: str, alias: str = "") -> str:
+        """Return the run of a new message from the user, opening it at first sight.
 
-    async def decide(self, pending: Pending, decision: Decision, user: Principal | None) -> None:
-        """A framework's yes is the user's own.
-
-        If another process was first, its decision stands.
+        `key` names this delivery of the message. `continue_run` finds the run by it or by `alias`.
         """
-        by = decision.by or user
-        try:
-            with suppress(AlreadyDecided):
-                if decision.approved:
-                    await self.box.approve(pending.id, by, arguments=decision.arguments)
-                else:
-                    await self.box.deny(pending.id, decision.by, reason=decision.reason)
-        except NotAllowed as error:
-            log.warning("The approval given in the framework does not count: %s", error)
+        journal = await self._journal(context)
+        is_named = self.conversation(context) is not None
+        run_id = await self._see(context, journal, words, key, is_named)
+        if alias:
+            await journal.append([MessageSeen(run=run_id, receipt=self._receipt(alias))])
+        return run_id
 
+    async def continue_run(self, context: Any, words: str, keys: Sequence[str]) -> str:
+        """Return the run of the first key that is known, or else open one under the last key.
 
-def described(pending: Pending) -> dict[str, Any]:
-    """A question as plain JSON, which every framework can store."""
-    fields = ("id", "tool", "arguments", "reason", "preview", "sources")
-    return {field: getattr(pending, field) for field in fields} | {
-        "approvers": list(pending.approvers)
-    }
+        The user has said nothing new, so whatever waits in the conversation goes on waiting.
+        """
+        journal = await self._journal(context)
+        known = await journal.lookups.deliveries([self._receipt(key) for key in keys])
+        key = next((key for key in keys if self._receipt(key) in known), keys[-1])
+        return await self._see(context, journal, words, key, is_named=False)
+
+    async def session(self, context: Any, run_id: str | None, deps: Any = None) -> RunSession:
+        """Open a run for calls. Without one, or if it was erased, they join the latest."""
+        user, conversation = self.user(context), self.conversation(context)
+        if run_id:
+            with suppress(NotFound):
+                return (await self.box.session(user, conversation, run_id, deps))[0]
+        return (await self.box.session(user, conversation, None, deps))[0]
+
+    async def record_outside_text(
+        self, context: Any, run_id: str | None, items: Iterable[Item]
+    ) -> None:
+        """Record as untrusted what these items brought to the model past the toolbox."""
+        tools = self.box.registry
+        items = list(items)
+        if not any(outside_text(items, tools, self._trusted, is_tainted=False)):
+            return
+        journal = await self._journal(context)
+        is_tainted = journal.state.guards.taint is not None
+        found = list(outside_text(items, tools, self._trusted, is_tainted))
+        calls = {
+            self._receipt(digest(clean(item_id), clean(call.name), call.result)): call
+            for item_id, call in found[-OUTSIDE_TEXTS_AT_ONCE:]
+        }
+        known = await journal.lookups.deliveries(list(calls))
+        if new := [receipt for receipt in calls if receipt not in known]:
+            session = await self.session(context, run_id)
+            for receipt in new:
+                await record_hosted_calls(session, [calls[receipt]], receipt)
+
+    async def _journal(self, context: Any) -> Journal:
+        return await self.box.journal(self.user(context), self.conversation(context))
+
+    async def _see(
+        self, context: Any, journal: Journal, words: str, key: str, is_named: bool
+    ) -> str:
+        box, user, receipt = self.box, self.user(context), self._receipt(key)
+        return await see_message(
+            box.store, journal, user, box.name, words, is_named=is_named, receipt=receipt
+        )
+
+    def _receipt(self, key: str) -> str:
+        return digest("framework", self.box.name, clean(key))

@@ -1,39 +1,95 @@
 """A Toolbox as LangChain middleware. A question becomes a LangGraph interrupt."""
 
 import base64
-from collections.abc import Awaitable, Callable
-from typing import Any, Unpack
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, NoReturn, NotRequired, TypedDict, Unpack
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
+from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import interrupt
 
-from toolbound.adapters.bridge import Bridge, Who, described, log
+from toolbound.adapters import history
+from toolbound.adapters.answers import Answer, log
+from toolbound.adapters.bridge import Bridge, Options
+from toolbound.adapters.history import Call, Item, OutsideText, ToolOutput, UserMessage
+from toolbound.adapters.line import line_of
+from toolbound.adapters.turn import Progress, Turn
 from toolbound.blocking import Toolbox, wait_for
-from toolbound.calls.decisions import Decision
-from toolbound.core.views import Pending
+from toolbound.core.errors import Code
+from toolbound.core.ids import new_id
 from toolbound.toolbox import AsyncToolbox, Result
 
-_CUT_OFF = {"length", "max_tokens", "MAX_TOKENS", "content_filter", "incomplete"}
+_ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_CUT_OFF = {
+    *("length", "max_tokens", "MAX_TOKENS", "model_context_window_exceeded", "incomplete"),
+    *("content_filter", "content_filtered", "refusal", "SAFETY", "error"),
+}
+_HAND_OFFS = ("transfer_to_", "transfer_back_to_")
+# How the results begin that LangChain or the toolbox writes for a call that runs no tool.
+_NOTICES = (
+    "Returning structured response:",
+    "Error: Failed to parse structured output",
+    "Error: Model incorrectly returned multiple structured responses",
+    f'{{"error":{{"code":"{Code.UNKNOWN_TOOL}"',
+)
+# The blocks of a reply that a model writes itself. Any other comes from a hosted tool.
+_MODELS_OWN = {
+    *("text", "refusal", "reasoning", "thinking", "redacted_thinking", "reasoning_content"),
+    *("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "input_json_delta"),
+    *("function_call", "custom_tool_call", "compaction", "tool_search_call", "tool_search_output"),
+}
+
+
+class _Invocation(TypedDict):
+    run_id: str | None
+    last_reply: str | None  # the id of the latest reply before it
+
+
+class _State(AgentState[Any]):
+    toolbound: NotRequired[Annotated[dict[str, _Invocation], PrivateStateAttr]]  # by toolbox
 
 
 class ToolboxMiddleware(AgentMiddleware[Any, Any]):
     """Adds the user's tools to each request, and runs the calls that name no other tool."""
 
-    def __init__(self, box: Toolbox | AsyncToolbox, **who: Unpack[Who]) -> None:
+    state_schema = _State
+
+    def __init__(self, box: Toolbox | AsyncToolbox, **options: Unpack[Options]) -> None:
         super().__init__()
-        self._bridge = Bridge(box, {"conversation": _thread, **who})
+        self._bridge = Bridge(box, {"conversation": _thread, **options})
+
+    def before_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
+        return wait_for(lambda: self.abefore_agent(state, runtime))
+
+    async def abefore_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
+        """Find the run for this invocation. Resuming after an interrupt does not come here."""
+        messages = state["messages"]
+        at = _last_reply(messages)
+        started = _Invocation(
+            run_id=None if _is_inside_a_tool() else await self._find_run(messages, runtime),
+            last_reply=messages[at].id if at >= 0 else None,
+        )
+        return {"toolbound": {**state.get("toolbound", {}), self._bridge.box.name: started}}
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Any:
-        return handler(wait_for(lambda: self._with_tools(request)))
+        response = handler(wait_for(lambda: self._before_request(request)))
+        if hosted := _hosted_in(response):
+            wait_for(lambda: self._record(request, hosted))
+        return response
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
     ) -> Any:
-        return await handler(await self._with_tools(request))
+        response = await handler(await self._before_request(request))
+        await self._record(request, _hosted_in(response))
+        return response
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
@@ -45,7 +101,27 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
     ) -> Any:
         return await (handler(request) if request.tool else self._call(request))
 
-    async def _with_tools(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    async def _find_run(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> str:
+        is_new, key = True, new_id("message")
+        for message in reversed(messages):
+            if _is_from_user(message):
+                words = str(message.text)
+                if is_new:
+                    return await self._bridge.open_run(runtime, words, key, message.id or "")
+                return await self._bridge.continue_run(runtime, words, [message.id or key])
+            is_new = is_new and not isinstance(message, AIMessage | ToolMessage)
+        return await self._bridge.continue_run(runtime, "", [key])
+
+    def _invocation(self, state: Any) -> _Invocation:
+        unknown = _Invocation(run_id=None, last_reply=None)
+        found: _Invocation = state.get("toolbound", {}).get(self._bridge.box.name, unknown)
+        return found
+
+    async def _record(self, request: ModelRequest[Any], items: Iterable[Item]) -> None:
+        run_id = self._invocation(request.state)["run_id"]
+        await self._bridge.record_outside_text(request.runtime, run_id, items)
+
+    async def _before_request(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         ours = [
             {
                 "type": "function",
@@ -57,30 +133,70 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
             }
             for name, tool in (await self._bridge.tools(request.runtime)).items()
         ]
+        messages, at = request.messages, _last_reply(request.messages)
+        is_first = at < 0 or messages[at].id == self._invocation(request.state)["last_reply"]
+        outputs = [spec.name for spec in getattr(request.response_format, "schema_specs", ())]
+        await self._record(request, _items(messages if is_first else messages[at:], outputs))
         return request.override(tools=[*request.tools, *ours])
 
     async def _call(self, request: ToolCallRequest) -> ToolMessage:
         call = request.tool_call
-        reply = next(m for m in reversed(request.state["messages"]) if isinstance(m, AIMessage))
-        endings = map(reply.response_metadata.get, ("finish_reason", "stop_reason", "status"))
-        options = {
-            # The step's namespace is new for each step, and the same again when one is resumed.
-            "request_id": f"{get_config()['configurable'].get('checkpoint_ns')} {call['id']}",
-            # LangChain completes the JSON of a call that was cut off.
-            "cut_off": not _CUT_OFF.isdisjoint(map(str, endings)),
-            "deps": request.runtime.context,
-            **self._bridge.who(request.runtime),
-        }
-        result = await self._bridge.call(call["name"], call["args"], None, **options)
-        while result.pending:
-            await self._bridge.decide(
-                result.pending, _decision(result.pending), options.get("user")
-            )
-            result = await self._bridge.call(call["name"], call["args"], None, **options)
+        turn, index, answered = await self._turn(request)
+        line, is_paused = line_of(turn, index, get_runtime().control), False
+        line.arrive(index)
+
+        async def has_paused(previous: int) -> bool:
+            return turn.calls[previous].id not in answered and await line.is_paused(previous)
+
+        try:
+            standing = await turn.standing(index, has_paused)
+            earlier = await turn.find(index)
+            has_waited = earlier and (earlier.question or earlier.child or earlier.finished)
+            answers = _answers() if has_waited else []
+            progress = await turn.run(index, call["args"], standing, answers)
+            if is_paused := progress.waits:
+                await _pause(turn, progress, was_shown=bool(answers or progress.call.question))
+            result = await self._bridge.box.result_of(progress.call, turn.session)
+        finally:
+            line.leave(index, is_paused=is_paused)
         status = "success" if result.ok else "error"
         return ToolMessage(
             _content(result), tool_call_id=call["id"], name=call["name"], status=status
         )
+
+    async def _turn(self, request: ToolCallRequest) -> tuple[Turn, int, set[str]]:
+        """Return a call's turn, its place there, and the calls that never come to a tool."""
+        messages, runtime = request.state["messages"], request.runtime
+        at, own = _last_reply(messages), _call_of(request.tool_call)
+        reply = messages[at] if at >= 0 else AIMessage("")
+        run_id = self._invocation(request.state)["run_id"]
+        session = await self._bridge.session(runtime, run_id, runtime.context)
+        session.caller.marks_in_history = history.Marks(lambda: _items(messages))
+        tools, theirs = session.tools, {tool.name for tool in runtime.tools}
+        # LangChain does not say where an unreadable call stood, so it counts as the first.
+        answered = {m.tool_call_id for m in messages[at + 1 :] if isinstance(m, ToolMessage)}
+        answered |= {_call_of(call).id for call in reply.invalid_tool_calls}
+        calls = [
+            call
+            for call in map(_call_of, [*reply.invalid_tool_calls, *reply.tool_calls])
+            if call.name not in theirs
+            and (call.id not in answered or tools.declared_name(call.name) in tools.by_name)
+        ]
+        found = [index for index, call in enumerate(calls) if call == own] or [
+            index for index, call in enumerate(calls) if call[:2] == own[:2]
+        ]
+        key = reply.id or str(get_config()["configurable"].get("checkpoint_ns"))
+        # LangChain completes the JSON of a call that was cut off.
+        cut_off = any(str(reply.response_metadata.get(name)) in _CUT_OFF for name in _ENDINGS)
+        turn = Turn(
+            session,
+            run_id,
+            key if found else f"{key} {own.id}",  # other middleware has made or renamed this call
+            calls if found else [own],
+            lambda: _items(messages[:at]),
+            cut_off,
+        )
+        return turn, found[0] if found else 0, answered
 
 
 def _thread(runtime: object) -> Any:
@@ -88,21 +204,102 @@ def _thread(runtime: object) -> Any:
     return None if thread is None else str(thread)
 
 
-def _decision(pending: Pending) -> Decision:
-    """Pause the graph. A resumed step is given its earlier answers again, in order, so each must
-    name the question that it answers."""
+def _is_inside_a_tool() -> bool:
+    """Tell whether another agent has called this one, so that a model wrote its prompt."""
+    path = get_config()["configurable"].get("checkpoint_ns", "")
+    return any(step.startswith("tools:") for step in path.split("|"))
+
+
+def _answers() -> list[Answer]:
+    """Collect the answers that this step was resumed with. Each names its question."""
+    answers = []
+    with suppress(GraphInterrupt):  # there are no more
+        while True:
+            match interrupt(None):
+                case {"id": str(question), "approved": bool(approved), **rest} if isinstance(
+                    edit := rest.get("arguments"), dict | None
+                ):
+                    answers.append(Answer(approved, question, str(rest.get("reason") or ""), edit))
+                case {"id": None}:
+                    pass  # for a call that only waited
+                case _:
+                    log.warning('Resume with {"id": the id in the interrupt, "approved": a bool}')
+    return answers
+
+
+async def _pause(turn: Turn, progress: Progress, *, was_shown: bool) -> NoReturn:
+    # LangGraph lists a step's interrupt until another one takes its place.
+    if not (progress.asked or was_shown):
+        raise GraphInterrupt(())  # the step runs again on resuming, and has nothing to ask
+    question = await turn.describe(progress)
     while True:
-        answer = interrupt(described(pending))
-        if not (
-            isinstance(answer, dict) and isinstance(answer.get("approved"), bool) and "id" in answer
-        ):
-            log.warning('Resume with {"id": the id in the interrupt, "approved": True or False}')
-        elif answer["id"] == pending.id:
-            return Decision(
-                answer["approved"],
-                reason=answer.get("reason", ""),
-                arguments=answer.get("arguments"),
-            )
+        interrupt(question)  # it returns only an answer to an earlier question
+
+
+def _last_reply(messages: Sequence[BaseMessage]) -> int:
+    places = range(len(messages) - 1, -1, -1)
+    return next((at for at in places if isinstance(messages[at], AIMessage)), -1)
+
+
+def _is_from_user(message: BaseMessage) -> bool:
+    """Tell a user's message from one that middleware wrote, such as a summary."""
+    return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
+
+
+def _call_of(call: Any) -> Call:
+    return Call(call.get("id") or "", call.get("name") or "", call.get("args"))
+
+
+def _items(messages: Iterable[BaseMessage], outputs: Collection[str] = ()) -> Iterator[Item]:
+    """Read messages. `outputs` names the tools through which the model gives structured output."""
+    names: dict[str, str] = {}
+    for message in messages:
+        if isinstance(message, AIMessage):
+            yield from _hosted(message)
+            for call in map(_call_of, message.tool_calls):
+                names[call.id] = call.name
+                yield call
+            names |= {_call_of(call).id: "" for call in message.invalid_tool_calls}
+        elif isinstance(message, ToolMessage):
+            name = names.get(message.tool_call_id, message.name or "tool")
+            is_notice = not name or name in outputs or name.startswith(_HAND_OFFS)
+            is_notice = is_notice or message.text.startswith(_NOTICES)
+            yield ToolOutput(message.tool_call_id, name, None if is_notice else message.content)
+        elif _is_from_user(message):
+            if any(block.get("type") != "text" for block in _blocks(message)):
+                yield OutsideText(message.id or "", "attachment", None)
+            yield UserMessage(str(message.text))
+
+
+def _blocks(message: BaseMessage) -> list[dict[str, Any]]:
+    content = message.content
+    return [] if isinstance(content, str) else [b for b in content if isinstance(b, dict)]
+
+
+def _hosted_in(response: Any) -> list[OutsideText]:
+    messages = getattr(response, "result", [response])
+    return [
+        use for message in messages if isinstance(message, AIMessage) for use in _hosted(message)
+    ]
+
+
+def _hosted(reply: AIMessage) -> Iterator[OutsideText]:
+    """Yield each use of a hosted tool. Providers put them in blocks, or beside the content."""
+    extras = reply.additional_kwargs
+    uses: dict[str, list[dict[str, Any]]] = {}
+    for block in (*_blocks(reply), *extras.get("tool_outputs", ())):
+        if block.get("type") not in _MODELS_OWN:
+            use = block.get("tool_use_id") or block.get("tool_call_id") or block.get("id")
+            uses.setdefault(str(use), []).append(block)
+    for use, blocks in uses.items():
+        name = str(blocks[0].get("name") or blocks[0].get("type")).removesuffix("_call")
+        if not name.startswith("tool_search"):  # that brings only the application's definitions
+            yield OutsideText(use, name, blocks)
+    cited = [block.get("annotations") or block.get("citations") for block in _blocks(reply)]
+    cited += [extras.get("annotations"), extras.get("citations")]
+    cited.append(reply.response_metadata.get("grounding_metadata"))
+    if not uses and any(cited):
+        yield OutsideText("", "citations", list(filter(None, cited)))
 
 
 def _content(result: Result) -> Any:
