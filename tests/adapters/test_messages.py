@@ -133,6 +133,31 @@ async def test_a_tools_media_is_no_new_message(app_for, script):
     assert (script.results[-1], restarted, len(box.runs())) == ("DUPLICATE", ["web"], 1)
 
 
+async def test_a_prompt_that_comes_with_answers_is_a_new_message(script):
+    from pydantic_ai import DeferredToolResults
+
+    (restart, _), (send, _) = recorder("restart"), recorder(approval="always")
+    box = Toolbox([restart, send])
+    app = PydanticAI(script, box, conversation="chat")
+    stop = await app.say("Go", RESTART, SEND)
+    script.turns.append(RESTART)
+    results = DeferredToolResults(approvals={stop.paused[0].tool_call_id: False})
+    await app.start("No, restart it again", stop, deferred_tool_results=results)
+    assert [codes(box.get(run.id)) for run in box.runs()] == [[None], [None, "DENIED"]]
+
+
+async def test_a_session_of_openai_agents_counts_as_history(script):
+    from agents import Runner, SQLiteSession
+
+    restart, restarted = recorder("restart")
+    agent, session = OpenAIAgents(script, Toolbox([restart])).agent, SQLiteSession("chat")
+    for _ in range(2):
+        script.turns += [RESTART] * 2
+        await Runner.run(agent, "Restart web", session=session)
+    session.close()
+    assert len(restarted) == 2
+
+
 async def test_a_thread_is_the_conversation_and_a_summary_is_no_new_message(script):
     from langchain.agents import create_agent
     from langchain.agents.middleware import SummarizationMiddleware

@@ -106,6 +106,16 @@ async def test_calls_that_were_approved_in_toolbound_go_on_without_another_answe
     assert not (await app.resume(stop, None)).paused and done == ["book", "charge"]
 
 
+async def test_two_runs_that_share_a_question_both_learn_that_it_was_done(app_for, script):
+    box, done = trip("book")
+    app = app_for(box)
+    stops = [await app.say("Go", TRIP) for _ in range(2)]
+    assert len(box.pending()) == 1
+    await asyncio.gather(*(app.resume(stop, True) for stop in stops))
+    told = str([seen.body["messages"] for seen in script.server.seen])
+    assert done == ["book", "charge"] and "SKIPPED" not in told and "APPROVAL" not in told
+
+
 async def test_a_rejection_ends_a_call_that_was_approved_elsewhere(app_for):
     send, sent = recorder(approval="always")
     box = Toolbox([send])

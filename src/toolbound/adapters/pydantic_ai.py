@@ -154,13 +154,16 @@ class ToolboxToolset(AbstractToolset[Any]):
                     await turn.reject(index, Answer(False, _shown(ctx, call.id), denied[call.id]))
 
     async def _run_id(self, ctx: RunContext[Any], state: _RunState) -> str | None:
-        """Return the run of the user's latest message, which an earlier run may have brought."""
+        """Return the run that the last reply belongs to, which an earlier run may have opened."""
         if state.run_id is None and ctx.run_id:
-            keys, words = [ctx.run_id], ""
-            for message in reversed(ctx.messages):
-                keys += [message.run_id] if message.run_id not in (None, keys[-1]) else []
+            keys: list[str] = []
+            words = ""
+            for message in reversed(ctx.messages[: _last_reply(ctx.messages) + 1 or None]):
+                if message.run_id and message.run_id not in keys:
+                    keys.append(message.run_id)
                 if words := history.latest_words(_items([message], {}, state)):
                     break
+            keys = keys or [f"resumed by {ctx.run_id}"]  # the history has lost its run ids
             state.run_id = await self._bridge.continue_run(ctx, words, keys)
         return state.run_id
 

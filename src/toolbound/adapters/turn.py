@@ -99,6 +99,11 @@ class Turn:
         awaited = await self._awaited(index) if standing == "waiting" else None
         await direct.process_direct(call, session, standing, awaited)
         asked = (await direct.answer(call, session.journal)).asked
+        while standing != "waiting" and not asked and call.outcome and call.outcome.waits_for:
+            # An identical call of another run has just taken the approval over, so wait for it.
+            call = await self._propose(index, arguments)
+            await direct.process_direct(call, session, standing)
+            asked = (await direct.answer(call, session.journal)).asked
         is_behind = standing == "waiting" and standing_after(call, "done") == "waiting"
         return Progress(call, await self._own(index, call, asked), is_behind)
 
