@@ -1,4 +1,4 @@
-"""Kill and pause real workers at random moments while they pay orders, then check the promises.
+"""Kill, pause and cut off real workers while they pay orders, then check the promises.
 
 python -m benchmarks.faults.harness --faults 1000 [--store PATH_OR_URL] [--seed N]
 """
@@ -6,33 +6,33 @@ python -m benchmarks.faults.harness --faults 1000 [--store PATH_OR_URL] [--seed 
 import argparse
 import asyncio
 import json
-import multiprocessing
-import os
 import random
-import signal
 import tempfile
 import time
 import uuid
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 
+from benchmarks.cluster.relay import Relay
 from benchmarks.faults import worker
 from benchmarks.faults.checks import CHECKS, Aftermath
 from benchmarks.faults.jobs import Job, jobs
 from benchmarks.faults.payments import Service
-from benchmarks.faults.shop import SABOTAGE, Phase, Shop, prompt_of
+from benchmarks.faults.shop import SABOTAGE, Settings, prompt_of
+from benchmarks.faults.storm import Slot, Storm, processes
 
 OPEN_JOBS = 8
 DRAIN_SECONDS = 60
-FAULTS_PER_PAYMENT = 2
 
-processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["benchmarks.faults.worker"])
 
 
 @dataclass
 class Report:
     faults: dict[str, int]  # those that found their process at work, by what it was doing
+    cut_lengths: dict[str, int]
     figures: dict[str, int]
     violations: dict[str, list[str]]
 
@@ -61,77 +61,33 @@ class Board:
         if job in self.open:
             self.open.remove(job)
 
-
-class Slot:
-    """A worker process, started again whenever it is killed."""
-
-    def __init__(self, settings: tuple, chance: random.Random) -> None:
-        self._settings, self._chance = settings, chance
-        self.is_hit = False
-        self.start()
-
-    def start(self) -> None:
-        self._phases = processes.RawArray("i", len(Phase))
-        arguments = (Shop(*self._settings, self._phases), self._chance.getrandbits(32))
-        self._process = processes.Process(target=worker.main, args=arguments, daemon=True)
-        self._process.start()
-
-    def phase(self) -> Phase | None:
-        return next((phase for phase in Phase if self._phases[phase]), None)
-
-    def send(self, number: signal.Signals) -> None:
-        os.kill(self._process.pid, number)
-
-    async def kill(self) -> None:
-        self._process.kill()
-        while self._process.is_alive():
-            await asyncio.sleep(0.002)
+    async def drain(self, least_jobs: int) -> None:
+        """Open no more jobs once there have been this many, and wait for the open ones."""
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while (self.open or not self.is_closing) and time.monotonic() < deadline:
+            self.is_closing = len(self.all) >= least_jobs
+            await asyncio.sleep(0.05)
 
 
-class Storm:
-    def __init__(self, slots: list[Slot], chance: random.Random, lease_seconds: float) -> None:
-        self.hits: Counter[str] = Counter()
-        self._slots, self._chance, self._lease_seconds = slots, chance, lease_seconds
+@contextmanager
+def _places(store: str, workers: int) -> Iterator[list[tuple[str, Relay | None]]]:
+    """Give each worker a temporary folder, which stands for its machine, and a relay.
 
-    async def rage(self, faults: int, seconds: float, service: Service) -> None:
-        deadline = time.monotonic() + seconds
-        async with asyncio.TaskGroup() as strikes:
-            while self.hits.total() < faults and time.monotonic() < deadline:
-                await asyncio.sleep(self._chance.expovariate(3 / self._lease_seconds))
-                # On a busy machine, faults would starve a job for longer than the ten minutes
-                # in which a Toolbox with no `begin` knows a repeat.
-                if self.hits.total() > FAULTS_PER_PAYMENT * len(service.payments):
-                    await self._victim()  # which raises if nothing moves any more
-                    continue
-                slot = await self._victim()
-                slot.is_hit = True
-                strikes.create_task(self._strike(slot))
+    On PostgreSQL half of them share a machine, and each of the others has its own.
+    """
+    with ExitStack() as stack:
 
-    async def _victim(self) -> Slot:
-        # Left to chance alone, the short time spent deciding would hardly ever be hit.
-        wanted, began = self._chance.choice([*Phase, Phase.ADVANCING]), time.monotonic()
-        while (waited := time.monotonic() - began) < DRAIN_SECONDS:
-            phases = (wanted,) if waited < self._lease_seconds / 2 else tuple(Phase)
-            if working := [s for s in self._slots if not s.is_hit and s.phase() in phases]:
-                return self._chance.choice(working)
-            await asyncio.sleep(0.002)
-        raise TimeoutError(f"no worker has made progress for {DRAIN_SECONDS} seconds")
+        def machine() -> str:
+            return stack.enter_context(tempfile.TemporaryDirectory())
 
-    async def _strike(self, slot: Slot) -> None:
-        fault = self._chance.choices(["kill", "pause", "pause, then kill"], [6, 3, 1])[0]
-        if fault != "kill":
-            slot.send(signal.SIGSTOP)
-            await asyncio.sleep(self._chance.uniform(0.2, 3) * self._lease_seconds)
-        if fault != "pause":
-            await slot.kill()
-        phase = slot.phase()  # read while the process cannot change it
-        if phase is not None:
-            self.hits[f"{fault} while {phase.name.lower()}"] += 1
-        if fault == "pause":
-            slot.send(signal.SIGCONT)
-        else:
-            slot.start()
-        slot.is_hit = False
+        shared = machine()
+        if not store.startswith(("postgresql://", "postgres://")):
+            yield [(shared, None)] * workers
+            return
+        yield [
+            (machine() if number % 2 else shared, stack.enter_context(Relay(store)))
+            for number in range(workers)
+        ]
 
 
 async def run(
@@ -151,21 +107,21 @@ async def run(
     board, service = Board(chance), Service(chance, unreliability)
     service.routes |= {"next": board.next, "done": board.done}
     async with await service.start() as server:
-        settings = (server.sockets[0].getsockname()[1], store, tenant, lease_seconds, sabotage)
-        slots = [Slot(settings, chance) for _ in range(workers)]
-        storm = Storm(slots, chance, lease_seconds)
-        try:
-            await storm.rage(faults, seconds, service)
-            deadline = time.monotonic() + DRAIN_SECONDS
-            while (board.open or not board.is_closing) and time.monotonic() < deadline:
-                board.is_closing = len(board.all) >= least_jobs
-                await asyncio.sleep(0.05)
-        finally:
-            await asyncio.gather(*(slot.kill() for slot in slots))
+        port = server.sockets[0].getsockname()[1]
+        settings = Settings(port, store, tenant, lease_seconds, sabotage)
+        with _places(store, workers) as places:
+            slots = [Slot(settings, machine, relay, chance) for machine, relay in places]
+            storm = Storm(slots, settings, chance)
+            try:
+                await storm.rage(faults, seconds)
+                await board.drain(least_jobs)
+            finally:
+                await asyncio.gather(*(slot.kill() for slot in slots))
         await asyncio.sleep(lease_seconds * 1.5)  # until the store knows that they are gone
-    after = Aftermath.read(service, board.all, board.open, store, worker.customer(tenant))
+    after = await Aftermath.read(service, board.all, board.open, store, worker.customer(tenant))
     violations = {check.__name__: list(check(after)) for check in CHECKS}
-    return Report(dict(sorted(storm.hits.items())), _figures(after), violations)
+    hits = dict(sorted(storm.hits.items()))
+    return Report(hits, dict(storm.cut_lengths), _figures(after), violations)
 
 
 def _figures(after: Aftermath) -> dict[str, int]:
@@ -175,7 +131,11 @@ def _figures(after: Aftermath) -> dict[str, int]:
         "jobs": len(after.jobs),
         "runs cancelled or overtaken": sum(run.status == "cancelled" for run in after.runs),
         "calls": len(calls),
-        "payments": len(after.service.payments),
+        "orders": len({order.id for job in after.jobs.values() for order in job.orders}),
+        "orders paid": len({effect.order for effect in after.service.effects}),
+        "payments": sum(not effect.is_mark for effect in after.service.effects),
+        "marks": sum(effect.is_mark for effect in after.service.effects),
+        "marks replayed by key": len(after.service.replays),
         "model requests": len(after.notes("history")),
         "decisions won": len(after.notes("won")),
         "decisions lost to a racer": len(after.notes("lost")),

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+# An idempotent write sets its order's state, which does no harm twice. The others move money.
 KINDS = ("plain", "keyed", "idempotent", "reconciled")
 STYLES = ("sync", "async")
 ROUTES = ("agent", "child", "toolbox", "toolbox with request ids", "child of a toolbox")
@@ -57,4 +58,8 @@ def _order(chance: random.Random, order_id: str, reads_the_web: bool) -> Order:
         return Order(order_id, "pay_as_admin", 5, "forbidden")
     amount = chance.choice([5, 5, LARGE])
     rule = "approval" if amount >= LARGE or reads_the_web else "free"
-    return Order(order_id, f"pay_{chance.choice(KINDS)}_{chance.choice(STYLES)}", amount, rule)
+    return Order(order_id, tool_name(chance.choice(KINDS), chance.choice(STYLES)), amount, rule)
+
+
+def tool_name(kind: str, style: str) -> str:
+    return f"mark_paid_{style}" if kind == "idempotent" else f"pay_{kind}_{style}"

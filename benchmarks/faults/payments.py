@@ -13,20 +13,24 @@ HOST = "127.0.0.1"
 
 
 @dataclass(frozen=True)
-class Payment:
+class Effect:
+    """A payment, or a mark that sets an order's state to "paid" and moves no money."""
+
     order: str
     call: str
     reference: str
+    is_mark: bool
     position: int  # among all messages, so that it can be compared with approvals
 
 
 @dataclass
 class Service:
-    """Pays whatever it is asked to. Only a request marked `once` is recognised as a repeat."""
+    """Pays whatever it is asked to. It replays a mark whose reference it has seen before."""
 
     chance: random.Random
     unreliability: float = 0.06
-    payments: list[Payment] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    replays: list[Effect] = field(default_factory=list)  # asked for, and answered from memory
     notes: list[dict[str, Any]] = field(default_factory=list)
     routes: dict[str, Callable[..., Any]] = field(default_factory=dict)
     _position: int = 0
@@ -45,20 +49,21 @@ class Service:
             writer.write(json.dumps(answer).encode() + b"\n")
         writer.close()
 
-    def _pay(self, order: str, call: str, reference: str, once: bool) -> str:
+    def _pay(self, order: str, call: str, reference: str, is_mark: bool) -> str:
         mishap = None
         if self.chance.random() < self.unreliability:
             mishap = self.chance.choice(["busy", "lost before", "lost after"])
         if mishap == "busy":
             return mishap
-        if mishap != "lost before" and not (once and self._find(reference)):
-            self.payments.append(Payment(order, call, reference, self._position))
+        if mishap != "lost before":
+            record = self.replays if is_mark and self._find(reference) else self.effects
+            record.append(Effect(order, call, reference, is_mark, self._position))
         if mishap:
             raise ConnectionResetError
         return "paid"
 
     def _find(self, reference: str) -> bool:
-        return any(payment.reference == reference for payment in self.payments)
+        return any(effect.reference == reference for effect in self.effects)
 
     def _note(self, **note: Any) -> None:
         self.notes.append(note | {"position": self._position})

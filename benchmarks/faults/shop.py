@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,14 +15,22 @@ from typing import Any
 
 import msgspec
 
-from benchmarks.faults.jobs import KINDS, LARGE, STYLES, Job, Order
+from benchmarks.faults.jobs import KINDS, LARGE, STYLES, Job, Order, tool_name
 from benchmarks.faults.payments import ask, ask_async
 from toolbound import Context, ToolError, tool
 from toolbound.core.messages import Message, Results, UserMessage
 from toolbound.testing import Request, ToolCall, Turn, call
 
 # Each breaks one promise on purpose, to show that the checks notice.
-SABOTAGE = ("false idempotence", "no approval", "false failure", "no resume", "dropped result")
+SABOTAGE = (
+    "false idempotence",
+    "fresh keys",
+    "stale keys",
+    "no approval",
+    "false failure",
+    "no resume",
+    "dropped result",
+)
 
 
 class Phase(IntEnum):
@@ -32,13 +41,31 @@ class Phase(IntEnum):
     ADVANCING = 2  # in `run`, `resume` or `call`, and has appended to the journal there
 
 
-@dataclass
-class Shop:
+@dataclass(frozen=True)
+class Settings:
     port: int
     store: str
     tenant: str
     lease_seconds: float
     sabotage: tuple[str, ...]
+
+    @property
+    def timeout_seconds(self) -> float:
+        return 2 * self.lease_seconds  # so that a long pause also brings a late result
+
+    @property
+    def grace_seconds(self) -> float:
+        return 4 * self.lease_seconds  # as by default, and longer than any pause
+
+    @property
+    def seconds_until_given_up(self) -> float:
+        """How long a worker may be silent before others take its write to be over."""
+        return self.lease_seconds + self.timeout_seconds + self.grace_seconds
+
+
+@dataclass
+class Shop:
+    settings: Settings
     phases: "Array[c_int]"
 
     @contextmanager
@@ -50,7 +77,7 @@ class Shop:
             self.phases[phase] = 0
 
     def note(self, kind: str, **details: Any) -> None:
-        ask(self.port, "note", kind=kind, **details)
+        ask(self.settings.port, "note", kind=kind, **details)
 
     def tools(self) -> list[Any]:
         @tool.read
@@ -61,42 +88,54 @@ class Shop:
         return [read_page, *payers, payers[0].with_options(name="pay_as_admin", scopes={"admin"})]
 
     def _payer(self, kind: str, style: str) -> Any:
+        port, sabotage = self.settings.port, self.settings.sabotage
+
         def request(ctx: Context, order: str) -> dict[str, Any]:
-            reference, once = ctx.idempotency_key, kind == "idempotent"
-            return {"order": order, "call": ctx.call_id, "reference": reference, "once": once}
+            reference, is_mark = ctx.idempotency_key, kind == "idempotent"
+            if is_mark and "fresh keys" in sabotage:
+                reference = uuid.uuid4().hex
+            if is_mark and "stale keys" in sabotage:
+                reference = order
+            return {"order": order, "call": ctx.call_id, "reference": reference, "is_mark": is_mark}
 
         def pay(ctx: Context, order: str, amount: int) -> bool:
             with self.phase(Phase.WRITING):
-                time.sleep(random.uniform(0, 0.01))
-                return self._receipt(ask(self.port, "pay", **request(ctx, order)))
+                time.sleep(self._delay())
+                return self._receipt(ask(port, "pay", **request(ctx, order)))
 
         async def pay_async(ctx: Context, order: str, amount: int) -> bool:
             with self.phase(Phase.WRITING):
-                await asyncio.sleep(random.uniform(0, 0.01))
-                return self._receipt(await ask_async(self.port, "pay", **request(ctx, order)))
+                await asyncio.sleep(self._delay())
+                return self._receipt(await ask_async(port, "pay", **request(ctx, order)))
 
         def was_paid(ctx: Context) -> bool:
-            return ask(self.port, "find", reference=ctx.idempotency_key)
+            return ask(port, "find", reference=ctx.idempotency_key)
 
         options: dict[str, Any] = {"approval": lambda amount: amount >= LARGE}
         payer = tool.write(
             pay if style == "sync" else pay_async,
-            name=f"pay_{kind}_{style}",
+            name=tool_name(kind, style),
             key="{order}" if kind == "keyed" else None,
-            idempotent=kind == "idempotent" or "false idempotence" in self.sabotage,
-            timeout=2 * self.lease_seconds,  # so that a long pause also brings a late result
+            idempotent=kind == "idempotent" or "false idempotence" in sabotage,
+            timeout=self.settings.timeout_seconds,
             **{"approval": "never"}
-            if "no approval" in self.sabotage
+            if "no approval" in sabotage
             else options | {"approvers": {"finance"}},
         )
         if kind == "reconciled":
             payer.reconcile(was_paid)
         return payer
 
+    def _delay(self) -> float:
+        """Let a few writes outlast the lease, so that others can look for them too early."""
+        if random.random() < 0.04:
+            return random.uniform(self.settings.lease_seconds, self.settings.timeout_seconds)
+        return random.uniform(0, 0.01)
+
     def _receipt(self, answer: str) -> bool:
         if answer == "busy":
             raise ToolError("BUSY", "Try again.", retryable=True, retry_after_ms=5)
-        if "false failure" in self.sabotage and random.random() < 0.3:
+        if "false failure" in self.settings.sabotage and random.random() < 0.3:
             raise ToolError("DECLINED", "Nothing was paid.")
         return True
 
@@ -115,10 +154,10 @@ class Shop:
         history = list(request.history)
         job = msgspec.json.decode(history[0].text, type=Job)
         step = sum(isinstance(message, Turn) for message in history)
-        if "dropped result" in self.sabotage and isinstance(history[-1], Results):
+        if "dropped result" in self.settings.sabotage and isinstance(history[-1], Results):
             history[-1] = Results(history[-1].items[:-1])
         await ask_async(
-            self.port,
+            self.settings.port,
             "note",
             kind="history",
             of=f"{role} of {job.id}",

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import random
+import tempfile
 import time
 import traceback
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from benchmarks.faults.jobs import Job
 from benchmarks.faults.payments import ask
 from benchmarks.faults.shop import Phase, Shop, payment_call, prompt_of
 from toolbound import Agent, AlreadyDecided, Conflict, Pending, Principal, Toolbox
+from toolbound.store import worker as store_worker
 from toolbound.store.journal import observers
 from toolbound.testing import ScriptedModel, ToolCall, call
 
@@ -26,16 +28,17 @@ def customer(tenant: str) -> Principal:
 
 class Worker:
     def __init__(self, shop: Shop) -> None:
-        self.shop = shop
-        self.user = customer(shop.tenant)
-        self.approver = Principal(f"lee-{os.getpid()}", {"finance", "approve"}, shop.tenant)
+        self.shop, self.settings = shop, shop.settings
+        store, tenant = shop.settings.store, shop.settings.tenant
+        self.user = customer(tenant)
+        self.approver = Principal(f"lee-{os.getpid()}", {"finance", "approve"}, tenant)
         self.loop = asyncio.new_event_loop()
         self.is_busy = False
         tools = shop.tools()
-        self.clerk = Agent(ScriptedModel(shop.clerk), tools, name="clerk", store=shop.store)
+        self.clerk = Agent(ScriptedModel(shop.clerk), tools, name="clerk", store=store)
         child = self.clerk.as_tool()
-        self.manager = Agent(ScriptedModel(shop.manager), [child], name="manager", store=shop.store)
-        self.toolbox = Toolbox([*tools, child], store=shop.store)
+        self.manager = Agent(ScriptedModel(shop.manager), [child], name="manager", store=store)
+        self.toolbox = Toolbox([*tools, child], store=store)
         observers.append(self._appended)
 
     def _appended(self, *_: object) -> None:
@@ -43,7 +46,7 @@ class Worker:
 
     def work(self) -> None:
         while True:
-            text = ask(self.shop.port, "next")
+            text = ask(self.settings.port, "next")
             if text is None:
                 self._idle(0.05)
                 continue
@@ -54,7 +57,7 @@ class Worker:
                     self._confirm_payments()
             except Exception:
                 self.shop.note("error", job=job.id, text=traceback.format_exc())
-            ask(self.shop.port, "done", job=job.id)
+            ask(self.settings.port, "done", job=job.id)
 
     def _idle(self, seconds: float) -> None:
         self.loop.run_until_complete(asyncio.sleep(seconds))
@@ -72,7 +75,7 @@ class Worker:
     def _drive_agent(self, job: Job) -> None:
         agent = self.clerk if job.route == "agent" else self.manager
         options = {"user": self.user, "conversation": job.id}
-        run_id = f"{self.shop.tenant}-{job.id}"
+        run_id = f"{self.settings.tenant}-{job.id}"
 
         def interrupts() -> bool:
             return bool(job.interruption and random.random() < 0.4 and agent.runs(**options))
@@ -80,7 +83,7 @@ class Worker:
         method, arguments = "run", {"prompt": prompt_of(job), **options}
         while not interrupts():
             run = self._invoke(job, agent, method, run_id=run_id, **arguments)
-            if run.status != "waiting" or "no resume" in self.shop.sabotage:
+            if run.status != "waiting" or "no resume" in self.settings.sabotage:
                 break
             for pending in run.pending:
                 self._decide(job, pending)
@@ -128,7 +131,7 @@ class Worker:
     def _confirm_payments(self) -> None:
         """Resolve what the service has. That it has not is known only once no worker is left."""
         for unknown in self.clerk.unresolved(user=self.user)[-3:]:
-            if ask(self.shop.port, "find", reference=unknown.idempotency_key):
+            if ask(self.settings.port, "find", reference=unknown.idempotency_key):
                 with suppress(Conflict):
                     self._as_person(lambda u=unknown: self.clerk.resolve(u.id, happened=True))
 
@@ -139,8 +142,16 @@ class Worker:
         return False
 
 
-def main(shop: Shop, seed: int) -> None:
-    os.environ["TOOLBOUND_LEASE_SECONDS"] = str(shop.lease_seconds)
-    logging.getLogger("toolbound").setLevel(logging.CRITICAL)
+def move_to(machine: str) -> None:
+    """Use this temporary folder. Workers see only the lock files of those that share theirs."""
+    os.environ["TMPDIR"] = tempfile.tempdir = machine
+
+
+def main(shop: Shop, machine: str, seed: int) -> None:
+    move_to(machine)
+    os.environ["TOOLBOUND_LEASE_SECONDS"] = str(shop.settings.lease_seconds)
+    store_worker.GRACE_SECONDS = shop.settings.grace_seconds
+    for name in ("toolbound", "psycopg"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     random.seed(seed)
     Worker(shop).work()

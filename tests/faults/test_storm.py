@@ -1,23 +1,42 @@
 """The fault harness, briefly."""
 
+import pytest
+
 from benchmarks.faults import harness
+from benchmarks.faults.checks import CHECKS
 from benchmarks.faults.shop import SABOTAGE
 
+CAUGHT_BY = {
+    "false idempotence": "applied_twice",
+    "fresh keys": "retried_under_a_new_key",
+    "stale keys": "dropped_under_an_old_key",
+    "no approval": "applied_unapproved",
+    "false failure": "missing_from_journal",
+    "no resume": "stuck_runs",
+    "dropped result": "invalid_histories",
+}
 
-async def test_the_promises_hold_while_workers_are_killed_and_paused(any_store):
-    report = await harness.run(any_store, faults=25, seed=1)
+
+async def test_the_promises_hold_while_workers_are_killed_paused_and_cut_off(any_store):
+    report = await harness.run(any_store, faults=25, least_jobs=20, seed=1)
     assert not any(report.violations.values()), report.violations
     assert sum(report.faults.values()) >= 25
-    assert report.figures["payments"] > 0
+    assert report.figures["orders paid"] > report.figures["orders"] / 2
 
 
-async def test_each_check_fails_when_its_promise_is_broken_on_purpose(tmp_path):
-    # Approval goes for the first storm, and so nothing is left waiting until the second.
-    failed = set()
-    for sabotage in (SABOTAGE[:3], SABOTAGE[3:]):
-        store = str(tmp_path / "store.db")
-        report = await harness.run(
-            store, faults=0, least_jobs=30, sabotage=sabotage, unreliability=0.5
-        )
-        failed |= {check for check, violations in report.violations.items() if violations}
-    assert failed == set(report.violations) - {"unexpected_errors"}
+@pytest.mark.parametrize("sabotage", SABOTAGE)
+async def test_a_promise_that_is_broken_on_purpose_fails_its_check(tmp_path, sabotage):
+    # Lost answers bring the retries that the first two need. They would leave few known outcomes.
+    unreliability = 0.5 if sabotage in ("false idempotence", "fresh keys") else 0
+    report = await harness.run(
+        str(tmp_path / "store.db"),
+        faults=0,
+        least_jobs=40,
+        sabotage=(sabotage,),
+        unreliability=unreliability,
+    )
+    assert report.violations[CAUGHT_BY[sabotage]]
+
+
+def test_each_check_of_a_promise_has_a_sabotage():
+    assert {check.__name__ for check in CHECKS} == {*CAUGHT_BY.values(), "unexpected_errors"}
