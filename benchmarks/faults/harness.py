@@ -44,18 +44,27 @@ class Board:
         self.all: dict[str, Job] = {}
         self.open: list[str] = []
         self.is_closing = False
+        self._taken: dict[int, str] = {}  # by process id
+        self._urgent = ""
         self._chance, self._supply, self._last = chance, jobs(random.Random(chance.random())), ""
 
-    def next(self) -> str | None:
+    def next(self, pid: int) -> str | None:
         while not self.is_closing and len(self.open) < OPEN_JOBS:
             job = next(self._supply)
             self.all[job.id] = job
             self.open.append(job.id)
         if not self.open:
             return None
-        if self._last not in self.open or self._chance.random() < 0.7:
+        if self._urgent in self.open:
+            self._last, self._urgent = self._urgent, ""
+        elif self._last not in self.open or self._chance.random() < 0.7:
             self._last = self._chance.choice(self.open)
+        self._taken[pid] = self._last
         return prompt_of(self.all[self._last])
+
+    def share_job_of(self, pid: int) -> None:
+        """Give this worker's job to the next one that asks, too."""
+        self._urgent = self._taken[pid]
 
     def done(self, job: str) -> None:
         if job in self.open:
@@ -111,7 +120,7 @@ async def run(
         settings = Settings(port, store, tenant, lease_seconds, sabotage)
         with _places(store, workers) as places:
             slots = [Slot(settings, machine, relay, chance) for machine, relay in places]
-            storm = Storm(slots, settings, chance)
+            storm = Storm(slots, settings, chance, board.share_job_of)
             try:
                 await storm.rage(faults, seconds)
                 await board.drain(least_jobs)

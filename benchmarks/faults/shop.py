@@ -7,7 +7,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import Array, c_int
+from ctypes import Array, c_bool, c_int
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import pairwise
@@ -67,6 +67,7 @@ class Settings:
 class Shop:
     settings: Settings
     phases: "Array[c_int]"
+    is_cut_off: c_bool  # from PostgreSQL
 
     @contextmanager
     def phase(self, phase: Phase) -> Iterator[None]:
@@ -100,12 +101,14 @@ class Shop:
 
         def pay(ctx: Context, order: str, amount: int) -> bool:
             with self.phase(Phase.WRITING):
-                time.sleep(self._delay())
+                for seconds in self._delays():
+                    time.sleep(seconds)
                 return self._receipt(ask(port, "pay", **request(ctx, order)))
 
         async def pay_async(ctx: Context, order: str, amount: int) -> bool:
             with self.phase(Phase.WRITING):
-                await asyncio.sleep(self._delay())
+                for seconds in self._delays():
+                    await asyncio.sleep(seconds)
                 return self._receipt(await ask_async(port, "pay", **request(ctx, order)))
 
         def was_paid(ctx: Context) -> bool:
@@ -126,11 +129,12 @@ class Shop:
             payer.reconcile(was_paid)
         return payer
 
-    def _delay(self) -> float:
-        """Let a few writes outlast the lease, so that others can look for them too early."""
-        if random.random() < 0.04:
-            return random.uniform(self.settings.lease_seconds, self.settings.timeout_seconds)
-        return random.uniform(0, 0.01)
+    def _delays(self) -> Iterator[float]:
+        """Hold a write up while its worker is cut off, so that others can look for it too early."""
+        deadline = time.monotonic() + 3 * self.settings.lease_seconds  # well inside the grace
+        yield random.uniform(0, 0.03)
+        while self.is_cut_off.value and time.monotonic() < deadline:
+            yield 0.01
 
     def _receipt(self, answer: str) -> bool:
         if answer == "busy":

@@ -7,6 +7,8 @@ import random
 import signal
 import time
 from collections import Counter
+from collections.abc import Callable
+from ctypes import c_bool
 from dataclasses import replace
 
 from benchmarks.cluster.relay import Relay
@@ -17,7 +19,7 @@ STALL_SECONDS = 60
 
 # Each fault with its weight.
 SIGNALS = {"kill": 6, "pause": 3, "pause, then kill": 1}
-CUTS = {"reset": 2, "black hole": 2, "reset, then kill": 0.5, "black hole, then kill": 0.5}
+CUTS = {"reset": 5, "black hole": 3, "reset, then kill": 1, "black hole, then kill": 1}
 
 processes = multiprocessing.get_context("forkserver")
 
@@ -35,20 +37,31 @@ class Slot:
         self._machine, self._chance = machine, chance
         self.relay = relay
         self.is_hit = False
+        self._is_cut_off = processes.RawValue(c_bool)
         self.start()
 
     def start(self) -> None:
         self._phases = processes.RawArray("i", len(Phase))
-        shop = Shop(self._settings, self._phases)
+        shop = Shop(self._settings, self._phases, self._is_cut_off)
         arguments = (shop, self._machine, self._chance.getrandbits(32))
         self._process = processes.Process(target=worker.main, args=arguments, daemon=True)
         self._process.start()
+        self.pid = self._process.pid
 
     def phase(self) -> Phase | None:
         return next((phase for phase in Phase if self._phases[phase]), None)
 
     def send(self, number: signal.Signals) -> None:
-        os.kill(self._process.pid, number)
+        os.kill(self.pid, number)
+
+    def cut(self, fault: str) -> None:
+        self._is_cut_off.value = True
+        self.relay.cut("reset" if fault.startswith("reset") else "black hole")
+
+    def restore(self) -> None:
+        self._is_cut_off.value = False
+        self.relay.restore()
+        self.relay.requests.clear()  # nothing here counts round trips
 
     async def kill(self) -> None:
         self._process.kill()
@@ -57,11 +70,17 @@ class Slot:
 
 
 class Storm:
-    def __init__(self, slots: list[Slot], settings: Settings, chance: random.Random) -> None:
+    def __init__(
+        self,
+        slots: list[Slot],
+        settings: Settings,
+        chance: random.Random,
+        share_job_of: Callable[[int], None],
+    ) -> None:
         self.hits: Counter[str] = Counter()
         self.cut_lengths: Counter[str] = Counter()
         self._slots, self._settings, self._chance = slots, settings, chance
-        self._lease_seconds = settings.lease_seconds
+        self._lease_seconds, self._share_job_of = settings.lease_seconds, share_job_of
 
     async def rage(self, faults: int, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -73,10 +92,11 @@ class Storm:
                 strikes.create_task(self._strike(slot))
 
     async def _victim(self) -> Slot:
-        # Left to chance alone, the short time spent deciding would hardly ever be hit.
-        wanted, began = self._chance.choice([*Phase, Phase.ADVANCING]), time.monotonic()
+        # Left to chance alone, the short times spent writing and deciding would hardly be hit.
+        wanted, began = self._chance.choices(list(Phase), [2, 1, 2])[0], time.monotonic()
+        patience = self._lease_seconds * (3 if wanted is Phase.WRITING else 0.5)
         while (waited := time.monotonic() - began) < STALL_SECONDS:
-            phases = (wanted,) if waited < self._lease_seconds / 2 else tuple(Phase)
+            phases = (wanted,) if waited < patience else tuple(Phase)
             if working := [s for s in self._slots if not s.is_hit and s.phase() in phases]:
                 return self._chance.choice(working)
             await asyncio.sleep(0.002)
@@ -104,18 +124,18 @@ class Storm:
         return phase
 
     async def _cut(self, slot: Slot, fault: str) -> Phase | None:
-        assert slot.relay
         # Unlike a pause, a cut may outlast the grace: the write itself still ends in time.
         given_up = self._settings.seconds_until_given_up
         is_long = self._chance.random() < 0.15
         seconds = self._chance.uniform(1, 1.25) * given_up if is_long else self._usual_length()
-        slot.relay.cut("reset" if fault.startswith("reset") else "black hole")
+        slot.cut(fault)
         phase = slot.phase()
+        if phase is Phase.WRITING:  # such a cut tests little unless another worker comes looking
+            self._share_job_of(slot.pid)
         await asyncio.sleep(seconds)
         if fault.endswith("kill"):
             await slot.kill()
-        slot.relay.restore()
-        slot.relay.requests.clear()  # nothing here counts round trips
+        slot.restore()
         if phase is not None:
             side = "shorter" if seconds < self._lease_seconds else "longer"
             self.cut_lengths["past the grace" if is_long else f"{side} than the lease"] += 1

@@ -46,7 +46,7 @@ class Worker:
 
     def work(self) -> None:
         while True:
-            text = ask(self.settings.port, "next")
+            text = ask(self.settings.port, "next", pid=os.getpid())
             if text is None:
                 self._idle(0.05)
                 continue

@@ -18,7 +18,7 @@ CAUGHT_BY = {
 
 
 async def test_the_promises_hold_while_workers_are_killed_paused_and_cut_off(any_store):
-    report = await harness.run(any_store, faults=25, least_jobs=20, seed=1)
+    report = await harness.run(any_store, faults=25, least_jobs=40, seed=1)
     assert not any(report.violations.values()), report.violations
     assert sum(report.faults.values()) >= 25
     assert report.figures["orders paid"] > report.figures["orders"] / 2
