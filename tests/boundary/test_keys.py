@@ -59,7 +59,7 @@ def test_a_key_that_differs_only_in_case_or_spaces_asks(near):
     box = paying("{order}", str)
     assert code(box, order="ORD-7") is None
     question = box.call("pay", {"order": near}).pending
-    assert "letter case or outer spaces" in question.reason
+    assert "letter case" in question.reason
     box.approve(question.id)
     assert (box.call("pay", {"order": near}).ok, code(box, order=near)) == (True, "DUPLICATE")
 

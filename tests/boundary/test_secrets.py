@@ -156,3 +156,24 @@ def test_a_secret_masks_nothing_in_another_conversation(other):
     box.call("log_in", {"password": "invoice"})
     box.call("echo", {"note": "invoice"}, **other)
     assert box.get(box.runs()[0].id).calls[0].result == "invoice"
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [(dict[str, SecretStr], {"token": PASSWORD}), (tuple[str, SecretStr], ["ana", PASSWORD])],
+)
+def test_a_secret_type_counts_inside_a_mapping_or_a_tuple(kind, value):
+    @tool.read
+    def connect(login: kind) -> bool:
+        return True
+
+    run = scripted([call(connect, login=value)], [connect])[0].run("Connect.")
+    assert run.calls[0].arguments == {"login": "[secret]"}
+
+
+def test_a_secret_first_result_is_masked_in_the_conversation_that_repeats_the_call():
+    issue = tool.write(lambda: "sk-live-123", name="issue", key="once", secret_result=True)
+    agent, _ = scripted([call(issue), call(echo, note="sk-live-123")], [issue, echo])
+    runs = [agent.run("Issue a key.") for _ in range(2)]
+    assert runs[1].calls[0].error.code == "DUPLICATE"
+    assert "sk-live" not in repr(runs)

@@ -9,6 +9,7 @@ import pytest
 from tests.boundary.common import skip_ahead
 from tests.formats import shop
 from tests.formats.write import ANA, LEE, build
+from toolbound import Toolbox
 from toolbound.store.schema import FORMAT, MIGRATIONS
 
 
@@ -108,3 +109,21 @@ def test_a_damaged_run_does_not_keep_a_store_of_format_1_from_opening(tmp_path, 
     box, _ = shop.build(path, [])
     assert (len(box.unresolved()), "run waiting is damaged" in caplog.text) == (1, True)
     assert box.cancel("waiting").status == "cancelled"
+
+
+def test_every_toolbox_is_guarded_by_what_any_of_them_wrote_in_format_1(stored):
+    done = []
+    box, _ = shop.build(stored("format-1-shop.db"), done)
+    other = Toolbox(box.aio.registry.tools, store=box.aio.location, name="billing")
+
+    def call(name, **options):
+        return other.call(name, {"order": 1}, user=shop.ANA, **options)
+
+    assert call("mail", request_id="first").ok
+    assert call("mail").pending.questions == ("repeat",)
+    assert (call("lose").pending.questions, done) == (("unknown",), [])
+
+
+def test_a_key_of_format_1_stays_taken_when_its_template_gets_other_words(stored):
+    box, _ = shop.build(stored("format-1-shop.db"), [], "pay-{order}")
+    assert not box.call("pay", {"order": 1}, user=shop.ANA, conversation="new").ok

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from toolbound.calls.hooks import guarded
+from toolbound.calls.origin import origin_of
 from toolbound.calls.results import approval_required, finished
 from toolbound.calls.session import RunSession
 from toolbound.calls.trust import sources_of
@@ -16,6 +17,7 @@ from toolbound.core.call import APPROVAL_SECONDS, CallState, reasons_of
 from toolbound.core.errors import CallError, Code, DamagedRecord, NotFound
 from toolbound.core.facts import CallDecided, CallFact, CallHeld, Outcome, ReasonsLifted
 from toolbound.core.messages import JsonObject
+from toolbound.core.precedents import placement_of
 from toolbound.core.reasons import Reason, kinds_of
 from toolbound.core.redaction import MASK
 from toolbound.core.results import to_json
@@ -89,10 +91,25 @@ async def find_approval(call: ValidatedCall, session: RunSession) -> Approval | 
             and earlier is not state
             and _is_open(earlier)
             and (approval := Approval.of(earlier))
+            and not _is_for_another_request(approval, call)
         ):
             found.append(approval)
     found.sort(key=lambda each: each.question.checked.bindings != call.checked.bindings)
     return found[0] if found else None
+
+
+def _is_for_another_request(approval: Approval, call: ValidatedCall) -> bool:
+    """Tell whether an identical call's question, or its answer, must be left to that call."""
+    asked, here, there = approval.question, placement_of(call.state), placement_of(approval.call)
+    has_other_id = (
+        bool(here.request_id and there.request_id) and here.request_id != there.request_id
+    )
+    if denial(approval, time.time()):  # a call that did not happen is no precedent
+        denied_at = approval.decision.at if approval.decision else asked.expires
+        message = call.state.run.root.submitted
+        return has_other_id or (message.kind == "begun" and message.at > denied_at)
+    has_deps = asked.checked.own_deps or call.checked.own_deps
+    return has_other_id and (has_deps or asked.checked.bindings != call.checked.bindings)
 
 
 def _is_open(call: CallState) -> bool:
@@ -134,6 +151,8 @@ async def question_about(
     call: ValidatedCall, reasons: Sequence[Reason], session: RunSession, **details: Any
 ) -> CallHeld:
     """Make the fact that puts a call to a person. Raises `Refused` if its preview fails."""
+    given = call.arguments.given
+    filled = call.tool.contract.signature.with_made_defaults(given, call.arguments.values)
     return CallHeld(
         run=call.state.run.id,
         call=call.state.id,
@@ -143,6 +162,8 @@ async def question_about(
         revision=call.tool.revision,
         fingerprint=call.arguments.fingerprint(),
         original=call.original,
+        origin=origin_of(call, session),
+        filled=None if filled == given else filled,
         preview=await preview(call, session),
         sources=await sources_of(call, session),
         expires=time.time() + APPROVAL_SECONDS,

@@ -11,9 +11,11 @@ from msgspec import Struct
 from toolbound.calls.approvals import Approval, denial
 from toolbound.calls.binding import changed_bindings
 from toolbound.calls.evidence import Evidence
+from toolbound.calls.origin import is_other_target
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.call import CallState, reasons_of
 from toolbound.core.errors import CallError, Code
+from toolbound.core.facts import Origin
 from toolbound.core.ids import digest
 from toolbound.core.precedents import EarlierWrite, bindings_of, placement_of
 from toolbound.core.principal import owner_digest
@@ -109,16 +111,52 @@ def _compare_with_earlier_writes(
     if not isinstance(of_key, list):
         return of_key
     doubts = list({reason.subject: reason for reason in (*doubts, *of_key)}.values())
-    if options.repeatable or options.idempotent or not earlier or earlier.status != "yes":
+    if options.repeatable:
+        is_made_again = earlier and _was_made_again(call.state, earlier)
+        return [Reason("repeat", earlier.call), *doubts] if earlier and is_made_again else doubts
+    if _undoes_an_edit(call, evidence):
+        assert evidence.writes.edited
+        return [Reason("edited", evidence.writes.edited.call), *doubts]
+    if options.idempotent or not earlier or earlier.status != "yes":
         return doubts
     is_keyed = evidence.key is not None and earlier.details.has_key
     if is_keyed or any(reason.cause == "same write" for reason in doubts):
         return doubts
     repeat = _judge_repeat(call, earlier, evidence)
+    if isinstance(repeat, Replay) and _has_other_target(call, earlier, evidence):
+        repeat = Reason("other origin", earlier.call)
     if isinstance(repeat, Replay):
         is_wanted = _is_approved(Reason("repeat", earlier.call), evidence)
         return [Reason("repeat", earlier.call), *doubts] if is_wanted else repeat
     return [repeat, *doubts] if repeat else doubts
+
+
+def _was_made_again(state: CallState, earlier: EarlierWrite) -> bool:
+    """Tell whether a call is delivered again after its model, told to, has made it anew."""
+    proposed = state.proposed
+    is_redelivered = proposed is not None and proposed.first_delivery and not proposed.request
+    return bool(is_redelivered) and earlier.details.position > state.position
+
+
+def _undoes_an_edit(call: ValidatedCall, evidence: Evidence) -> bool:
+    """Tell whether the model, unasked, comes back with values that an approver took away."""
+    edited, latest = evidence.writes.edited, evidence.writes.identical
+    if edited is None or call.original or (latest and latest.details.at > edited.details.at):
+        return False
+    is_asked_anew = edited.told_at and edited.told_at <= call.state.run.root.heard_until
+    return not (is_asked_anew or _has_another_request_id(call, edited))
+
+
+def _has_other_target(call: ValidatedCall, earlier: EarlierWrite, evidence: Evidence) -> bool:
+    assert evidence.origin
+    state, there = call.state, earlier.details
+    is_same_run = not state.top.is_direct and placement_of(state).request == there.placement.request
+    return is_other_target(evidence.origin, there.origin, is_same_run=is_same_run)
+
+
+def _is_by_another_agent(earlier: EarlierWrite, evidence: Evidence) -> bool:
+    assert evidence.origin
+    return is_other_target(evidence.origin, earlier.details.origin, is_same_run=True)
 
 
 def _judge_repeat(
@@ -138,7 +176,8 @@ def _judge_repeat(
     if names := changed_bindings(earlier.details.bindings, call):
         return Reason("bound differs", earlier.call, ", ".join(names))
     # The twin was settled late, and no finished run has told the user.
-    if earlier.is_late and not (told_at and told_at <= run.answered_until):
+    is_known_to_code = earlier.told_at and _has_another_request_id(call, earlier)
+    if earlier.is_late and not (is_known_to_code or (told_at and told_at <= run.answered_until)):
         is_first = not earlier.repeats and earlier.known_at > run.message_at
         return (
             Replay(earlier.call) if has_waited or is_first else Reason("settled late", earlier.call)
@@ -191,7 +230,7 @@ def _compare_key(call: ValidatedCall, evidence: Evidence) -> Replay | Reject | l
             was = "was already done" if use.status == "yes" else "may already have been done"
             how = ", with other arguments," if is_own else ""
             message = f"This {was}{how} and can be done only once. This call was not run."
-            return Reject(CallError(Code.DUPLICATE, message))
+            return Reject(CallError(Code.DUPLICATE, message, retryable=use.status != "yes"))
     return [
         *(Reason("same write", use.call) for use in evidence.key.same),
         *(Reason("similar key", use.call) for use in evidence.key.similar),
@@ -203,7 +242,7 @@ def _question(reasons: list[Reason], call: ValidatedCall, evidence: Evidence) ->
     approval = evidence.approval
     if approval is None or not approval.is_given:
         return Ask(tuple(reasons)) if reasons else None
-    changes = _changes_since(approval, call)
+    changes = _changes_since(approval, call, evidence.origin)
     if evidence.refused_edit:
         changes.append(evidence.refused_edit)
     if reasons and approval.question.revision != call.tool.revision:
@@ -214,12 +253,15 @@ def _question(reasons: list[Reason], call: ValidatedCall, evidence: Evidence) ->
     return Ask((*(reasons or before), *changes))
 
 
-def _changes_since(approval: Approval, call: ValidatedCall) -> list[Reason]:
+def _changes_since(approval: Approval, call: ValidatedCall, here: Origin | None) -> list[Reason]:
     asked = approval.question
     if names := changed_bindings(bindings_of(asked.checked), call):
         return [Reason("bound changed", detail=", ".join(names))]
-    is_recorded = bool(asked.reasons)  # format 1 did not say whose deps a call had
-    has_other_deps = is_recorded and asked.checked.own_deps and not call.checked.own_deps
+    if not (here and (there := asked.origin)):  # format 1 did not say whose deps a call had
+        return []
+    # An object's fields may differ with each request, so only deps that are one value are compared.
+    is_compared = "value" in (here.extent, there.extent)
+    has_other_deps = is_compared and there.deps and here.deps != there.deps
     return [Reason("deps changed")] if has_other_deps else []
 
 
@@ -268,8 +310,10 @@ def _idempotency_key(call: ValidatedCall, evidence: Evidence) -> str:
         is_same_request = here.request == earlier.details.placement.request or (
             is_recent and state.run.root.message_at < earlier.known_at
         )
-        is_new = _has_another_request_id(call, earlier) or changed_bindings(
-            earlier.details.bindings, call
+        is_new = (
+            _has_another_request_id(call, earlier)
+            or changed_bindings(earlier.details.bindings, call)
+            or _is_by_another_agent(earlier, evidence)
         )
         if is_same_request and not is_new:
             return earlier.details.idempotency_key

@@ -10,10 +10,12 @@ from toolbound.calls.approvals import Approval
 from toolbound.calls.hooks import run_hook
 from toolbound.calls.keys import KeyUses, key_of, uses_of
 from toolbound.calls.order import Predecessor
+from toolbound.calls.origin import origin_of
 from toolbound.calls.recover import earlier_writes, recover_unfinished_writes, wait_for_key
 from toolbound.calls.session import RunSession
 from toolbound.calls.trust import untrusted_reason
 from toolbound.calls.validated import ValidatedCall
+from toolbound.core.facts import Origin
 from toolbound.core.precedents import EarlierWrites
 from toolbound.core.reasons import REMEMBERABLE, Reason, ReasonKind
 
@@ -28,6 +30,7 @@ class Evidence(Struct, frozen=True, gc=False):
     declared: Reason | None  # the tool asks for approval
     untrusted: Reason | None  # planted text could do harm through it
     remembered: Collection[ReasonKind] = ()
+    origin: Origin | None = None  # of a write, and of a read that has a question
     refused_edit: Reason | None = None
     # Of a write alone:
     writes: EarlierWrites = EarlierWrites()
@@ -55,8 +58,9 @@ async def gather_evidence(
         declared = Reason("rule")
     untrusted = await untrusted_reason(call, session, position, assume_taint=mode == "early")
     remembered = _remembered(call, session) if journal.state.guards.remembered else ()
+    origin = origin_of(call, session) if approval or call.is_write else None
     if not call.is_write or predecessor == "failed":
-        return Evidence(time.time(), predecessor, approval, declared, untrusted, remembered)
+        return Evidence(time.time(), predecessor, approval, declared, untrusted, remembered, origin)
 
     key = await key_of(call, session) if call.tool.options.key else None
     writes, recovered = await earlier_writes(call, session), None
@@ -73,6 +77,7 @@ async def gather_evidence(
         declared=declared,
         untrusted=untrusted,
         remembered=remembered,
+        origin=origin,
         writes=writes,
         key=uses,
         recovered=recovered,

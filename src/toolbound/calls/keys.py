@@ -17,6 +17,7 @@ from toolbound.core.errors import Code
 from toolbound.core.facts import KeyEntry
 from toolbound.core.ids import digest
 from toolbound.core.precedents import KeyUse
+from toolbound.core.principal import owner_digest
 from toolbound.core.results import to_json
 from toolbound.tools.identity import comparable
 
@@ -28,6 +29,7 @@ class WriteKey(NamedTuple):
 
     entries: tuple[KeyEntry, ...]
     format_1: tuple[str, ...] = ()  # the digests that it could have had there
+    near_format_1: tuple[str, ...] = ()  # in another letter case, or by an earlier template
 
 
 class KeyUses(NamedTuple):
@@ -66,14 +68,28 @@ async def key_of(call: ValidatedCall, session: RunSession) -> WriteKey:
     if parts.literals and [_filled_in(parts)] != texts:
         # So that "refund-{order}" and lambda order: f"refund-{order}" are one key too.
         entries += [_entry(tenant, name, [_filled_in(parts)], is_alias=True) for name in names]
-    forms = list(_format_1_forms(parts)) if await session.store.has_format_1_keys() else []
-    old = {digest(tenant, name, comparable(form)) for name in names for form in forms}
-    return WriteKey(tuple({entry.digest: entry for entry in entries}.values()), tuple(old))
+    key = WriteKey(tuple({entry.digest: entry for entry in entries}.values()))
+    if not await session.store.has_format_1_keys():
+        return key
+
+    def digests(each: _Parts) -> set[str]:
+        forms = list(_format_1_forms(each))
+        return {digest(tenant, name, comparable(form)) for name in names for form in forms}
+
+    owner, near = owner_digest(call.context.user), set[str]()
+    for name in names:
+        lookups = session.journal.lookups
+        near.update(await lookups.format_1_keys(name, owner, call.arguments.fingerprint()))
+    for change in (str.lower, str.upper, str.strip):
+        values = [change(value) if isinstance(value, str) else value for value in parts.values]
+        near |= digests(parts._replace(values=values))
+    same = digests(parts)
+    return key._replace(format_1=tuple(same), near_format_1=tuple(near - same))
 
 
 async def uses_of(key: WriteKey, call: ValidatedCall, session: RunSession) -> KeyUses:
     ours = {entry.digest: entry for entry in key.entries}
-    uses = await session.journal.lookups.key_uses([*ours, *key.format_1])
+    uses = await session.journal.lookups.key_uses([*ours, *key.format_1, *key.near_format_1])
     same: dict[str, KeyUse] = {}
     similar: dict[str, KeyUse] = {}
     for use in uses:
@@ -84,7 +100,8 @@ async def uses_of(key: WriteKey, call: ValidatedCall, session: RunSession) -> Ke
             or (entry and entry.is_alias and use.is_alias)
         ):
             continue
-        (same if entry is None or entry.exact == use.exact else similar)[use.call] = use
+        is_same = entry.exact == use.exact if entry else use.digest in key.format_1
+        (same if is_same else similar)[use.call] = use
     counts = {use.digest: use.number for use in uses}
     entries = tuple(replace(e, number=counts.get(e.digest, 0) + 1) for e in key.entries)
     return KeyUses(entries, tuple(same.values()), tuple(similar.values()))

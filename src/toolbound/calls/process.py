@@ -35,7 +35,7 @@ from toolbound.calls.results import (
     trust_in_value,
 )
 from toolbound.calls.session import RunSession
-from toolbound.calls.validate import validate, with_edit
+from toolbound.calls.validate import as_asked, validate, with_edit
 from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.calls.write import Write, claim_of
 from toolbound.core.call import CallState
@@ -109,7 +109,7 @@ async def _step(
         position = session.journal.seq
         call = await validate(state, session)
         approval = await find_approval(call, session)
-        refused_edit = None
+        call, refused_edit = as_asked(call, approval.question) if approval else call, None
         if approval and (edit := approval.edit_of(call)) is not None:
             try:
                 edited = await with_edit(call, edit, session)

@@ -4,19 +4,22 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from toolbound.calls.approvals import release_obsolete_approvals
 from toolbound.calls.binding import changed_bindings, with_idempotency_key
 from toolbound.calls.hooks import guarded
 from toolbound.calls.keys import KeyUses, WriteKey, key_of, uses_of
+from toolbound.calls.origin import is_other_target, origin_of
 from toolbound.calls.results import Refused, finished
 from toolbound.calls.session import RunSession
-from toolbound.calls.validate import validate
+from toolbound.calls.validate import as_asked, validate
 from toolbound.calls.validated import ValidatedCall
 from toolbound.calls.write import NOT_ENDED, NOT_KNOWN, Write, claim_of, reconcile, settlement
 from toolbound.core.call import CallState
 from toolbound.core.errors import DamagedRecord
 from toolbound.core.facts import KeyEntry
-from toolbound.core.precedents import EarlierWrite, EarlierWrites, bindings_of
+from toolbound.core.precedents import EarlierWrite, EarlierWrites, bindings_of, format_1_alias
 from toolbound.store.journal import pauses
 from toolbound.store.worker import AttemptStatus
 from toolbound.tools.slots import Slot
@@ -29,7 +32,9 @@ async def earlier_writes(call: ValidatedCall, session: RunSession) -> EarlierWri
     journal, state = session.journal, call.state
     if not journal.state.guards.may_have_precedent(identity := call.identity):
         return EarlierWrites()
-    return await journal.lookups.earlier_writes(state.run.root.scope, state.tool, identity)
+    is_shared = journal.state.guards.is_from_format_1 and state.top.is_direct
+    alias = format_1_alias(state.tool, call.arguments.fingerprint()) if is_shared else None
+    return await journal.lookups.earlier_writes(state.run.root.scope, state.tool, identity, alias)
 
 
 async def recover_unfinished_writes(
@@ -49,13 +54,26 @@ async def recover_unfinished_writes(
             earlier = await session.journal.find_call(write.call)
         except DamagedRecord:
             continue  # it stays in doubt, and a person is asked
-        if earlier and earlier.status == "unknown":
+        can_ask = earlier is not None and _has_its_deps(earlier, is_twin, call, session)
+        if earlier and earlier.status == "unknown" and can_ask:
             await _reconcile_late(earlier, session)
         elif earlier and earlier.status == "started":
             resumes = may_repeat and is_twin and earlier.is_direct and call.state.is_direct
-            if await recover_write(earlier, session, may_repeat=resumes) and resumes:
+            resumes = resumes and can_ask
+            if await recover_write(earlier, session, resumes, can_ask) and resumes:
                 resumed = earlier.id
     return resumed
+
+
+def _has_its_deps(
+    earlier: CallState, is_twin: bool, call: ValidatedCall, session: RunSession
+) -> bool:
+    """Tell whether a hook that is run for this call would look where the earlier one wrote."""
+    here, there = origin_of(call, session), earlier.started and earlier.started.origin
+    is_same_run = earlier.run.root is call.state.run.root and not earlier.top.is_direct
+    if is_other_target(here, there or None, is_same_run=is_same_run):
+        return False
+    return here.extent != "some" or is_twin or is_same_run
 
 
 async def _needs_attention(
@@ -69,7 +87,9 @@ async def _needs_attention(
     )
 
 
-async def recover_write(state: CallState, session: RunSession, *, may_repeat: bool = True) -> bool:
+async def recover_write(
+    state: CallState, session: RunSession, may_repeat: bool = True, has_its_deps: bool = True
+) -> bool:
     """Take a started write to its result: the one reported, one found out, or "unknown".
 
     Returns False if its own worker, or another, got there first.
@@ -78,7 +98,7 @@ async def recover_write(state: CallState, session: RunSession, *, may_repeat: bo
     status = await _wait_while("reporting", state, session, _patience(state.tool, session))
     if state.status != "started" or state.claim != claim:
         return False
-    call = await _validate_again(state, session)
+    call = await _validate_again(state, session) if has_its_deps else None
     # In this order: only of an attempt that is over does "not found" mean "did not happen".
     found = await reconcile(call, session) if call else None
     is_safe = found.applied == "no" if found else bool(call and call.tool.options.idempotent)
@@ -133,7 +153,8 @@ async def _validate_again(state: CallState, session: RunSession) -> ValidatedCal
     started = state.started
     assert started
     try:
-        call = await validate(state, session)
+        call = replace(await validate(state, session), original=started.original)
+        call = as_asked(call, state.question)
         keyed = with_idempotency_key(call, started.idempotency_key)
         call = await guarded("binding", keyed, call, session)
     except Refused:

@@ -1,5 +1,6 @@
 """From a proposal to a `ValidatedCall`: look up the tool, authorize, parse, validate and bind."""
 
+import dataclasses
 import time
 from collections.abc import Iterable
 
@@ -14,7 +15,7 @@ from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.core.background import in_thread
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
-from toolbound.core.facts import Checked, Outcome
+from toolbound.core.facts import CallHeld, Checked, Outcome
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.core.results import to_json
@@ -67,6 +68,18 @@ async def with_edit(call: ValidatedCall, edited: JsonObject, session: RunSession
     """Validate a person's edit of a call. Raises `Refused`."""
     changed = await validate(call.state, session, edited)
     return replace(changed, original=call.arguments.fingerprint())
+
+
+def as_asked(call: ValidatedCall, question: CallHeld | None) -> ValidatedCall:
+    """Return a call with the very defaults that were made when a person was asked about it."""
+    arguments = call.arguments
+    if not (question and question.filled) or question.fingerprint != arguments.fingerprint():
+        return call
+    try:
+        values = call.tool.contract.signature.convert(question.filled)[0]
+    except ValueError:  # a default need not fit its own field
+        return call
+    return replace(call, arguments=dataclasses.replace(arguments, values=arguments.values | values))
 
 
 def _validated(

@@ -18,6 +18,7 @@ from toolbound.calls.execute import (
 )
 from toolbound.calls.hooks import run_hook
 from toolbound.calls.logs import log_failure
+from toolbound.calls.origin import origin_of
 from toolbound.calls.results import Refused, failure, finished, late_notice
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
@@ -64,6 +65,8 @@ def claim_of(
         key=key_entries[0].digest if key_entries else None,
         key_entries=key_entries,
         approval=approval,
+        original=call.original,
+        origin=origin_of(call, session),
         timeout=float(options.timeout),
         max_result=options.max_result,
         is_trusted=bool(options.trusted),

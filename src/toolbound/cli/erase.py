@@ -48,7 +48,7 @@ def delete(
             "nothing matched, so nothing was erased; --user and --tenant must be the owner's, "
             "as 'toolbound show' gives them"
         )
-    say(f"Erased the old runs of {counted(erased, 'conversation')}.")
+    say(f"Erased {counted(erased, 'conversation')}.")
 
 
 def prune(

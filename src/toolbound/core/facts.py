@@ -62,6 +62,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     whole: str | None = None  # a long value on its way to the store, which keeps it apart
     repeat_of: str | None = None  # with DUPLICATE, this user's identical write that took effect
     waits_for: str | None = None  # with APPROVAL_REQUIRED, the call that a person was asked about
+    is_partial: bool = False  # of an agent that answered, although a write of its own failed
     is_secret: bool = False  # set where the call's own record does not say so
 
 
@@ -73,6 +74,16 @@ class Proposal(Struct, frozen=True, omit_defaults=True, gc=False):
     arguments: str | None = None
     secrets: tuple[Secret, ...] = ()
     refusal: CallError | None = None  # it is refused before it is even read
+
+
+class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Who makes a call and with which deps, as far as that can be compared with another call."""
+
+    objects: int  # the very function and deps, within one process
+    agents: tuple[str, ...] = ()  # the agents that it came through, by their names as tools
+    deps: str = ""  # a digest of the plain parts of deps that were given for this call or run
+    # Whether those parts are one value, all the fields of an object, or only some of them.
+    extent: Literal["value", "all", "some"] = "value"
 
 
 class KeyEntry(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -205,6 +216,10 @@ class CallHeld(CallBase, frozen=True, kw_only=True):
     original: str = ""  # the fingerprint of what the model proposed, if a person has edited it
     is_ahead: bool = False  # asked while an earlier call of its turn still waited
     approval: str | None = None  # the call whose approval turned out not to cover this one
+    origin: Origin | None = None
+    filled: JsonObject | None = (
+        None  # the arguments, with any defaults that are made anew each time
+    )
 
 
 class ReasonsLifted(CallBase, frozen=True, kw_only=True):
@@ -235,6 +250,8 @@ class CallStarted(CallBase, frozen=True, kw_only=True):
     key_claim: int = 0  # format 1 only: the number of the key's one entry
     key_entries: tuple[KeyEntry, ...] = ()
     approval: str | None = None  # the call whose approval this one used
+    original: str = ""  # as in `CallHeld`
+    origin: Origin | None = None
     # What another process must know of the tool, to wait for this write or to resolve it.
     timeout: float = 30.0
     max_result: int = 20_000

@@ -45,6 +45,7 @@ class Guards:
     has_questions: bool = False
     scopes_with_notices: set[str] = field(default_factory=set)
     has_earlier_writes: bool = False  # from before the first fact that was read
+    is_from_format_1: bool = False
     _in_doubt: set[str] = field(default_factory=set)
     # For each identity, and each tool with an unknown outcome, the position of the last change.
     _changed: dict[str, int] = field(default_factory=dict)
@@ -66,6 +67,8 @@ class Guards:
         if not (record := call.started or call.question):
             return
         self._changed[call.identity(record.fingerprint)] = position
+        if record.original:
+            self._changed[call.identity(record.original)] = position
         if call.question:
             self.has_questions = True
             self._changed[call.identity(call.question.original or record.fingerprint)] = position

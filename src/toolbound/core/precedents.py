@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from toolbound.core.call import CallState
-from toolbound.core.facts import Applied, CallStarted, Checked
+from toolbound.core.facts import Applied, CallStarted, Checked, Origin
 from toolbound.core.ids import digest
 
 WriteStatus = Literal["started"] | Applied
@@ -28,8 +28,8 @@ class Placement(Struct, frozen=True, omit_defaults=True, gc=False):
 def placement_of(call: CallState) -> Placement:
     top = call.top
     root, proposed = top.run, top.proposed
-    if proposed is None:
-        return Placement(root.id, is_placed=True)
+    if proposed is None:  # with its time, because the id of a pruned run may be used again
+        return Placement(f"{root.id} {root.submitted.at}", is_placed=True)
     return Placement(
         root.id if proposed.is_placed else top.id,
         proposed.is_placed,
@@ -48,6 +48,8 @@ class WriteDetails(Struct, frozen=True, omit_defaults=True, gc=False):
     timeout: float
     bindings: dict[str, str] = {}
     has_key: bool = False
+    origin: Origin | None = None
+    position: int = 0  # of its proposal
 
     @classmethod
     def of(cls, call: CallState, started: CallStarted) -> "WriteDetails":
@@ -58,6 +60,8 @@ class WriteDetails(Struct, frozen=True, omit_defaults=True, gc=False):
             started.timeout,
             bindings_of(started.checked),
             started.key is not None,
+            started.origin,
+            call.position,
         )
 
 
@@ -79,6 +83,11 @@ class EarlierWrite(NamedTuple):
     is_passed: bool  # a person has let another call go on in spite of its unknown outcome
 
 
+def format_1_alias(tool: str, fingerprint: str) -> str:
+    """Identify a write to every toolbox. Format 1 did not record which of them had made it."""
+    return digest("any toolbox", tool, fingerprint)
+
+
 class EarlierWrites(NamedTuple):
     """The writes of a conversation that bear on a new one."""
 
@@ -86,6 +95,7 @@ class EarlierWrites(NamedTuple):
     written_since: bool = False  # another write may have taken effect after that one
     refused_since: bool = False  # an identical one was definitely refused after it
     in_doubt: tuple[EarlierWrite, ...] = ()  # of the same tool, started or unknown, oldest first
+    edited: EarlierWrite | None = None  # the latest that was identical until a person changed it
 
 
 class KeyUse(NamedTuple):

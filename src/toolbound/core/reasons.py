@@ -24,11 +24,13 @@ _CAUSES: dict[str, tuple[ReasonKind | None, str]] = {
     "repeat": ("repeat", _REPEATS + ", which took effect"),
     "written since": ("repeat", _REPEATS + ", and another write has taken effect since"),
     "bound differs": ("repeat", _REPEATS + ", but the bound value of {detail} differs" + _VOLATILE),
+    "other origin": ("repeat", _REPEATS + ", which was made with other deps or by another agent"),
+    "edited": ("repeat", _REPEATS + " as it was before an approver changed it"),
     "settled late": ("repeat", _REPEATS + ", which was in doubt but did take effect"),
     "same words": ("repeat", _REPEATS + ", which took effect for a message with the same words"),
     "similar key": (
         "repeat",
-        "its key differs from that of call {subject} only in letter case or outer spaces",
+        "its key differs from that of call {subject} only in letter case, spaces or fixed words",
     ),
     "same write": (
         "unknown",

@@ -10,7 +10,7 @@ from toolbound.core.call import CallState
 from toolbound.core.facts import Checked, Fact, Secret
 from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject
-from toolbound.core.results import to_json, whole_value_of
+from toolbound.core.results import first_result_of, to_json, whole_value_of
 from toolbound.core.values import leaves
 
 MASK = "[secret]"
@@ -65,7 +65,8 @@ def secrets_revealed_by(fact: Fact, call: CallState | None) -> tuple[Secret, ...
     given = texts_in([checked.arguments.get(name) for name in checked.secret])
     found = as_secrets(given, call.run.root.submitted.prompt.__contains__) + checked.bound_secrets
     if checked.secret_result and isinstance(fact, facts.CallResult):
-        texts = [t for t in texts_in(whole_value_of(fact.outcome)) if len(t) >= SHORTEST_RESULT]
+        value = first_result_of(fact.outcome) or whole_value_of(fact.outcome)
+        texts = [text for text in texts_in(value) if len(text) >= SHORTEST_RESULT]
         # A tool may only echo what the model gave it.
         echoes = set(texts_in(checked.arguments))
         found += as_secrets(texts[:MOST_IN_A_RESULT], lambda text: text not in echoes)

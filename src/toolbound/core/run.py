@@ -98,6 +98,14 @@ class RunState:
                     yield from call.child.open_calls()
                 yield call
 
+    def writes(self) -> Iterator[CallState]:
+        """Yield the writes that it and its children have started."""
+        for call in self.calls.values():
+            if call.child:
+                yield from call.child.writes()
+            elif call.is_started_write:
+                yield call
+
     def seconds_left(self, now: float) -> float:
         if self.limits.seconds is None:
             return float("inf")

@@ -5,7 +5,10 @@ import dataclasses
 import time
 from typing import Any
 
+from msgspec.structs import replace
+
 from toolbound.calls.hooks import guarded, run_hook
+from toolbound.calls.order import standing_after
 from toolbound.calls.results import Refused, refusal, success
 from toolbound.calls.session import Caller, RunSession
 from toolbound.calls.validated import RuntimeTool, ValidatedCall
@@ -116,7 +119,23 @@ class AgentTool(RuntimeTool):
         # Whatever the child read has reached the shared ledger already, and its own words vouch for
         # nothing.
         trust: Trust = "untrusted" if self.options.trusted is False else "neutral"
-        return success(value, trust, self.options.max_result, session.tools.reader, call.state.id)
+        outcome = success(
+            value, trust, self.options.max_result, session.tools.reader, call.state.id
+        )
+        return replace(outcome, is_partial=self._has_failed_write(child))
+
+    def _has_failed_write(self, child: RunState) -> bool:
+        """Tell whether a write was denied or is in doubt, or a tool's last one did not work."""
+        tools = self.config.tools.by_name
+        writes = [
+            c for c in child.calls.values() if c.tool in tools and tools[c.tool].effect == "write"
+        ]
+        last = {call.tool: call for call in writes}
+        return any(
+            standing_after(call, "done") != "done"
+            for call in writes
+            if last[call.tool] is call or call.decision or call.status == "unknown"
+        )
 
 
 async def session_of(call: CallState, root: RunSession) -> RunSession | None:

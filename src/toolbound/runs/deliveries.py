@@ -120,12 +120,10 @@ async def _place(
 
 def _is_final(call: CallState) -> bool:
     """Tell whether a further delivery gets this call's own answer, now or once it has one."""
-    ended = call.finished
-    return not (
-        ended
-        and not ended.attempts
-        and ended.outcome.error
-        and ended.outcome.error.code in _NOT_FINAL
+    error = call.finished and not call.finished.attempts and call.finished.outcome.error
+    # A key whose use is in doubt may yet be freed.
+    return not error or not (
+        error.code in _NOT_FINAL or (error.code == Code.DUPLICATE and error.retryable)
     )
 
 

@@ -105,7 +105,16 @@ async def deliver_notices(call: CallState, session: RunSession) -> None:
     """Add to a call's answer what has been learnt of earlier writes, so that the model knows."""
     journal, scope = session.journal, call.run.scope
     scopes = journal.state.guards.scopes_with_notices
-    if scope not in scopes or call.notices or not session.caller.model_in_loop:
+    if scope not in scopes or call.notices:
+        return
+    if not session.caller.model_in_loop:
+        # Plain code hears of a settlement only by delivering that very request again.
+        if (
+            call.status == "settled"
+            and not (await journal.lookups.writes([call.id]))[call.id].told_at
+        ):
+            told = NoticesDelivered(run=call.run.id, call=call.id, about=(call.id,), text="")
+            await journal.append([told])
         return
     scopes.discard(scope)
     if notices := await journal.lookups.undelivered_notices(scope):

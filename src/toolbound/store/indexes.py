@@ -109,7 +109,12 @@ def index_run(place: Place, fact: Fact, state: Conversation) -> Iterator[Stateme
             text = "UPDATE runs SET status = ?, ended = ? WHERE id = ?"
             yield Statement(text, (fact.status, fact.at, fact.run))
         case facts.RunEnded():
-            yield _totals(fact, state.runs[fact.run], fact.status, None, fact.at)
+            run = state.runs[fact.run]
+            yield _totals(fact, run, fact.status, None, fact.at)
+            # A child that fails takes the results of its writes with it.
+            text = "UPDATE journal_writes SET told_at = NULL, is_late = 1 WHERE call_id = ?"
+            for call in run.writes() if run.served and fact.status != "done" else ():
+                yield Statement(text, (call.id,))
 
 
 def _submission(place: Place, fact: facts.RunSubmitted, state: Conversation) -> Statement:
@@ -274,12 +279,13 @@ def _index_writes(place: Place, fact: CallFact, call: CallState) -> Iterator[Sta
     elif isinstance(fact, facts.CallStarted) and fact.checked.effect == "write":
         yield Statement(
             "INSERT INTO journal_writes (call_id, conversation, scope, tool, identity, seq, "
-            "details, status, worker) VALUES (?, ?, ?, ?, ?, ?, ?, 'started', ?) "
+            "details, status, worker, alias) VALUES (?, ?, ?, ?, ?, ?, ?, 'started', ?, ?) "
             "ON CONFLICT (call_id) DO UPDATE SET seq = excluded.seq, worker = excluded.worker",
             (
                 *(call.id, place.conversation, call.run.root.scope, indexable(call.tool)),
                 *(call.identity(fact.fingerprint), place.seq),
                 *(encode(WriteDetails.of(call, fact)), fact.worker),
+                call.identity(fact.original) if fact.original else None,
             ),
         )
     elif isinstance(fact, facts.CallDecided) and fact.approved and not fact.lapsed:

@@ -97,7 +97,7 @@ class Journal:
     def _take_guards(self, head: Head) -> None:
         guards = self.state.guards
         guards.taint, guards.has_earlier_writes = head.taint, head.has_writes
-        guards.has_questions = head.has_questions
+        guards.has_questions, guards.is_from_format_1 = head.has_questions, head.is_from_format_1
         guards.scopes_with_notices.update(head.scopes_with_notices)
         guards.remembered.update(head.remembered)
         self.erasures, self._has_unread_secrets = head.erasures, head.has_secrets

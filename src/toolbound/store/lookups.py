@@ -27,9 +27,10 @@ _LATER = (
 )
 _IDENTICAL = (
     f"SELECT {_WRITE}, {_LATER.format('scope', '<>')}, {_LATER.format('identity', '=')} "
-    "FROM journal_writes AS twin WHERE conversation = ? AND identity = ? AND status <> 'no' "
+    "FROM journal_writes AS twin WHERE conversation = ? AND {} = ? AND status <> 'no' "
     "ORDER BY seq DESC LIMIT 1"
 )
+_BY_IDENTITY, _BY_ALIAS = _IDENTICAL.format("identity"), _IDENTICAL.format("alias")
 _IN_DOUBT = (
     f"SELECT {_WRITE} FROM journal_writes WHERE conversation = ? AND scope = ? AND tool = ? "
     "AND status IN ('started', 'unknown')"
@@ -89,15 +90,25 @@ class Lookups:
     async def _rows(self, query: str, *values: Any) -> list[Any]:
         return await self._database.read(lambda sql: sql.execute(query, values).fetchall())
 
-    async def earlier_writes(self, scope: str, tool: str, identity: str) -> EarlierWrites:
+    async def earlier_writes(
+        self, scope: str, tool: str, identity: str, format_1: str | None = None
+    ) -> EarlierWrites:
+        """Look for the writes that bear on a new one. `format_1` is its alias in that format."""
+
         def look(sql: Sql) -> EarlierWrites:
             # In this order, a write that ends between the two is not missed by both.
             doubtful = sql.execute(_IN_DOUBT, (self._id, scope, indexable(tool)))
-            row = sql.execute(_IDENTICAL, (self._id, identity)).fetchone()
-            in_doubt = tuple(sorted(map(_write, doubtful.fetchall()), key=lambda w: w.details.at))
+            found = sql.execute(_BY_IDENTITY, (self._id, identity))
+            changed = sql.execute(_BY_ALIAS, (self._id, identity)).fetchone()
+            in_doubt = sorted(map(_write, doubtful.fetchall()), key=lambda w: w.details.at)
+            row, edited = found.fetchone(), changed and _write(changed)
+            if row is None and format_1:
+                row = sql.execute(_BY_ALIAS, (self._id, format_1)).fetchone()
+                if row and row[3] in ("started", "unknown"):
+                    in_doubt.append(_write(row)._replace(identity=identity))
             if row is None:
-                return EarlierWrites(in_doubt=in_doubt)
-            return EarlierWrites(_write(row), bool(row[10]), bool(row[11]), in_doubt)
+                return EarlierWrites(in_doubt=tuple(in_doubt), edited=edited)
+            return EarlierWrites(_write(row), bool(row[10]), bool(row[11]), tuple(in_doubt), edited)
 
         return await self._database.read(look)
 
@@ -115,6 +126,14 @@ class Lookups:
             *digests,
         )
         return [_key_use(*row) for row in rows]
+
+    async def format_1_keys(self, tool: str, owner: str, fingerprint: str) -> list[str]:
+        """List the keys under which a user made this very call in format 1, whatever they were."""
+        query = (
+            "SELECT digest FROM write_keys JOIN journal_writes USING (call_id) "
+            "WHERE exact IS NULL AND fingerprint = ? AND owner = ? AND tool = ?"
+        )
+        return [row[0] for row in await self._rows(query, fingerprint, owner, indexable(tool))]
 
     async def questions_like(
         self, identity: str, edited: str, root: str, is_direct: bool

@@ -41,6 +41,7 @@ class Head(NamedTuple):
     has_secrets: bool
     has_questions: bool
     has_writes: bool
+    is_from_format_1: bool
     taint: Taint | None
     remembered: list[Remembered]
     scopes_with_notices: list[str]
@@ -71,6 +72,7 @@ def head(sql: Sql, conversation: int) -> Head:
     has = "EXISTS (SELECT 1 FROM {} WHERE conversation = conversations.id)"
     found = sql.execute(
         "SELECT seq, erasures, pruned_until, tainted_at, tainted_by, has_history, "
+        "is_from_format_1, "
         f"{', '.join(map(has.format, ['journal_secrets', 'journal_questions', 'journal_writes']))} "
         "FROM conversations WHERE id = ?",
         (conversation,),
@@ -84,7 +86,8 @@ def head(sql: Sql, conversation: int) -> Head:
     )
     if (row := found.fetchone()) is None:
         raise NotFound("the conversation has been deleted")
-    seq, erasures, pruned_until, tainted_at, tainted_by, history, secrets, questions, writes = row
+    seq, erasures, pruned_until, tainted_at, tainted_by, history, is_old = row[:7]
+    secrets, questions, writes = row[7:]
     return Head(
         seq=seq,
         erasures=erasures,
@@ -93,6 +96,7 @@ def head(sql: Sql, conversation: int) -> Head:
         has_secrets=bool(secrets),
         has_questions=bool(questions),
         has_writes=bool(writes),
+        is_from_format_1=bool(is_old),
         taint=Taint(tainted_at, tainted_by) if tainted_at else None,
         remembered=list(map(Remembered._make, remembered.fetchall())),
         scopes_with_notices=[scope for (scope,) in scopes.fetchall()],

@@ -27,7 +27,6 @@ _GUARDS = (
     "journal_receipts",
     "journal_secrets",
     "journal_remembered",
-    "journal_shared_defaults",
 )
 _HAS = "EXISTS (SELECT 1 FROM {0} WHERE {0}.conversation = conversations.id{1})"
 
@@ -51,6 +50,15 @@ _HAS_NOTHING_TO_KEEP = " AND ".join(
         + "))",
     ]
 )
+
+# What is pruned counts as told. So mark an agent's writes of which no finished run has told.
+_KEEP_UNTOLD = """UPDATE journal_writes SET told_at = NULL WHERE conversation = ? AND told_at <= ?
+    AND EXISTS (SELECT 1 FROM calls JOIN runs AS own ON own.id = calls.run
+        JOIN runs AS root ON root.id = own.root WHERE calls.id = call_id AND root.kind = 'agent'
+        AND (root.status <> 'done' OR journal_writes.is_late = 1))
+    AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.conversation = journal_writes.conversation
+        AND runs.seq > told_at AND kind = 'agent' AND runs.root = runs.id
+        AND runs.status = 'done')"""
 
 
 class Pruned(NamedTuple):
@@ -156,6 +164,7 @@ def _prune(conversation: int, cutoff: float, sql: Sql) -> Literal["all", "some",
     if not old:
         return "none"
     _note_erasure(sql, conversation)
+    sql.execute(_KEEP_UNTOLD, (conversation, until))
     sql.execute("UPDATE conversations SET pruned_until = ? WHERE id = ?", (until, conversation))
     sql.executemany("DELETE FROM facts WHERE root = ? AND top_call = ?", old)
     for table in ("calls", "runs", "journal_questions"):

@@ -67,9 +67,7 @@ MIGRATIONS = [
     ALTER TABLE conversations ADD COLUMN has_history INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE conversations ADD COLUMN pruned_until BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE conversations ADD COLUMN erasures BIGINT NOT NULL DEFAULT 0;
-
-    CREATE TABLE journal_shared_defaults (
-        conversation BIGINT NOT NULL, toolbox TEXT NOT NULL, PRIMARY KEY (conversation, toolbox));
+    ALTER TABLE conversations ADD COLUMN is_from_format_1 INTEGER NOT NULL DEFAULT 0;
 
     ALTER TABLE facts ADD COLUMN top_call TEXT NOT NULL DEFAULT '';
     DROP INDEX facts_of_run;
@@ -94,9 +92,11 @@ MIGRATIONS = [
         tool TEXT NOT NULL, identity TEXT NOT NULL, seq BIGINT NOT NULL, details BLOB NOT NULL,
         status TEXT NOT NULL, worker TEXT, known_at BIGINT NOT NULL DEFAULT 0,
         told_at BIGINT, is_late INTEGER NOT NULL DEFAULT 0, has_notice INTEGER NOT NULL DEFAULT 0,
-        repeats INTEGER NOT NULL DEFAULT 0, is_passed INTEGER NOT NULL DEFAULT 0);
+        repeats INTEGER NOT NULL DEFAULT 0, is_passed INTEGER NOT NULL DEFAULT 0, alias TEXT);
     CREATE INDEX writes_in_order ON journal_writes (conversation, scope, seq);
     CREATE INDEX writes_by_identity ON journal_writes (conversation, identity, seq);
+    CREATE INDEX writes_by_alias ON journal_writes (conversation, alias, seq)
+        WHERE alias IS NOT NULL;
     CREATE INDEX writes_in_doubt ON journal_writes (conversation, scope, tool)
         WHERE status IN ('started', 'unknown');
     CREATE INDEX writes_with_notice ON journal_writes (conversation, scope) WHERE has_notice = 1;
@@ -105,7 +105,7 @@ MIGRATIONS = [
     ALTER TABLE write_keys ADD COLUMN is_alias INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE write_keys ADD COLUMN idempotency_key TEXT;
     ALTER TABLE write_keys ADD COLUMN timeout DOUBLE PRECISION NOT NULL DEFAULT 30;
-    CREATE INDEX write_keys_of_format_1 ON write_keys (claim) WHERE exact IS NULL;
+    CREATE INDEX write_keys_of_format_1 ON write_keys (fingerprint) WHERE exact IS NULL;
 
     CREATE TABLE journal_questions (
         call_id TEXT PRIMARY KEY, conversation BIGINT NOT NULL, seq BIGINT NOT NULL,

@@ -96,12 +96,11 @@ class Store:
     async def open_default_conversation(self, user: Principal, usual: str, toolbox: str) -> Journal:
         """Open a named toolbox's default conversation: its own, or one that format 1 shared."""
         query = (
-            f"{_CONVERSATION} tenant = ? AND user_id = ? AND name IN (?, ?) AND (name <> ? "
-            "OR EXISTS (SELECT 1 FROM journal_shared_defaults "
-            "WHERE conversation = id AND toolbox = ?))"
+            f"{_CONVERSATION} tenant = ? AND user_id = ? "
+            "AND (name = ? OR name = ? AND is_from_format_1 = 1)"
         )
         own = f"{usual} {toolbox}"
-        values = (user.tenant or "", user.id, own, usual, usual, toolbox)
+        values = (user.tenant or "", user.id, own, usual)
         found = await self.database.read(lambda sql: sql.execute(query, values).fetchone())
         return await (self._journal(found) if found else self.open_conversation(user, own))
 

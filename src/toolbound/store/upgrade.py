@@ -7,6 +7,7 @@ from toolbound.core import facts
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import DamagedRecord
 from toolbound.core.facts import Fact
+from toolbound.core.precedents import format_1_alias
 from toolbound.core.redaction import secrets_revealed_by
 from toolbound.store.append import place_of
 from toolbound.store.database import Sql
@@ -19,9 +20,6 @@ from toolbound.store.indexes import (
 )
 from toolbound.store.reading import PAGE, naming_damage, read_fact
 
-# In format 1 all toolboxes had these default conversations in common, whatever their names.
-SHARED_DEFAULTS = ("(default)", "(code)")
-
 log = logging.getLogger("toolbound")
 
 
@@ -32,12 +30,7 @@ def index_format_1(sql: Sql) -> None:
         "UPDATE conversations SET has_history = 1 WHERE id IN "
         "(SELECT conversation FROM runs WHERE kind = 'agent' AND root = id)"
     )
-    sql.execute(
-        "INSERT INTO journal_shared_defaults SELECT DISTINCT conversation, agent FROM runs "
-        "JOIN conversations ON conversations.id = conversation "
-        "WHERE kind <> 'agent' AND name IN (?, ?)",
-        SHARED_DEFAULTS,
-    )
+    sql.execute("UPDATE conversations SET is_from_format_1 = 1")
 
 
 def _index_conversation(sql: Sql, conversation: int, state: Conversation) -> None:
@@ -72,6 +65,11 @@ def _index_fact(
         ]
         if isinstance(fact, facts.CallBase):
             statements += index_call_guards(place, fact, state.calls[fact.call], state)
+            if call and call.top.is_direct and isinstance(fact, facts.CallStarted):
+                text = "UPDATE journal_writes SET alias = ? WHERE call_id = ?"
+                statements += [
+                    Statement(text, (format_1_alias(call.tool, fact.fingerprint), call.id))
+                ]
         else:
             statements += index_receipt(place, fact)
         state.apply(seq, fact)

@@ -77,6 +77,9 @@ class SchemaSignature:
             if not self._is_default(name, value)
         }
 
+    def with_made_defaults(self, arguments: JsonObject, values: Mapping[str, Any]) -> JsonObject:
+        return arguments
+
     def _is_default(self, name: str, value: Any) -> bool:
         declared = self.schema["properties"].get(name)
         return (

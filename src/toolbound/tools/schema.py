@@ -130,5 +130,12 @@ class Place:
             return False
         seen.add(id(self))
         return any(part.get("format") == "password" for part in self.parts) or any(
-            place.holds_secret(seen) for place in (*self.properties.values(), self._items)
+            place.holds_secret(seen) for place in self._inner_places()
         )
+
+    def _inner_places(self) -> Iterator["Place"]:
+        yield from (*self.properties.values(), self._items)
+        for part in self.parts:
+            inner = [*part.get("prefixItems", ()), *(part.get("patternProperties") or {}).values()]
+            inner += [part.get("additionalProperties"), part.get("propertyNames")]
+            yield from (self._place([schema]) for schema in inner if isinstance(schema, dict))

@@ -15,6 +15,7 @@ from toolbound.core.messages import JsonObject
 from toolbound.core.values import copied
 from toolbound.tools.annotations import usable_by_pydantic
 from toolbound.tools.callables import Parameter, is_context, resolved, takes_self, underlying
+from toolbound.tools.defaults import with_made_defaults
 from toolbound.tools.identity import as_given
 
 
@@ -103,6 +104,12 @@ class FunctionSignature:
                         "pass it in deps"
                     ) from error
             raise
+
+    def with_made_defaults(self, arguments: JsonObject, values: Mapping[str, Any]) -> JsonObject:
+        """Add to a call's arguments the defaults that factories made for these typed values."""
+        fields = {field: values[name] for field, name in self._names.items()}
+        filled: JsonObject = with_made_defaults(arguments, self._model.model_construct(**fields))
+        return filled
 
     def convert(self, arguments: JsonObject) -> tuple[dict[str, Any], Callable[[], Any]]:
         """Typed values with their defaults, and a way to compare them with another call's."""
