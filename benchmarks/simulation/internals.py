@@ -45,11 +45,18 @@ class Server:
     def __init__(self) -> None:
         self.sqlite = Sqlite(None)
         self.workers: dict[str, Process] = {}
+        self.stores: list[Store] = []
+
+    def close(self) -> None:
+        for store in self.stores:
+            store.worker.attempts.clear()  # or the real process would wait for them at its exit
+            vars(store.database).clear()  # a store's finalizer would keep its whole world alive
 
 
 def connect(process: Process, *users: Any) -> None:
     """Give these agents, toolboxes, records or MCP servers one store, as in a real process."""
     store = Store(Connection(process))
+    process.world.database.stores.append(store)
     for user in users:
         getattr(user, "toolbox", user).store = store
 

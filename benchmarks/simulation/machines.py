@@ -107,3 +107,5 @@ class Machines:
             process.kill()
         for process in self._all:
             process.loop.unwind()
+        self._world.scheduler.clear()
+        self._world.database.close()

@@ -41,7 +41,7 @@ class Process:
 
     def kill(self) -> None:
         self.is_alive = False
-        self.loop.is_frozen = True
+        self.loop.freeze()
 
     async def die(self) -> NoReturn:
         """Be killed at this very line."""

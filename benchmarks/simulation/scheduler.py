@@ -54,6 +54,10 @@ class Scheduler:
         self._wall_clock = max(self._wall_clock + 1e-6, EPOCH + self.now)
         return self._wall_clock
 
+    def clear(self) -> None:
+        self._timers.clear()
+        self.ready.clear()
+
     def note_activity(self) -> None:
         self.last_activity = self.now
 
@@ -111,8 +115,12 @@ class Loop(asyncio.AbstractEventLoop):
         self.is_frozen = False
         self.left_undone: list[Callback] = []
         self._scheduler, self._on_error = scheduler, on_error
-        # Held for good, since collecting a frozen task would run its `finally` blocks.
-        self._tasks: list[asyncio.Task[Any]] = []
+        self._frozen_tasks: set[asyncio.Task[Any]] = set()
+
+    def freeze(self) -> None:
+        self.is_frozen = True
+        # They are held, since collecting one would run its `finally` blocks.
+        self._frozen_tasks |= asyncio.all_tasks(self)
 
     def unwind(self) -> None:
         """Cancel every task, once the history is over, so that none is left to the collector."""
@@ -120,10 +128,9 @@ class Loop(asyncio.AbstractEventLoop):
         self._scheduler.ready.extend(self.left_undone)
         for _ in range(50):
             self._scheduler.run_ready()
-            self._tasks = [task for task in self._tasks if not task.done()]
-            if not self._tasks:
+            if not (tasks := asyncio.all_tasks(self)):
                 break
-            for task in self._tasks:
+            for task in tasks:
                 task.cancel()
         self.is_frozen = True
 
@@ -147,8 +154,7 @@ class Loop(asyncio.AbstractEventLoop):
         return asyncio.Future(loop=self)
 
     def create_task(self, coroutine: Coroutine[Any, Any, Any], **options: Any) -> asyncio.Task[Any]:
-        self._tasks.append(task := asyncio.Task(coroutine, loop=self, **options))
-        return task
+        return asyncio.Task(coroutine, loop=self, **options)
 
     def run_in_executor(self, executor: Any, function: Any, *arguments: Any) -> Any:
         async def run() -> Any:

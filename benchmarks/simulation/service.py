@@ -33,6 +33,7 @@ class Service:
     def __init__(self, world: "World") -> None:
         self._world = world
         self.effects: dict[int, Effect] = {}  # by receipt
+        self.disclosed: set[int] = set()
         self._receipts: dict[str, int] = {}  # by idempotency key
         self._first_answers: dict[str, int | None] = {}  # None is a refusal
         self._working: list[_Working] = []
@@ -46,7 +47,7 @@ class Service:
             self._working.remove(working)
         if receipt is None:
             raise ToolError("DECLINED", "The card was declined.")
-        self._world.record(Disclosed(receipt))
+        self._disclose(receipt)
         return receipt_text(receipt)
 
     async def _serve(self, effect: Effect, key: str, honours_key: bool) -> int | None:
@@ -89,8 +90,12 @@ class Service:
         """The receipt of what has been done under this idempotency key, so far."""
         receipt = self._receipts.get(key)
         if receipt is not None:
-            self._world.record(Disclosed(receipt))
+            self._disclose(receipt)
         return receipt
+
+    def _disclose(self, receipt: int) -> None:
+        self.disclosed.add(receipt)
+        self._world.record(Disclosed(receipt))
 
     def under_way(self) -> list[Action]:
         return [working.action for working in self._working if working.caller.is_alive]

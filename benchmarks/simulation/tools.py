@@ -37,7 +37,9 @@ def tools_for(process: Process) -> list[Tool[Any, Any]]:
 def declared_tools(release: int) -> list[Tool[Any, Any]]:
     payer = {"payer": lambda ctx: ctx.deps.account}
     transfer = _write("transfer", approval="always", bind=payer)
+    publish = _write("publish", approval="always", bind=payer)
     transfer.check(_is_within_the_limit)
+    publish.check(_is_within_the_limit)
     wire = _write("wire")
     wire.reconcile(_look_up)
     refund = _write("refund")
@@ -52,11 +54,11 @@ def declared_tools(release: int) -> list[Tool[Any, Any]]:
         _write("ship", key=(lambda order: order) if release else "{order}"),
         _write("charge", honours_key=True, key="{target}", idempotent=True),
         _write("login", secret={"password"}),
-        _write("publish", approval="always", bind=payer),
         tool.read(_browse, name="browse"),
         tool.read(_status, name="status"),
         tool.read(_fetch_token, name="fetch_token", trusted=True, secret_result=True),
         transfer,
+        publish,
         wire,
         refund,
     ]

@@ -2,11 +2,12 @@
 
 import asyncio
 import re
+from collections import defaultdict
 from typing import Any
 
 from benchmarks.simulation.interfaces.base import ANA, Interface
 from benchmarks.simulation.internals import connect
-from benchmarks.simulation.process import Process
+from benchmarks.simulation.process import Process, current_process
 from benchmarks.simulation.tools import tools_for
 from benchmarks.simulation.user import Message
 from benchmarks.simulation.world import World
@@ -24,6 +25,7 @@ class InPlace(Interface):
     def __init__(self, world: World) -> None:
         super().__init__(world)
         self._open: dict[Message, None] = {}
+        self._deliveries: dict[Message, list[tuple[Process, Any]]] = defaultdict(list)
         self._pruned_before = 0
 
     def boot(self, process: Process) -> AsyncAgent:
@@ -62,6 +64,7 @@ class InPlace(Interface):
     def _start(self, message: Message) -> dict[str, Any]:
         """The queue's id for the message is the run's id, which makes a redelivery the same run."""
         self._open[message] = None
+        self._deliveries[message].append((current_process(), asyncio.current_task()))
         prompt = f"{message.words} [message {message.number}]"
         return {"prompt": prompt, "user": ANA, "conversation": message.chat, "run_id": _id(message)}
 
@@ -73,8 +76,8 @@ class InPlace(Interface):
         deps = {} if manner == "without-deps" else self._own_deps(message)
         try:
             self._note(message, await self.app.resume(_id(message), on_event=self.on_event, **deps))
-        except NotFound:  # it was lost before it was recorded
-            self._open.pop(message, None)
+        except NotFound:
+            self._note_missing(message)
         except ToolboundError as error:
             if isinstance(error, StoreError) or deps == self._own_deps(message):
                 raise
@@ -91,6 +94,11 @@ class InPlace(Interface):
     def _note(self, message: Message, run: Run) -> None:
         self.answered.add(message)
         if run.status in ("done", "stopped", "cancelled"):
+            self._open.pop(message, None)
+
+    def _note_missing(self, message: Message) -> None:
+        """It was lost before it was recorded, unless it is being delivered right now."""
+        if all(task.done() or not process.is_alive for process, task in self._deliveries[message]):
             self._open.pop(message, None)
 
     def unfinished(self) -> list[Message]:
@@ -147,7 +155,7 @@ class Workers(InPlace):
         try:
             self._note(message, await self.app.wait(_id(message), on_event=self.on_event))
         except NotFound:
-            self._open.pop(message, None)
+            self._note_missing(message)
 
 
 def _id(message: Message) -> str:

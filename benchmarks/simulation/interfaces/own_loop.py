@@ -50,7 +50,7 @@ class OwnLoop(Interface):
             await self.deliver(message)
             return
         for calls in list(self._transcripts[message].turns):
-            self._reply(await self._send(message, calls))
+            self.reply(message, await self._send(message, calls))
 
     def can_redeliver(self, message: Message) -> bool:
         return message in self._transcripts and super().can_redeliver(message)
@@ -64,7 +64,7 @@ class OwnLoop(Interface):
             answers = await self._send(message, self._again(message, calls))
             if not _waits(answers):
                 transcript.waiting.remove(calls)
-            self._reply(answers)
+            self.reply(message, answers)
 
     def unfinished(self) -> list[Message]:
         return [
@@ -88,7 +88,7 @@ class OwnLoop(Interface):
                 transcript.waiting.append(calls)
         transcript.is_over = True
         self.answered.add(message)
-        self._reply([text for answers in transcript.answers for text in answers])
+        self.reply(message, [text for answers in transcript.answers for text in answers])
 
     def _again(self, message: Message, calls: list[Call]) -> list[Call]:
         """Without an id, a call that is sent again is another call for all that anyone can see."""
@@ -103,7 +103,7 @@ class OwnLoop(Interface):
             self.model.read(call, text)
         return answers
 
-    def _reply(self, answers: list[str]) -> None:
+    def reply(self, message: Message, answers: list[str]) -> None:
         self.model.tell_user(self.model.reply(" ".join(answers)))
 
 

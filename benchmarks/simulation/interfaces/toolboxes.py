@@ -8,7 +8,7 @@ from benchmarks.simulation.errands import Intent
 from benchmarks.simulation.interfaces.base import ANA
 from benchmarks.simulation.interfaces.own_loop import OwnLoop
 from benchmarks.simulation.internals import connect
-from benchmarks.simulation.model import Call
+from benchmarks.simulation.model import Call, receipts_in
 from benchmarks.simulation.process import Process
 from benchmarks.simulation.tools import tools_for
 from benchmarks.simulation.user import Message
@@ -65,7 +65,8 @@ class Begin(NoBegin):
         # In a named conversation a call belongs to the latest `begin`, and nothing says which
         # message it serves. So the application takes the messages of such a chat one by one.
         self.overlaps_in_a_chat = not self.is_named
-        self._runs_not_shown: dict[Message, str] = {}
+        # For each message whose reply is still owed: the receipts that may have been handed over.
+        self._not_passed_on: dict[Message, set[int]] = {}
 
     @property
     def is_named(self) -> bool:
@@ -75,20 +76,36 @@ class Begin(NoBegin):
         return message.chat if self.is_named else None
 
     async def begin(self, message: Message) -> None:
-        run_id = await self.box_for(message).begin(message.words, **self.who(message))
-        self._runs_not_shown[message] = run_id
+        await self.box_for(message).begin(message.words, **self.who(message))
+
+    async def send(self, message: Message, calls: list[Call]) -> list[str]:
+        receipts = self._not_passed_on.setdefault(message, set())
+        receipts |= self.world.service.disclosed
+        answers = await self.send_to_toolbox(message, calls)
+        receipts.update(receipts_in(" ".join(answers)))
+        return answers
+
+    async def send_to_toolbox(self, message: Message, calls: list[Call]) -> list[str]:
+        return await super().send(message, calls)
+
+    def reply(self, message: Message, answers: list[str]) -> None:
+        super().reply(message, answers)
+        self._not_passed_on.pop(message, None)
 
     async def before_message(self, chat: str) -> None:
-        """A toolbox cannot know whether its caller lived to pass a result on. So where it takes a
-        new message for a new wish, the application first shows what the last one achieved."""
-        for message in [m for m in self._runs_not_shown if m.chat == chat and self.is_named]:
-            for call in (await self.records.get(self._runs_not_shown[message])).calls:
-                if call.error is None:
-                    self.model.tell_user(str(call.result))
-            del self._runs_not_shown[message]
-
-    def forget_old_messages(self) -> None:
-        self._runs_not_shown.clear()
+        """A toolbox cannot know whether its caller lived to pass a result on. So after a failure,
+        the application shows the user the results that it may have been handed, from the record."""
+        failed = [message for message in self._not_passed_on if message.chat == chat]
+        if not self.is_named or not failed:
+            return
+        handed = set().union(*(self._not_passed_on[message] for message in failed))
+        for run in await self.records.runs(conversation=chat, limit=1000):
+            for call in (await self.records.get(run.id)).calls:
+                for receipt in receipts_in(str(call.result)):
+                    if call.error is None or receipt in handed:
+                        self.world.user.hear_of(receipt)
+        for message in failed:
+            self._not_passed_on.pop(message, None)
 
     def can_redeliver(self, message: Message) -> bool:
         """A second `begin` with the same words looks just like a user who means them again."""
@@ -112,7 +129,7 @@ class RequestIds(Begin):
 class Respond(RequestIds):
     sees_turns = True
 
-    async def send(self, message: Message, calls: list[Call]) -> list[str]:
+    async def send_to_toolbox(self, message: Message, calls: list[Call]) -> list[str]:
         wire = [
             {
                 "id": self.wire_id(call.id, place),
