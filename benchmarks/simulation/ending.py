@@ -83,10 +83,8 @@ def _ask_what_became_of_it(player: Player) -> list[LeftOver]:
     A crash or a prune since may have taken the news with it, so those are left out.
     """
     world, interface = player.world, player.interface
-    pruned = [n for n, entry in enumerate(world.ledger) if _is_prune(entry)]
-    since = max([player.machines.last_failure, *pruned])
     left = []
-    for entry in world.ledger[since + 1 :] if interface.has_model else ():
+    for entry in world.ledger[player.machines.last_loss :] if interface.has_model else ():
         if isinstance(entry, Resolved) and entry.receipt not in (None, *interface.model.has_read):
             for chat in sorted({message.chat for message in world.user.messages}):
                 player.play(Step("chat", chat=chat))
@@ -94,7 +92,3 @@ def _ask_what_became_of_it(player: Player) -> list[LeftOver]:
                 what = f"the model never learns that {entry.action} was confirmed"
                 left.append(LeftOver(what, "news"))
     return left
-
-
-def _is_prune(entry: object) -> bool:
-    return isinstance(entry, Note) and entry.text.startswith("STEP prune")

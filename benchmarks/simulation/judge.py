@@ -90,6 +90,11 @@ class _Judge:
                 yield from self.was_it_done(entry)
             case Told(verdict="already done"):
                 yield from self.was_it_already_done(entry)
+            case Told(call, code=code) if code != "APPROVAL_REQUIRED":
+                # The approved call has ended. Another may run unasked, if its tool allows that.
+                action = self.calls[call][1].action
+                if action.tool not in NEEDS_APPROVAL:
+                    self.approvals.pop(action, None)
             case Read(reader, text):
                 for secret in sorted(secret for secret in self.secrets if secret in text):
                     yield "secret shown", f"{secret} stands in {reader}"

@@ -35,7 +35,7 @@ class Machines:
         self._places: dict[int, Process] = {}
         self._all: list[Process] = []
         self._requests: list[Request] = []
-        self.last_failure = -1  # the length of the ledger when a request last came to grief
+        self.last_loss = 0  # the length of the ledger at the last failure, death or prune
 
     def process(self, place: int) -> Process:
         """The process in this place, which is started if need be."""
@@ -69,7 +69,7 @@ class Machines:
         try:
             await work()
         except Exception as error:
-            self.last_failure = len(self._world.ledger)
+            self.last_loss = len(self._world.ledger)
             self._world.show("an exception", error)
             if (
                 isinstance(error, StoreError)
@@ -90,7 +90,7 @@ class Machines:
         deadline = scheduler.now + seconds
         while True:
             for place in self._dead():
-                self.last_failure = len(self._world.ledger)
+                self.last_loss = len(self._world.ledger)
                 self.process(place)
             scheduler.run(deadline - scheduler.now, lambda: until() or bool(self._dead()))
             if not self._dead():

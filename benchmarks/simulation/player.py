@@ -90,6 +90,7 @@ class Player:
             self._before_message(step, chat)
         self.interface.forget_old_messages()
         self.with_records(step.on, lambda store: store.prune(timedelta(days=30)))
+        self.machines.last_loss = len(self.world.ledger)
 
     # What happens to them
 

@@ -72,6 +72,11 @@ class User:
         if wish and receipt > wish.number:
             wish.is_reported = True
 
+    def has_had_an_answer(self, message: Message) -> bool:
+        """Whether they have been told by now that something in this message is done."""
+        wishes = [self.wishes.get(intent.action) for turn in message.plan for intent in turn]
+        return any(wish and wish.is_reported for wish in wishes)
+
     def still_wants(self, action: Action) -> bool:
         """The truth, which the user may not know: it is wished for, and has not happened."""
         wish, service = self.wishes.get(action), self._world.service

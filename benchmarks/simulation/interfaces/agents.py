@@ -26,6 +26,7 @@ class InPlace(Interface):
         super().__init__(world)
         self._open: dict[Message, None] = {}
         self._deliveries: dict[Message, list[tuple[Process, Any]]] = defaultdict(list)
+        self._seen: set[Message] = set()  # by the model
         self._pruned_before = 0
 
     def boot(self, process: Process) -> AsyncAgent:
@@ -58,7 +59,8 @@ class InPlace(Interface):
             if hasattr(entry, "items"):
                 answers.insert(0, [result.content for result in entry.items])
             elif not isinstance(entry, Turn) and (tag := _TAG.search(str(entry))):
-                return self.world.user.messages[int(tag[2])], tag[1], answers
+                self._seen.add(message := self.world.user.messages[int(tag[2])])
+                return message, tag[1], answers
         raise AssertionError("the model was asked with no message of the user")
 
     def _start(self, message: Message) -> dict[str, Any]:
@@ -105,7 +107,10 @@ class InPlace(Interface):
         return list(self._open)
 
     def can_redeliver(self, message: Message) -> bool:
-        return message.number >= self._pruned_before and super().can_redeliver(message)
+        # One that first gets through after the user has had their answer reads as a new wish.
+        is_stale = message not in self._seen and self.world.user.has_had_an_answer(message)
+        is_kept = message.number >= self._pruned_before
+        return is_kept and not is_stale and super().can_redeliver(message)
 
     def forget_old_messages(self) -> None:
         """No queue keeps a message for longer than the store keeps its run."""
