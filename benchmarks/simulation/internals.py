@@ -11,8 +11,8 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
-from types import SimpleNamespace
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -170,6 +170,11 @@ class _Heartbeat:
         cls.sleeps_to_skip -= 1
 
 
+class _NeverStarted(threading.Thread):
+    def start(self) -> None:
+        pass
+
+
 def _start_task(coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
     process = current_process()
     future = asyncio.run_coroutine_threadsafe(coroutine, process.loop)
@@ -222,12 +227,23 @@ def no_threads() -> Iterator[None]:
         yield
         return
     _swap(real, _BACKGROUND)
-    threads = SimpleNamespace(**vars(threading) | {"Thread": _Heartbeat})
-    try:
-        with patch.object(worker, "threading", threads):
-            yield
-    finally:
-        _swap(_BACKGROUND, real)
+    with ExitStack() as restore:
+        restore.callback(_swap, _BACKGROUND, real)
+        restore.enter_context(_with_threads_of(worker, _Heartbeat))
+        # Simulated processes are killed and never exit, so nothing need wait for their writes.
+        if exiting := sys.modules.get("toolbound.core.exit"):
+            restore.enter_context(_with_threads_of(exiting, _NeverStarted))
+        yield
+
+
+def _with_threads_of(module: ModuleType, kind: type) -> AbstractContextManager[object]:
+    return patch.object(module, "threading", SimpleNamespace(**vars(threading) | {"Thread": kind}))
+
+
+def _on_this_thread(fake: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
+    """Threads that were there before, such as those that other tests left, keep the real clock."""
+    this_thread = threading.get_ident()
+    return lambda *arguments: (fake if threading.get_ident() == this_thread else real)(*arguments)
 
 
 @contextmanager
@@ -242,7 +258,7 @@ def fake_clock(scheduler: Scheduler, seed: int) -> Iterator[None]:
     with ExitStack() as restore:
         for name, fake in fakes.items():
             restore.callback(setattr, time, name, getattr(time, name))
-            setattr(time, name, fake)
+            setattr(time, name, _on_this_thread(fake, getattr(time, name)))
         restore.callback(ids._chance.seed)
         ids._chance.seed(seed)
         yield
