@@ -233,11 +233,12 @@ def test_a_bare_message_with_a_counter_for_an_id_is_new_in_each_run():
     assert len(sent) == 3
 
 
-def test_a_request_whose_approval_the_models_next_call_used_gets_that_answer():
+def test_a_request_whose_approval_the_models_next_call_used_is_not_run_as_well():
     send, sent = recorder(approval="always", repeatable=True)
     box = Toolbox([send])
     box.approve(box.call("send", request_id="1").pending.id)
-    assert [box.call("send", request_id=each).value for each in "21"] == [1, 1]
+    assert box.call("send", request_id="2").value == 1
+    assert box.call("send", request_id="1").error.code == "DUPLICATE"
     assert (len(sent), box.pending()) == (1, [])
 
 

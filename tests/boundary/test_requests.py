@@ -35,7 +35,9 @@ def test_two_requests_with_other_bound_values_each_get_a_question():
 
     for question in [poll(request).pending for request in "AB"]:
         box.approve(question.id)
-    assert ([poll(request).ok for request in "BA"], sent) == ([True, True], ["B", "A"])
+    assert (poll("B").ok, sent) == (True, ["B"])
+    box.approve(poll("A").pending.id)  # it now repeats B but for a bound value
+    assert (poll("A").ok, sent) == (True, ["B", "A"])
 
 
 @pytest.mark.parametrize("is_answered", [True, False])

@@ -218,7 +218,7 @@ async def release_if_obsolete(journal: Journal, calls: Iterable[CallState]) -> N
 
 
 def _if_still_asked(call: CallState, question: CallHeld, fact: CallFact) -> list[CallFact]:
-    return [fact] if call.question is question else []
+    return [fact] if call.question is question and call.status == "waiting" else []
 
 
 async def _remaining_reasons(

@@ -1,10 +1,12 @@
 """Ending a run before its time, with a result for every call, so that its history stays valid."""
 
+from collections.abc import Iterator
+
 from toolbound.calls.approvals import Approval, denial
 from toolbound.calls.results import failure, finished
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
-from toolbound.core.facts import CallFinished, Ending, RunEnded
+from toolbound.core.facts import CallFinished, Ending, Fact, RunEnded
 from toolbound.core.run import RunState
 from toolbound.store.journal import Journal
 from toolbound.store.store import Store
@@ -27,22 +29,28 @@ async def close_run(
     reason: str,
     status: Ending = "cancelled",
 ) -> None:
-    for call in list(run.turn_calls):
-        if call.child and not call.child.ended:
-            await close_run(store, journal, call.child, lease, reason)
-    if run.turn_calls:
-        # Reads start with no claim, so in a running run any of them may have been under way.
-        declared = await store.load_toolset(run.history.toolset) if run.status == "running" else ()
+    """End a run and its children in one commit, so that a crash leaves none half ended."""
+    reads = await _reads_under_way(store, run)
+
+    def endings(run: RunState, status: Ending) -> Iterator[Fact]:
+        for call in run.turn_calls:
+            if call.child and not call.child.ended:
+                yield from endings(call.child, "cancelled")
+            if not call.finished:
+                yield cut_short(call, reason, call.id in reads)
+        yield RunEnded(run=run.id, status=status, reason=reason, totals=run.totals)
+
+    await journal.commit(lambda: list(endings(run, status)), lease)
+
+
+async def _reads_under_way(store: Store, run: RunState) -> set[str]:
+    """Reads start with no claim, so in a running run any of them may have been under way."""
+    found = set()
+    for each in {call.run for call in run.open_calls() if call.run.status == "running"}:
+        declared = await store.load_toolset(each.history.toolset)
         reads = {spec.name for spec in declared if spec.effect == "read"}
-        await journal.commit(
-            lambda: [
-                cut_short(c, reason, c.tool in reads) for c in run.turn_calls if not c.finished
-            ],
-            lease,
-        )
-    await journal.append(
-        [RunEnded(run=run.id, status=status, reason=reason, totals=run.totals)], lease
-    )
+        found |= {call.id for call in each.turn_calls if call.tool in reads}
+    return found
 
 
 def cut_short(call: CallState, reason: str, is_read: bool = False) -> CallFinished:

@@ -36,6 +36,8 @@ STILL_RUNNING = CallError(
 
 class Allow(Struct, frozen=True, gc=False):
     idempotency_key: str = ""  # of a write
+    retry_of: str | None = None  # the idempotent write in doubt whose key that is
+    may_be_replayed: bool = False  # another write has come between the two
 
 
 class Ask(Struct, frozen=True):
@@ -96,7 +98,16 @@ def decide(call: ValidatedCall, evidence: Evidence) -> Verdict:
         return ask
     if evidence.is_twin_running:  # not even a person's yes starts it again
         return Reject(STILL_RUNNING)
-    return Allow(_idempotency_key(call, evidence) if call.is_write else "")
+    return _allow_write(call, evidence) if call.is_write else Allow()
+
+
+def _allow_write(call: ValidatedCall, evidence: Evidence) -> Allow:
+    key, earlier = _idempotency_key(call, evidence), evidence.writes.identical
+    is_retry = earlier and earlier.status == "unknown" and earlier.details.idempotency_key == key
+    if not (earlier and is_retry and call.tool.options.idempotent and not evidence.key):
+        return Allow(key)
+    is_stale = evidence.writes.written_since or earlier.details.may_be_replayed
+    return Allow(key, earlier.call, may_be_replayed=is_stale)
 
 
 def _compare_with_earlier_writes(
@@ -117,8 +128,12 @@ def _compare_with_earlier_writes(
     if _undoes_an_edit(call, evidence):
         assert evidence.writes.edited
         return [Reason("edited", evidence.writes.edited.call), *doubts]
-    if options.idempotent or not earlier or earlier.status != "yes":
+    if not earlier or earlier.status != "yes":
         return doubts
+    if options.idempotent:
+        # Was it "on, off, on", or a payment that relies on its key?
+        is_open = earlier.details.may_be_replayed and not evidence.key
+        return [Reason("written since", earlier.call), *doubts] if is_open else doubts
     is_keyed = evidence.key is not None and earlier.details.has_key
     if is_keyed or any(reason.cause == "same write" for reason in doubts):
         return doubts
@@ -143,8 +158,15 @@ def _undoes_an_edit(call: ValidatedCall, evidence: Evidence) -> bool:
     edited, latest = evidence.writes.edited, evidence.writes.identical
     if edited is None or call.original or (latest and latest.details.at > edited.details.at):
         return False
-    is_asked_anew = edited.told_at and edited.told_at <= call.state.run.root.heard_until
-    return not (is_asked_anew or _has_another_request_id(call, edited))
+    return not (_was_answered(edited, call.state) or _has_another_request_id(call, edited))
+
+
+def _was_answered(earlier: EarlierWrite, state: CallState) -> bool:
+    """Tell whether the user had been answered about a write before this call's message."""
+    run, told_at = state.run.root, earlier.told_at
+    is_interrupted = earlier.details.placement.request in run.submitted.interrupts
+    is_before = told_at is not None and told_at <= run.answered_until
+    return is_before and placement_of(state).is_placed and not is_interrupted
 
 
 def _has_other_target(call: ValidatedCall, earlier: EarlierWrite, evidence: Evidence) -> bool:
@@ -170,14 +192,14 @@ def _judge_repeat(
     here, there = placement_of(state), earlier.details.placement
     is_latest = not evidence.writes.written_since
     has_waited = state.position < earlier.known_at  # the twin had not ended when this was proposed
-    told_at = earlier.told_at if here.is_placed else None
+    was_answered = _was_answered(earlier, state)
 
     # It differs only in bound values.
     if names := changed_bindings(earlier.details.bindings, call):
         return Reason("bound differs", earlier.call, ", ".join(names))
     # The twin was settled late, and no finished run has told the user.
     is_known_to_code = earlier.told_at and _has_another_request_id(call, earlier)
-    if earlier.is_late and not (is_known_to_code or (told_at and told_at <= run.answered_until)):
+    if earlier.is_late and not (is_known_to_code or was_answered):
         is_first = not earlier.repeats and earlier.known_at > run.message_at
         return (
             Replay(earlier.call) if has_waited or is_first else Reason("settled late", earlier.call)
@@ -189,7 +211,7 @@ def _judge_repeat(
     if is_latest and (here.request == there.request or has_waited):
         return Replay(earlier.call)
     # The user has asked anew, unless a queue has only delivered the same message again.
-    if told_at and told_at <= run.heard_until:
+    if was_answered:
         is_same_words = here.words and here.words == there.words
         is_redelivered = is_same_words and there.mark not in evidence.marks_in_history
         return Reason("same words", earlier.call) if is_redelivered else None
@@ -311,7 +333,8 @@ def _idempotency_key(call: ValidatedCall, evidence: Evidence) -> str:
             is_recent and state.run.root.message_at < earlier.known_at
         )
         is_new = (
-            _has_another_request_id(call, earlier)
+            earlier.details.may_be_replayed
+            or _has_another_request_id(call, earlier)
             or changed_bindings(earlier.details.bindings, call)
             or _is_by_another_agent(earlier, evidence)
         )

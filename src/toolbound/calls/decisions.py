@@ -127,14 +127,14 @@ async def record_decision(
     by, edited = decision.by, None
     if decision.approved or by:
         _demand_right(call, by)
-    if decision.approved and (decision.arguments or replaces) and call.status == "waiting":
+    if decision.approved and (decision.arguments or replaces) and call.is_undecided:
         assert call.checked
         kept = {} if replaces else call.checked.arguments
         edited = await _edited(call, {**kept, **(decision.arguments or {})}, session)
 
     def propose() -> Sequence[Fact]:
         # Asked anew since this person looked, it is no longer the question that they answered.
-        is_current = call.status == "waiting" and call.question_id == question_id
+        is_current = call.is_undecided and call.question_id == question_id
         if not is_current or time.time() >= call.expires:
             raise AlreadyDecided(f"call {call.id} {_fate(call)}")
         return [

@@ -23,7 +23,7 @@ from toolbound.calls.hooks import guarded, run_check
 from toolbound.calls.logs import advise
 from toolbound.calls.order import Predecessor
 from toolbound.calls.probe import probed
-from toolbound.calls.recover import recover_write
+from toolbound.calls.recover import recover_write, settle_by_retry
 from toolbound.calls.results import (
     Refused,
     approval_required,
@@ -138,7 +138,7 @@ async def _act(
         return None
     match verdict := decide(call, evidence):
         case Allow() if mode != "ask":
-            return await _run(call, verdict.idempotency_key, evidence, session, is_current)
+            return await _run(call, verdict, evidence, session, is_current)
         case Ask(reasons) if mode != "early":
             return await _ask(call, reasons, evidence, session, is_current)
         case Wait(asked) if asked is not state:
@@ -217,7 +217,7 @@ async def _ask(
 
 async def _run(
     call: ValidatedCall,
-    idempotency_key: str,
+    allowed: Allow,
     evidence: Evidence,
     session: RunSession,
     is_current: Callable[[], bool],
@@ -238,12 +238,16 @@ async def _run(
         used = approval.call.id if approval else None
         if call.is_write:
             call = await guarded(
-                "binding", with_idempotency_key(call, idempotency_key), call, session
+                "binding", with_idempotency_key(call, allowed.idempotency_key), call, session
             )
             claim = claim_of(call, session, 1, used, evidence.key.entries if evidence.key else ())
+            if allowed.may_be_replayed:
+                claim = replace(claim, may_be_replayed=True)
             has_run = await Write(call, session, claim).perform(
                 is_current, slot, handover(approval, state)
             )
+            if allowed.retry_of and state.applied == "yes":
+                await settle_by_retry(allowed.retry_of, state, session)
             return [] if has_run else None
         if approval and not state.started:  # an approval is used once, whoever else has seen it
             new = [*handover(approval, state), claim_of(call, session, 1, used)]

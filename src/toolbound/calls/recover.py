@@ -11,7 +11,7 @@ from toolbound.calls.binding import changed_bindings, with_idempotency_key
 from toolbound.calls.hooks import guarded
 from toolbound.calls.keys import KeyUses, WriteKey, key_of, uses_of
 from toolbound.calls.origin import is_other_target, origin_of
-from toolbound.calls.results import Refused, finished
+from toolbound.calls.results import Refused, finished, success
 from toolbound.calls.session import RunSession
 from toolbound.calls.validate import as_asked, validate
 from toolbound.calls.validated import ValidatedCall
@@ -34,7 +34,13 @@ async def earlier_writes(call: ValidatedCall, session: RunSession) -> EarlierWri
         return EarlierWrites()
     is_shared = journal.state.guards.is_from_format_1 and state.top.is_direct
     alias = format_1_alias(state.tool, call.arguments.fingerprint()) if is_shared else None
-    return await journal.lookups.earlier_writes(state.run.root.scope, state.tool, identity, alias)
+    scope = state.run.root.scope
+    writes = await journal.lookups.earlier_writes(scope, state.tool, identity, alias)
+    if call.tool.options.idempotent and writes.identical and not writes.written_since:
+        # "Off" may have reached the service after an "on" that ended later.
+        overlap = await journal.lookups.was_overlapped(scope, writes.identical)
+        return writes._replace(written_since=overlap)
+    return writes
 
 
 async def recover_unfinished_writes(
@@ -143,6 +149,15 @@ async def _reconcile_late(state: CallState, session: RunSession) -> None:
     if found and (found.applied == "yes" or is_over):
         await session.journal.append([settlement(state, found, "reconciled")])
         await release_obsolete_approvals(session.store, session.journal, state)
+
+
+async def settle_by_retry(call_id: str, retry: CallState, session: RunSession) -> None:
+    """Settle an idempotent write in doubt, now that a retry under its key has succeeded."""
+    journal, state = session.journal, await session.journal.find_call(call_id)
+    if state and state.status == "unknown":
+        done = success({"done_by": retry.id}, "neutral", 1000, "", state.id, "yes")
+        await journal.append([settlement(state, done, "reconciled")])
+        await release_obsolete_approvals(session.store, journal, state)
 
 
 async def _validate_again(state: CallState, session: RunSession) -> ValidatedCall | None:

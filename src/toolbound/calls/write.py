@@ -19,7 +19,7 @@ from toolbound.calls.execute import (
 from toolbound.calls.hooks import run_hook
 from toolbound.calls.logs import log_failure
 from toolbound.calls.origin import origin_of
-from toolbound.calls.results import Refused, failure, finished, late_notice
+from toolbound.calls.results import Refused, duplicate, failure, finished, late_notice
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.background import start_task
@@ -37,6 +37,10 @@ _UNKNOWN = f"This call was started, and it may or may not have taken effect. {_C
 _LATE = (
     "This call has not answered in time and may still be running, so it may or may not take "
     f"effect. {_CHECK}"
+)
+_PERHAPS_REPLAYED = (
+    " It only confirmed an earlier attempt, and another write has come between. If it must be done "
+    "anew, call it again, and a person will be asked."
 )
 NOT_KNOWN = failure(CallError(Code.OUTCOME_UNKNOWN, _UNKNOWN), applied="unknown")
 NOT_ENDED = failure(CallError(Code.OUTCOME_UNKNOWN, _LATE), applied="unknown")
@@ -230,6 +234,9 @@ class Write:
     async def _record(self, journal: Journal, outcome: Outcome, *, is_late: bool) -> None:
         """Record with no lease: what happened in the world is true whoever holds the run now."""
         call, claim = self._call, self._claim
+        if claim.may_be_replayed and outcome.applied == "yes":
+            # The service may have answered from memory, so this must not pass for a new effect.
+            outcome = replace(duplicate(outcome, None, _PERHAPS_REPLAYED), applied="yes")
         outcome = with_edit_noted(call, outcome)
         may_be_running = self._running_attempt is not None and not is_late
         state = await journal.find_call(call.state.id)

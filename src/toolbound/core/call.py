@@ -38,7 +38,14 @@ TRANSITIONS: dict[CallStatus, dict[Move, CallStatus]] = {
     "proposed": {"ask": "waiting", "start": "started", "finish": "finished"},
     "waiting": {"narrow": "waiting", "approve": "approved", "deny": "denied", "finish": "finished"},
     # A person is asked again if what would run is no longer what they approved.
-    "approved": {"ask": "waiting", "start": "started", "finish": "finished"},
+    # They may also still answer a question that has lapsed, until its call has started.
+    "approved": {
+        "ask": "waiting",
+        "approve": "approved",
+        "deny": "denied",
+        "start": "started",
+        "finish": "finished",
+    },
     "denied": {"finish": "finished"},
     # Started again only when its worker is gone and repeating it is known to be safe.
     "started": {"start": "started", "finish": "finished", "lose": "unknown"},
@@ -129,6 +136,14 @@ class CallState:
         return self.started is not None and self.started.checked.effect == "write"
 
     @property
+    def is_undecided(self) -> bool:
+        """Tell whether a person's answer to its question would still count."""
+        has_lapsed = (
+            self.status == "approved" and self.decision is not None and self.decision.lapsed
+        )
+        return self.status == "waiting" or has_lapsed
+
+    @property
     def top(self) -> "CallState":
         """Return the call of the root run that this one serves, which may be itself."""
         return self.run.served.top if self.run.served else self
@@ -187,6 +202,7 @@ class CallState:
             return self.status
         elif (
             (isinstance(fact, CallStarted) and fact.claim != self.claim + 1)
+            or (isinstance(fact, CallDecided) and not self.is_undecided)
             or (isinstance(fact, CallHeld) and fact.asked_before != self.times_asked)
             or (isinstance(fact, CallSettled) and self.status == "settled" and fact.how != _LATE)
         ):

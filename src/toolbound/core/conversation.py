@@ -34,8 +34,9 @@ class Conversation:
         self._forgets = forgets
         self._notices: list[str] = []  # of late settlements, for the model's next turn
         # The positions up to which results are in the history, were read by the model, and were
-        # passed on to the user.
+        # passed on to the user, and the time of that answer.
         self._told = self._heard = self._answered = 0
+        self._answered_at = 0.0
 
     def skip_to(self, position: int) -> None:
         """Count the facts up to this position, which were pruned, as long since dealt with."""
@@ -103,7 +104,7 @@ class Conversation:
             case facts.RunEnded():
                 run.status, run.ended = fact.status, fact
                 if run is self.current and fact.status == "done":
-                    self._answered = self._heard
+                    self._answered, self._answered_at = self._heard, fact.at
                 if run.served and self._forgets and not fact.resumable:
                     del self.runs[run.id]
             case facts.RunPaused():
@@ -129,7 +130,7 @@ class Conversation:
             run.status = "running"
             self.toolbox_facts += 1
             if fact.kind == "begun":
-                run.message_at = run.heard_until = run.answered_until = position
+                run.message_at = run.answered_until = position
 
     def _resume(self, position: int, run: RunState, fact: facts.RunResumed) -> None:
         is_new = run.status == "queued"
@@ -140,7 +141,8 @@ class Conversation:
             run.history.add_words(run.submitted.prompt)
         if is_new and not run.served:
             self.current, run.message_at = run, position
-            run.heard_until, run.answered_until = self._heard, self._answered
+            # A message that was sent before the last answer cannot have been written in view of it.
+            run.answered_until = self._answered if run.submitted.at >= self._answered_at else 0
             self._forget_ended_runs()
         run.status, run.ended, run.model, run.updated = "running", None, fact.model, fact.at
 

@@ -121,6 +121,7 @@ class RunSubmitted(Base, frozen=True, kw_only=True):
     parent: str | None = None  # the call that a child run serves
     needs: tuple[str, ...] = ()  # "deps" or "model", given for this run and not storable
     vouches: bool = True  # the prompt is known to be the user's own words
+    interrupts: tuple[str, ...] = ()  # a framework's runs that were paused, and so had not answered
 
 
 class MessageSeen(Base, frozen=True, kw_only=True):
@@ -251,6 +252,7 @@ class CallStarted(CallBase, frozen=True, kw_only=True):
     key_entries: tuple[KeyEntry, ...] = ()
     approval: str | None = None  # the call whose approval this one used
     original: str = ""  # as in `CallHeld`
+    may_be_replayed: bool = False  # it has an earlier call's idempotency key, despite a write since
     origin: Origin | None = None
     # What another process must know of the tool, to wait for this write or to resolve it.
     timeout: float = 30.0

@@ -50,9 +50,11 @@ class WriteDetails(Struct, frozen=True, omit_defaults=True, gc=False):
     has_key: bool = False
     origin: Origin | None = None
     position: int = 0  # of its proposal
+    started_at: int = 0  # the position of its first claim
+    may_be_replayed: bool = False  # as in `CallStarted`
 
     @classmethod
-    def of(cls, call: CallState, started: CallStarted) -> "WriteDetails":
+    def of(cls, call: CallState, started: CallStarted, position: int) -> "WriteDetails":
         return cls(
             placement_of(call),
             started.at,
@@ -62,6 +64,8 @@ class WriteDetails(Struct, frozen=True, omit_defaults=True, gc=False):
             started.key is not None,
             started.origin,
             call.position,
+            position,
+            started.may_be_replayed,
         )
 
 

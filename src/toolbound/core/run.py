@@ -60,8 +60,7 @@ class RunState:
     updated: float = 0.0
     # Positions in the journal, which place an earlier write relative to this run's message.
     message_at: int = 0  # the user's message itself
-    heard_until: int = 0  # before the message, the model had the results up to here
-    answered_until: int = 0  # and a finished run had told the user of those up to here
+    answered_until: int = 0  # before it, a finished run had told the user of results up to here
     is_seen: bool = False  # an adapter has matched it to a message in its framework
 
     @property

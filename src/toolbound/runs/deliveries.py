@@ -20,6 +20,9 @@ from toolbound.tools.validation import Invalid, parse
 # A call that got one of these was not run, and is judged afresh when it is delivered again.
 _NOT_FINAL = (Code.APPROVAL_REQUIRED, Code.RATE_LIMITED)
 
+_MADE_AGAIN = CallError(
+    Code.DUPLICATE, "This call was made again, and that one was run in its place."
+)
 _DONE_AND_PRUNED = CallError(
     Code.DUPLICATE, "This very request was already done, and its result has since been erased."
 )
@@ -91,6 +94,11 @@ async def _place(
     journal, receipt = session.journal, incoming.receipts[0] if incoming.receipts else ""
     delivery = next((known[each] for each in incoming.receipts if each in known), None)
     earlier = await _follow(delivery, journal) if delivery else None
+    refusal = None
+    if earlier and delivery and earlier.id != delivery.call and _each_call_counts(earlier, session):
+        # Its successor's effect is not its own, and must not be reported twice.
+        refusal = _MADE_AGAIN if earlier.finished else None
+        earlier = await journal.find_call(delivery.call, delivery.root)
     if earlier and _is_final(earlier):
         return earlier.id, None
     proposal = proposal_of(incoming.call, session.tools)
@@ -109,12 +117,21 @@ async def _place(
         arguments=arguments,
         receipt=receipt,
         cut_off=bool(incoming.cut_off),
-        refusal=await _refusal(proposal, tool, None if earlier else delivery, session),
+        refusal=refusal or await _refusal(proposal, tool, None if earlier else delivery, session),
         secrets=proposal.secrets,
         is_placed=first.is_placed if first else is_placed,
         request=incoming.request,
         mark=incoming.mark,
         first_delivery=earlier.position if earlier else incoming.position,
+    )
+
+
+def _each_call_counts(call: CallState, session: RunSession) -> bool:
+    tool = session.tools.by_name.get(call.tool)
+    return (
+        tool is not None
+        and tool.options.repeatable
+        and (not call.finished or call.applied == "yes")
     )
 
 

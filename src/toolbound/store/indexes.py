@@ -284,7 +284,7 @@ def _index_writes(place: Place, fact: CallFact, call: CallState) -> Iterator[Sta
             (
                 *(call.id, place.conversation, call.run.root.scope, indexable(call.tool)),
                 *(call.identity(fact.fingerprint), place.seq),
-                *(encode(WriteDetails.of(call, fact)), fact.worker),
+                *(encode(WriteDetails.of(call, fact, place.seq)), fact.worker),
                 call.identity(fact.original) if fact.original else None,
             ),
         )

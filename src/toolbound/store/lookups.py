@@ -112,6 +112,18 @@ class Lookups:
 
         return await self._database.read(look)
 
+    async def was_overlapped(self, scope: str, write: EarlierWrite) -> bool:
+        """Tell whether a write that is not identical may have landed after this one began."""
+        others = (
+            "SELECT 1 FROM journal_writes WHERE conversation = ? AND scope = ? AND identity <> ?"
+        )
+        query = (
+            f"{others} AND seq > ? AND status <> 'no' UNION ALL "
+            f"{others} AND status IN ('started', 'unknown') AND status = 'started' LIMIT 1"
+        )
+        where = (self._id, scope, write.identity)
+        return bool(await self._rows(query, *where, write.details.started_at, *where))
+
     async def writes(self, calls: Sequence[str]) -> dict[str, EarlierWrite]:
         """Return these writes, of any conversation, as far as they are still known."""
         query = f"SELECT {_WRITE} FROM journal_writes WHERE call_id IN ({_marks(calls)})"
