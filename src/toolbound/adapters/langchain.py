@@ -1,13 +1,13 @@
 """A Toolbox as LangChain middleware. A question becomes a LangGraph interrupt."""
 
 import base64
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, NoReturn, NotRequired, TypedDict, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.runtime import Runtime, get_runtime
@@ -16,11 +16,17 @@ from langgraph.types import interrupt
 from toolbound.adapters import history
 from toolbound.adapters.answers import Answer, log
 from toolbound.adapters.bridge import Bridge, Options
-from toolbound.adapters.history import Call, Item, OutsideText, ToolOutput, UserMessage
+from toolbound.adapters.history import Item
+from toolbound.adapters.langchain_items import (
+    call_of,
+    hosted_in,
+    is_from_user,
+    last_reply,
+    read_items,
+)
 from toolbound.adapters.line import line_of
 from toolbound.adapters.turn import Progress, Turn
 from toolbound.blocking import Toolbox, wait_for
-from toolbound.core.errors import Code
 from toolbound.core.ids import new_id
 from toolbound.toolbox import AsyncToolbox, Result
 
@@ -28,20 +34,6 @@ _ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status
 _CUT_OFF = {
     *("length", "max_tokens", "MAX_TOKENS", "model_context_window_exceeded", "incomplete"),
     *("content_filter", "content_filtered", "refusal", "SAFETY", "error"),
-}
-_HAND_OFFS = ("transfer_to_", "transfer_back_to_")
-# How the results begin that LangChain or the toolbox writes for a call that runs no tool.
-_NOTICES = (
-    "Returning structured response:",
-    "Error: Failed to parse structured output",
-    "Error: Model incorrectly returned multiple structured responses",
-    f'{{"error":{{"code":"{Code.UNKNOWN_TOOL}"',
-)
-# The blocks of a reply that a model writes itself. Any other comes from a hosted tool.
-_MODELS_OWN = {
-    *("text", "refusal", "reasoning", "thinking", "redacted_thinking", "reasoning_content"),
-    *("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "input_json_delta"),
-    *("function_call", "custom_tool_call", "compaction", "tool_search_call", "tool_search_output"),
 }
 
 
@@ -69,7 +61,7 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
     async def abefore_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
         """Find the run for this invocation. Resuming after an interrupt does not come here."""
         messages = state["messages"]
-        at = _last_reply(messages)
+        at = last_reply(messages)
         started = _Invocation(
             run_id=None if _is_inside_a_tool() else await self._find_run(messages, runtime),
             last_reply=messages[at].id if at >= 0 else None,
@@ -80,7 +72,7 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Any:
         response = handler(wait_for(lambda: self._before_request(request)))
-        if hosted := _hosted_in(response):
+        if hosted := hosted_in(response):
             wait_for(lambda: self._record(request, hosted))
         return response
 
@@ -88,7 +80,7 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
     ) -> Any:
         response = await handler(await self._before_request(request))
-        await self._record(request, _hosted_in(response))
+        await self._record(request, hosted_in(response))
         return response
 
     def wrap_tool_call(
@@ -104,7 +96,7 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
     async def _find_run(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> str:
         is_new, key = True, new_id("message")
         for message in reversed(messages):
-            if _is_from_user(message):
+            if is_from_user(message):
                 words = str(message.text)
                 if is_new:
                     return await self._bridge.open_run(runtime, words, key, message.id or "")
@@ -133,10 +125,10 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
             }
             for name, tool in (await self._bridge.tools(request.runtime)).items()
         ]
-        messages, at = request.messages, _last_reply(request.messages)
+        messages, at = request.messages, last_reply(request.messages)
         is_first = at < 0 or messages[at].id == self._invocation(request.state)["last_reply"]
         outputs = [spec.name for spec in getattr(request.response_format, "schema_specs", ())]
-        await self._record(request, _items(messages if is_first else messages[at:], outputs))
+        await self._record(request, read_items(messages if is_first else messages[at:], outputs))
         return request.override(tools=[*request.tools, *ours])
 
     async def _call(self, request: ToolCallRequest) -> ToolMessage:
@@ -167,18 +159,18 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
     async def _turn(self, request: ToolCallRequest) -> tuple[Turn, int, set[str]]:
         """Return a call's turn, its place there, and the calls that never come to a tool."""
         messages, runtime = request.state["messages"], request.runtime
-        at, own = _last_reply(messages), _call_of(request.tool_call)
+        at, own = last_reply(messages), call_of(request.tool_call)
         reply = messages[at] if at >= 0 else AIMessage("")
         run_id = self._invocation(request.state)["run_id"]
         session = await self._bridge.session(runtime, run_id, runtime.context)
-        session.caller.marks_in_history = history.Marks(lambda: _items(messages))
+        session.caller.marks_in_history = history.Marks(lambda: read_items(messages))
         tools, theirs = session.tools, {tool.name for tool in runtime.tools}
         # LangChain does not say where an unreadable call stood, so it counts as the first.
         answered = {m.tool_call_id for m in messages[at + 1 :] if isinstance(m, ToolMessage)}
-        answered |= {_call_of(call).id for call in reply.invalid_tool_calls}
+        answered |= {call_of(call).id for call in reply.invalid_tool_calls}
         calls = [
             call
-            for call in map(_call_of, [*reply.invalid_tool_calls, *reply.tool_calls])
+            for call in map(call_of, [*reply.invalid_tool_calls, *reply.tool_calls])
             if call.name not in theirs
             and (call.id not in answered or tools.declared_name(call.name) in tools.by_name)
         ]
@@ -193,7 +185,7 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
             run_id,
             key if found else f"{key} {own.id}",  # other middleware has made or renamed this call
             calls if found else [own],
-            lambda: _items(messages[:at]),
+            lambda: read_items(messages[:at]),
             cut_off,
         )
         return turn, found[0] if found else 0, answered
@@ -234,72 +226,6 @@ async def _pause(turn: Turn, progress: Progress, *, was_shown: bool) -> NoReturn
     question = await turn.describe(progress)
     while True:
         interrupt(question)  # it returns only an answer to an earlier question
-
-
-def _last_reply(messages: Sequence[BaseMessage]) -> int:
-    places = range(len(messages) - 1, -1, -1)
-    return next((at for at in places if isinstance(messages[at], AIMessage)), -1)
-
-
-def _is_from_user(message: BaseMessage) -> bool:
-    """Tell a user's message from one that middleware wrote, such as a summary."""
-    return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
-
-
-def _call_of(call: Any) -> Call:
-    return Call(call.get("id") or "", call.get("name") or "", call.get("args"))
-
-
-def _items(messages: Iterable[BaseMessage], outputs: Collection[str] = ()) -> Iterator[Item]:
-    """Read messages. `outputs` names the tools through which the model gives structured output."""
-    names: dict[str, str] = {}
-    for message in messages:
-        if isinstance(message, AIMessage):
-            yield from _hosted(message)
-            for call in map(_call_of, message.tool_calls):
-                names[call.id] = call.name
-                yield call
-            names |= {_call_of(call).id: "" for call in message.invalid_tool_calls}
-        elif isinstance(message, ToolMessage):
-            name = names.get(message.tool_call_id, message.name or "tool")
-            is_notice = not name or name in outputs or name.startswith(_HAND_OFFS)
-            is_notice = is_notice or message.text.startswith(_NOTICES)
-            yield ToolOutput(message.tool_call_id, name, None if is_notice else message.content)
-        elif _is_from_user(message):
-            if any(block.get("type") != "text" for block in _blocks(message)):
-                yield OutsideText(message.id or "", "attachment", None)
-            yield UserMessage(str(message.text))
-
-
-def _blocks(message: BaseMessage) -> list[dict[str, Any]]:
-    content = message.content
-    return [] if isinstance(content, str) else [b for b in content if isinstance(b, dict)]
-
-
-def _hosted_in(response: Any) -> list[OutsideText]:
-    messages = getattr(response, "result", [response])
-    return [
-        use for message in messages if isinstance(message, AIMessage) for use in _hosted(message)
-    ]
-
-
-def _hosted(reply: AIMessage) -> Iterator[OutsideText]:
-    """Yield each use of a hosted tool. Providers put them in blocks, or beside the content."""
-    extras = reply.additional_kwargs
-    uses: dict[str, list[dict[str, Any]]] = {}
-    for block in (*_blocks(reply), *extras.get("tool_outputs", ())):
-        if block.get("type") not in _MODELS_OWN:
-            use = block.get("tool_use_id") or block.get("tool_call_id") or block.get("id")
-            uses.setdefault(str(use), []).append(block)
-    for use, blocks in uses.items():
-        name = str(blocks[0].get("name") or blocks[0].get("type")).removesuffix("_call")
-        if not name.startswith("tool_search"):  # that brings only the application's definitions
-            yield OutsideText(use, name, blocks)
-    cited = [block.get("annotations") or block.get("citations") for block in _blocks(reply)]
-    cited += [extras.get("annotations"), extras.get("citations")]
-    cited.append(reply.response_metadata.get("grounding_metadata"))
-    if not uses and any(cited):
-        yield OutsideText("", "citations", list(filter(None, cited)))
 
 
 def _content(result: Result) -> Any:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, Unpack
 
@@ -16,24 +16,18 @@ from pydantic_ai import (
     ToolsetTool,
 )
 from pydantic_ai.messages import (
-    CachePoint,
     ModelMessage,
     ModelResponse,
-    NativeToolCallPart,
-    NativeToolReturnPart,
-    RetryPromptPart,
-    TextContent,
-    TextPart,
     ToolCallPart,
     ToolReturnPart,
-    UserPromptPart,
 )
 from pydantic_core import SchemaValidator, core_schema
 
 from toolbound.adapters import history
 from toolbound.adapters.answers import NO_QUESTION, Answer
 from toolbound.adapters.bridge import Bridge, Options
-from toolbound.adapters.history import Call, Item, OutsideText, ToolOutput, UserMessage
+from toolbound.adapters.history import Call, UserMessage
+from toolbound.adapters.pydantic_ai_items import hosted, last_reply, read_items
 from toolbound.adapters.turn import Turn
 from toolbound.blocking import Toolbox
 from toolbound.toolbox import AsyncToolbox
@@ -41,7 +35,6 @@ from toolbound.toolbox import AsyncToolbox
 _ANYTHING = SchemaValidator(core_schema.any_schema())  # the Toolbox validates
 _MALFORMED_JSON_RETRIES = 3
 _CUT_OFF = ("length", "content_filter", "error")
-_FRAMEWORKS_OWN = ("output", "tool-search", "capability-load")
 _KEY = "toolbound"  # in the metadata of a tool, and of a reply whose calls have paused
 
 
@@ -74,7 +67,7 @@ class ToolboxToolset(AbstractToolset[Any]):
         # The last reply may have used a hosted tool, and no step follows it.
         if (state := self._state) and state.context and not any(args):
             ctx = state.context
-            await self._bridge.record_outside_text(ctx, state.run_id, _hosted(ctx.messages[-1:]))
+            await self._bridge.record_outside_text(ctx, state.run_id, hosted(ctx.messages[-1:]))
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         await self._catch_up(ctx)
@@ -123,18 +116,22 @@ class ToolboxToolset(AbstractToolset[Any]):
     async def _catch_up(self, ctx: RunContext[Any]) -> None:
         """Take in what has happened since the last reply, before the model's next request."""
         state = self._state or _RunState()
-        state.context, latest = ctx, ctx.messages[_last_reply(ctx.messages) + 1 :]
+        state.context, latest = ctx, ctx.messages[last_reply(ctx.messages) + 1 :]
         if ctx.tools:  # those of the previous step, so this is not the run's first
             await self._read_history(ctx, state)
             await self._pass_on_denials(latest, ctx, state)
         if ctx.run_step == 1 and ctx.run_id:
-            said = [item for item in _items(latest, {}, state) if isinstance(item, UserMessage)]
+            said = [
+                item
+                for item in read_items(latest, {}, state.prompt)
+                if isinstance(item, UserMessage)
+            ]
             if said:
                 state.run_id = await self._bridge.open_run(ctx, said[-1].words, ctx.run_id)
 
     async def _read_history(self, ctx: RunContext[Any], state: _RunState) -> None:
-        start = max(_last_reply(ctx.messages), 0) if state.has_read_history else 0
-        items = _items(ctx.messages[start:], self._names(ctx), state)
+        start = max(last_reply(ctx.messages), 0) if state.has_read_history else 0
+        items = read_items(ctx.messages[start:], self._names(ctx), state)
         await self._bridge.record_outside_text(ctx, await self._run_id(ctx, state), items)
         state.has_read_history = True
 
@@ -158,17 +155,17 @@ class ToolboxToolset(AbstractToolset[Any]):
         if state.run_id is None and ctx.run_id:
             keys: list[str] = []
             words = ""
-            for message in reversed(ctx.messages[: _last_reply(ctx.messages) + 1 or None]):
+            for message in reversed(ctx.messages[: last_reply(ctx.messages) + 1 or None]):
                 if message.run_id and message.run_id not in keys:
                     keys.append(message.run_id)
-                if words := history.latest_words(_items([message], {}, state)):
+                if words := history.latest_words(read_items([message], {}, state.prompt)):
                     break
             keys = keys or [f"resumed by {ctx.run_id}"]  # the history has lost its run ids
             state.run_id = await self._bridge.continue_run(ctx, words, keys)
         return state.run_id
 
     async def _turn(self, ctx: RunContext[Any], state: _RunState, only: Call | None = None) -> Turn:
-        messages, at = ctx.messages, _last_reply(ctx.messages)
+        messages, at = ctx.messages, last_reply(ctx.messages)
         names, offered = self._names(ctx), ctx.tools
         reply = messages[at] if at >= 0 else ModelResponse([])
         assert isinstance(reply, ModelResponse)
@@ -179,13 +176,15 @@ class ToolboxToolset(AbstractToolset[Any]):
         ]
         run_id = await self._run_id(ctx, state)
         session = await self._bridge.session(ctx, run_id, ctx.deps)
-        session.caller.marks_in_history = history.Marks(lambda: _items(messages, names, state))
+        session.caller.marks_in_history = history.Marks(
+            lambda: read_items(messages, names, state.prompt)
+        )
         return Turn(
             session,
             run_id,
             f"{reply.timestamp.timestamp()} {only and only.id}",  # servers reuse ids, not times
             [only] if only else calls,
-            lambda: _items(messages[:at], names, state),
+            lambda: read_items(messages[:at], names, state.prompt),
             reply.finish_reason in _CUT_OFF,
         )
 
@@ -209,20 +208,15 @@ class ToolboxToolset(AbstractToolset[Any]):
         return names
 
 
-def _last_reply(messages: Sequence[ModelMessage]) -> int:
-    places = range(len(messages) - 1, -1, -1)
-    return next((at for at in places if isinstance(messages[at], ModelResponse)), -1)
-
-
 def _shown(ctx: RunContext[Any], call_id: str) -> str | None:
-    metadata = ctx.messages[_last_reply(ctx.messages)].metadata if ctx.messages else None
+    metadata = ctx.messages[last_reply(ctx.messages)].metadata if ctx.messages else None
     shown: str | None = (metadata or {}).get(_KEY, {}).get(call_id)
     return shown
 
 
 def _note_shown(ctx: RunContext[Any], call_id: str, question_id: str) -> None:
     """Keep the question's id in the history, since an answer names only the call."""
-    if (at := _last_reply(ctx.messages)) >= 0:
+    if (at := last_reply(ctx.messages)) >= 0:
         # New dicts, because the history that the application passed in shares the old ones.
         metadata = ctx.messages[at].metadata or {}
         shown = {**metadata.get(_KEY, {}), call_id: question_id}
@@ -241,57 +235,3 @@ def _approval(
         return Answer(True, question)
     is_whole = arguments.keys() >= set(tool.tool_def.parameters_json_schema.get("required", ()))
     return Answer(True, question, arguments=arguments, replaces=is_whole)
-
-
-def _items(
-    messages: Iterable[ModelMessage], names: dict[str, str | None], state: _RunState
-) -> Iterator[Item]:
-    for message in messages:
-        if isinstance(message, ModelResponse):
-            yield from _hosted([message])
-            for call in message.tool_calls:
-                yield Call(
-                    call.tool_call_id, names.get(call.tool_name) or call.tool_name, call.args
-                )
-            continue
-        results = [p for p in message.parts if isinstance(p, ToolReturnPart | RetryPromptPart)]
-        for result in results:
-            if isinstance(result, ToolReturnPart):
-                name = names.get(result.tool_name, result.tool_name)
-                has_run = result.outcome in ("success", "failed")
-                is_output = name and has_run and result.tool_kind not in _FRAMEWORKS_OWN
-                yield ToolOutput(
-                    result.tool_call_id, name or "", result.content if is_output else None
-                )
-        for part in message.parts:
-            # Beside results, a user part is a tool's media or text that was enqueued.
-            if isinstance(part, UserPromptPart) and (not results or part.content == state.prompt):
-                yield from _user_items(part)
-
-
-def _user_items(part: UserPromptPart) -> Iterator[Item]:
-    words = []
-    for piece in [part.content] if isinstance(part.content, str) else part.content:
-        if isinstance(piece, str | TextContent):
-            words.append(piece if isinstance(piece, str) else piece.content)
-        elif not isinstance(piece, CachePoint):
-            yield OutsideText(str(part.timestamp), "attachment", None)
-    yield UserMessage("\n".join(words))
-
-
-def _hosted(messages: Iterable[ModelMessage]) -> Iterator[OutsideText]:
-    for message in messages:
-        found: dict[str, OutsideText] = {}
-        for part in message.parts:
-            if isinstance(part, NativeToolCallPart | NativeToolReturnPart):
-                if part.tool_kind in _FRAMEWORKS_OWN:
-                    continue
-                key = f"{message.timestamp} {part.tool_call_id}"
-                use = found.get(key) or OutsideText(key, part.tool_name, None)
-                if isinstance(part, NativeToolCallPart):
-                    found[key] = use._replace(arguments=part.args)
-                else:
-                    found[key] = use._replace(content=part.content)
-            elif isinstance(part, TextPart) and part.citations and not found:
-                found[""] = OutsideText(str(message.timestamp), "citations", part.citations)
-        yield from found.values()
