@@ -23,6 +23,8 @@ from toolbound.tools.tool import AnyTool
 # One is enough to taint a conversation, so a long imported history is not copied whole.
 OUTSIDE_TEXTS_AT_ONCE = 50
 
+Place = tuple[str, str | None, str, str | None]
+
 
 class Options(TypedDict, total=False):
     # These two are each a value, or a function of the framework's own context object.
@@ -40,7 +42,7 @@ class Bridge:
         self.box = box.aio if isinstance(box, Toolbox) else box
         self._user, self._conversation = options.get("user"), options.get("conversation")
         trusted = options.get("trusted", ())
-        self._trusted = frozenset([trusted] if isinstance(trusted, str) else trusted)
+        self.trusted = frozenset([trusted] if isinstance(trusted, str) else trusted)
 
     def user(self, context: Any) -> Principal:
         user = self._user(context) if callable(self._user) else self._user
@@ -48,6 +50,11 @@ class Bridge:
 
     def conversation(self, context: Any) -> str | None:
         return self._conversation(context) if callable(self._conversation) else self._conversation
+
+    def place(self, context: Any) -> Place:
+        """Name where calls are recorded. Agents with the same place share taint and repeats."""
+        user = self.user(context)
+        return self.box.name, user.tenant, user.id, self.conversation(context)
 
     async def tools(self, context: Any) -> dict[str, AnyTool]:
         """Return this user's tools, under names that every provider accepts."""
@@ -67,8 +74,14 @@ class Bridge:
         is_named = self.conversation(context) is not None
         run_id = await self._see(context, journal, words, key, is_named)
         if alias:
-            await journal.append([MessageSeen(run=run_id, receipt=self._receipt(alias))])
+            await self.add_key(context, run_id, alias)
         return run_id
+
+    async def add_key(self, context: Any, run_id: str, key: str) -> None:
+        """Let `continue_run` find a run by one more key."""
+        journal = await self._journal(context)
+        if await journal.find_run(run_id):
+            await journal.append([MessageSeen(run=run_id, receipt=self._receipt(key))])
 
     async def continue_run(self, context: Any, words: str, keys: Sequence[str]) -> str:
         """Return the run of the first key that is known, or else open one under the last key.
@@ -94,11 +107,11 @@ class Bridge:
         """Record as untrusted what these items brought to the model past the toolbox."""
         tools = self.box.registry
         items = list(items)
-        if not any(outside_text(items, tools, self._trusted, is_tainted=False)):
+        if not any(outside_text(items, tools, self.trusted, is_tainted=False)):
             return
         journal = await self._journal(context)
         is_tainted = journal.state.guards.taint is not None
-        found = list(outside_text(items, tools, self._trusted, is_tainted))
+        found = list(outside_text(items, tools, self.trusted, is_tainted))
         calls = {
             self._receipt(digest(clean(item_id), clean(call.name), call.result)): call
             for item_id, call in found[-OUTSIDE_TEXTS_AT_ONCE:]

@@ -46,6 +46,16 @@ class OutsideText(NamedTuple):
 Item = UserMessage | Call | ToolOutput | OutsideText
 
 
+def added_text(content: Any) -> ToolOutput:
+    """Return what was put into a run under way, under the name by which `trusted=` knows it."""
+    return ToolOutput("(added)", "added_text", content)
+
+
+def delegated_prompt(words: str) -> ToolOutput:
+    """Return a prompt that another agent's model wrote, after reading who knows what."""
+    return ToolOutput("(prompt)", "delegated_prompt", words)
+
+
 def as_text(value: Any) -> str:
     """Return text as it is, and any other value as JSON or else as its repr."""
     if isinstance(value, str):

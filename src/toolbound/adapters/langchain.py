@@ -2,7 +2,8 @@
 
 import base64
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import Annotated, Any, NoReturn, NotRequired, TypedDict, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
@@ -14,15 +15,19 @@ from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import interrupt
 
 from toolbound.adapters import history
+from toolbound.adapters import langchain_graphs as graphs
 from toolbound.adapters.answers import Answer, log
 from toolbound.adapters.bridge import Bridge, Options
 from toolbound.adapters.history import Item
 from toolbound.adapters.langchain_items import (
+    added_items,
     call_of,
     hosted_in,
     is_from_user,
     last_reply,
+    latest_message,
     read_items,
+    users_words,
 )
 from toolbound.adapters.line import line_of
 from toolbound.adapters.turn import Progress, Turn
@@ -40,6 +45,7 @@ _CUT_OFF = {
 class _Invocation(TypedDict):
     run_id: str | None
     last_reply: str | None  # the id of the latest reply before it
+    given: NotRequired[list[str]]  # digests of the user's messages that it began with
 
 
 class _State(AgentState[Any]):
@@ -63,8 +69,9 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
         messages = state["messages"]
         at = last_reply(messages)
         started = _Invocation(
-            run_id=None if _is_inside_a_tool() else await self._find_run(messages, runtime),
+            run_id=await self._find_run(messages, runtime),
             last_reply=messages[at].id if at >= 0 else None,
+            given=users_words(messages),
         )
         return {"toolbound": {**state.get("toolbound", {}), self._bridge.box.name: started}}
 
@@ -86,14 +93,39 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
     ) -> Any:
-        return handler(request) if request.tool else wait_for(lambda: self._call(request))
+        if not request.tool:
+            return wait_for(lambda: self._call(request))
+        with self._calling(request):
+            return handler(request)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        return await (handler(request) if request.tool else self._call(request))
+        if not request.tool:
+            return await self._call(request)
+        with self._calling(request):
+            return await handler(request)
 
-    async def _find_run(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> str:
+    def _calling(self, request: ToolCallRequest) -> AbstractContextManager[None]:
+        self._note_run(request)
+        return graphs.calling_tool(self._bridge.place(request.runtime))
+
+    def _note_run(self, request: ModelRequest[Any] | ToolCallRequest) -> None:
+        message = latest_message(request.state["messages"])
+        run_id = self._invocation(request.state)["run_id"]
+        graphs.note_run(self._bridge.place(request.runtime), message, run_id)
+
+    async def _find_run(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> str | None:
+        place = self._bridge.place(runtime)
+        if not graphs.is_inside_a_tool():
+            open_run = partial(self._open_run, messages, runtime)
+            return await graphs.run_in_graph(place, latest_message(messages), open_run)
+        if not graphs.is_called_from(place):
+            prompt = history.delegated_prompt(history.latest_words(read_items(messages)))
+            await self._bridge.record_outside_text(runtime, None, [prompt])
+        return None
+
+    async def _open_run(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> str:
         is_new, key = True, new_id("message")
         for message in reversed(messages):
             if is_from_user(message):
@@ -114,6 +146,7 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
         await self._bridge.record_outside_text(request.runtime, run_id, items)
 
     async def _before_request(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        self._note_run(request)
         ours = [
             {
                 "type": "function",
@@ -126,12 +159,17 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
             for name, tool in (await self._bridge.tools(request.runtime)).items()
         ]
         messages, at = request.messages, last_reply(request.messages)
-        is_first = at < 0 or messages[at].id == self._invocation(request.state)["last_reply"]
+        started = self._invocation(request.state)
+        is_first = at < 0 or messages[at].id == started["last_reply"]
         outputs = [spec.name for spec in getattr(request.response_format, "schema_specs", ())]
-        await self._record(request, read_items(messages if is_first else messages[at:], outputs))
+        items = list(read_items(messages if is_first else messages[at:], outputs))
+        if "given" in started:
+            items += added_items(messages, set(started["given"]))
+        await self._record(request, items)
         return request.override(tools=[*request.tools, *ours])
 
     async def _call(self, request: ToolCallRequest) -> ToolMessage:
+        self._note_run(request)
         call = request.tool_call
         turn, index, answered = await self._turn(request)
         line, is_paused = line_of(turn, index, get_runtime().control), False
@@ -194,12 +232,6 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
 def _thread(runtime: object) -> Any:
     thread = get_config()["configurable"].get("thread_id")
     return None if thread is None else str(thread)
-
-
-def _is_inside_a_tool() -> bool:
-    """Tell whether another agent has called this one, so that a model wrote its prompt."""
-    path = get_config()["configurable"].get("checkpoint_ns", "")
-    return any(step.startswith("tools:") for step in path.split("|"))
 
 
 def _answers() -> list[Answer]:

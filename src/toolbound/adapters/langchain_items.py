@@ -5,8 +5,10 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from toolbound.adapters.history import Call, Item, OutsideText, ToolOutput, UserMessage
+from toolbound.adapters.history import Call, Item, OutsideText, ToolOutput, UserMessage, added_text
 from toolbound.core.errors import Code
+from toolbound.core.ids import digest
+from toolbound.core.values import clean
 
 _HAND_OFFS = ("transfer_to_", "transfer_back_to_")
 # How the results begin that LangChain or the toolbox writes for a call that runs no tool.
@@ -57,6 +59,25 @@ def read_items(messages: Iterable[BaseMessage], outputs: Collection[str] = ()) -
             if any(block.get("type") != "text" for block in _blocks(message)):
                 yield OutsideText(message.id or "", "attachment", None)
             yield UserMessage(str(message.text))
+
+
+def latest_message(messages: Sequence[BaseMessage]) -> str:
+    """Return a name for the user's latest message that is the same in each agent."""
+    message = next(filter(is_from_user, reversed(messages)), None)
+    return digest(message.id, users_words([message])) if message else ""
+
+
+def users_words(messages: Iterable[BaseMessage]) -> list[str]:
+    """Return a short digest of each message from the user."""
+    return [digest(clean(str(m.text)))[:16] for m in messages if is_from_user(m)]
+
+
+def added_items(messages: Iterable[BaseMessage], given: Collection[str]) -> Iterator[Item]:
+    """Yield what is there in the user's name, and is not among the `users_words` given."""
+    for message in messages:
+        if any(words not in given for words in users_words([message])):
+            for item in read_items([message]):
+                yield added_text(item.words) if isinstance(item, UserMessage) else item
 
 
 def _blocks(message: BaseMessage) -> list[dict[str, Any]]:

@@ -26,7 +26,8 @@ from toolbound.adapters.answers import Answer
 from toolbound.adapters.bridge import Bridge, Options
 from toolbound.adapters.history import Call
 from toolbound.adapters.line import Line, line_of
-from toolbound.adapters.openai_agents_items import latest_outputs, read_items
+from toolbound.adapters.openai_agents_callers import calling_places, count_tool
+from toolbound.adapters.openai_agents_items import added_items, latest_outputs, read_items
 from toolbound.adapters.openai_agents_note import Note, read_note, write_note
 from toolbound.adapters.turn import Progress, Turn
 from toolbound.blocking import Toolbox, wait_for
@@ -85,9 +86,17 @@ class ToolboxHooks(AgentHooks[Any]):
 
     async def on_tool_start(self, context: Context, agent: Any, tool: Tool) -> None:
         await self.own.on_tool_start(context, agent, tool)
+        _count(context, agent, tool, +1)
 
     async def on_tool_end(self, context: Context, agent: Any, tool: Tool, result: object) -> None:
+        _count(context, agent, tool, -1)
         await self.own.on_tool_end(context, agent, tool, result)
+
+
+def _count(context: Context, agent: Agent[Any], tool: Tool, change: int) -> None:
+    for bridge, names in _toolboxes(agent):
+        if tool.name not in names:
+            count_tool(bridge.place(context), change)
 
 
 def _toolboxes(agent: Agent[Any]) -> list[tuple[Bridge, set[str]]]:
@@ -104,20 +113,25 @@ def _toolboxes(agent: Agent[Any]) -> list[tuple[Bridge, set[str]]]:
 
 
 async def _see_request(bridge: Bridge, context: Context, items: Sequence[Any]) -> None:
-    note = read_note(context, bridge.box.name)
+    note, added = read_note(context, bridge.box.name), list(added_items(items, context.turn_input))
     if not note.is_open:
         note = Note(is_open=True, run_id=await _open_run(bridge, context))
         write_note(context, bridge.box.name, note)
     elif note.requests == context.usage.requests:  # no other agent has had a turn in between
         items = latest_outputs(items)
-    await bridge.record_outside_text(context, note.run_id, read_items(items, note.names))
+    await bridge.record_outside_text(context, note.run_id, [*read_items(items, note.names), *added])
 
 
 async def _open_run(bridge: Bridge, context: Context) -> str | None:
-    if isinstance(context, ToolContext):
-        return None  # another agent has called this one, so a model wrote its prompt
     given: Sequence[Any] = context.turn_input
     key, words = new_id("message"), history.latest_words(read_items(given))
+    if (callers := calling_places()) or isinstance(context, ToolContext):
+        # Another agent has called this one, so a model wrote its prompt.
+        outer = context.agent if isinstance(context, ToolContext) else None
+        is_unwatched = isinstance(outer, Agent) and not _toolboxes(outer)
+        if is_unwatched or bridge.place(context) not in callers:
+            await bridge.record_outside_text(context, None, [history.delegated_prompt(words)])
+        return None
     if any(item.get("role") == "user" for item in latest_outputs(given)):
         return await bridge.open_run(context, words, key)
     # A hand-off may have folded the user's message into a summary.

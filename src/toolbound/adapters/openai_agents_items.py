@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from toolbound.adapters.history import Call, Item, OutsideText, ToolOutput, UserMessage
+from toolbound.adapters.history import Call, Item, OutsideText, ToolOutput, UserMessage, added_text
 
 # What the model writes itself, or asks the application to run. Any other item is a hosted tool's.
 _MODELS_OWN = {
@@ -29,6 +29,14 @@ def latest_outputs(items: Sequence[Any]) -> Sequence[Any]:
             break
         start -= 1
     return items[start:]
+
+
+def added_items(items: Iterable[Any], given: Iterable[Any]) -> Iterator[Item]:
+    """Yield what a request holds in the user's name that the run was not started with."""
+    known = set(read_items(item for item in given if item.get("role") == "user"))
+    for item in read_items(item for item in items if item.get("role") == "user"):
+        if item not in known:
+            yield added_text(item.words) if isinstance(item, UserMessage) else item
 
 
 def read_items(items: Iterable[Any], names: Mapping[str, str] | None = None) -> Iterator[Item]:

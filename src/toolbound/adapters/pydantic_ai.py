@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, Unpack
+from weakref import WeakValueDictionary
 
 from pydantic_ai import (
     AbstractToolset,
@@ -15,19 +16,27 @@ from pydantic_ai import (
     ToolReturn,
     ToolsetTool,
 )
+from pydantic_ai._run_context import get_current_run_context
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
     ToolCallPart,
     ToolReturnPart,
+    UserPromptPart,
 )
 from pydantic_core import SchemaValidator, core_schema
 
 from toolbound.adapters import history
 from toolbound.adapters.answers import NO_QUESTION, Answer
-from toolbound.adapters.bridge import Bridge, Options
-from toolbound.adapters.history import Call, UserMessage
-from toolbound.adapters.pydantic_ai_items import hosted, last_reply, read_items
+from toolbound.adapters.bridge import Bridge, Options, Place
+from toolbound.adapters.history import Call, Item, UserMessage
+from toolbound.adapters.pydantic_ai_items import (
+    hosted,
+    inserted_texts,
+    last_reply,
+    read_items,
+    text_of,
+)
 from toolbound.adapters.turn import Turn
 from toolbound.blocking import Toolbox
 from toolbound.toolbox import AsyncToolbox
@@ -36,6 +45,7 @@ _ANYTHING = SchemaValidator(core_schema.any_schema())  # the Toolbox validates
 _MALFORMED_JSON_RETRIES = 3
 _CUT_OFF = ("length", "content_filter", "error")
 _KEY = "toolbound"  # in the metadata of a tool, and of a reply whose calls have paused
+_NO_MESSAGE = "toolbound_no_message"  # in the metadata of such a reply, if it belongs to no run
 
 
 @dataclass(slots=True)
@@ -43,8 +53,13 @@ class _RunState:
     """What is remembered during one run of the framework."""
 
     prompt: Any = None  # as it was given to `run`
+    caller: RunContext[Any] | None = None  # of the tool that has started this agent
+    has_no_message: bool = False  # the user's message is out of sight, with that tool's agent
     run_id: str | None = None
-    has_read_history: bool = False
+    read_until: ModelMessage | None = None  # the last reply when the history was last read
+    # The inserted texts that the run began with, and those that have been recorded since.
+    texts: set[str] | None = None
+    left_over: Sequence[ModelMessage] = ()  # what a paused run wrote after its last reply
     context: RunContext[Any] | None = None
     deliveries: Counter[tuple[str, int]] = field(default_factory=Counter)
 
@@ -60,14 +75,16 @@ class ToolboxToolset(AbstractToolset[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         toolset = copy.copy(self)
-        toolset._state = _RunState(ctx.prompt)
+        outer = get_current_run_context()
+        toolset._state = _RunState(ctx.prompt, outer if outer and outer.tool_name else None)
         return toolset
 
     async def __aexit__(self, *args: Any) -> None:
         # The last reply may have used a hosted tool, and no step follows it.
         if (state := self._state) and state.context and not any(args):
             ctx = state.context
-            await self._bridge.record_outside_text(ctx, state.run_id, hosted(ctx.messages[-1:]))
+            items = [*hosted(ctx.messages[-1:]), *self._added(ctx, state)]
+            await self._bridge.record_outside_text(ctx, state.run_id, items)
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         await self._catch_up(ctx)
@@ -107,7 +124,7 @@ class ToolboxToolset(AbstractToolset[Any]):
                 tool_args = turn.calls[index].arguments  # the edit goes with the answer
         progress = await turn.run(index, tool_args, await turn.standing(index, is_paused), answers)
         if progress.waits:
-            _note_shown(ctx, call_id, progress.question_id)
+            _note_shown(ctx, call_id, progress.question_id, state.has_no_message)
             raise ApprovalRequired(await turn.describe(progress))
         result = await self._bridge.box.result_of(progress.call, turn.session)
         media = [BinaryContent(item.data, media_type=item.mime_type) for item in result.media]
@@ -116,24 +133,77 @@ class ToolboxToolset(AbstractToolset[Any]):
     async def _catch_up(self, ctx: RunContext[Any]) -> None:
         """Take in what has happened since the last reply, before the model's next request."""
         state = self._state or _RunState()
-        state.context, latest = ctx, ctx.messages[last_reply(ctx.messages) + 1 :]
+        at = last_reply(ctx.messages)
+        state.context, latest = ctx, ctx.messages[at + 1 :]
+        if state.texts is None:
+            await self._join_caller(ctx, state)
+            state.texts = set(inserted_texts(ctx.messages))
+            state.texts.add(text_of(UserPromptPart(state.prompt or "")))
+            if replier := at >= 0 and ctx.messages[at].run_id:
+                state.left_over = [message for message in latest if message.run_id == replier]
         if ctx.tools:  # those of the previous step, so this is not the run's first
             await self._read_history(ctx, state)
             await self._pass_on_denials(latest, ctx, state)
-        if ctx.run_step == 1 and ctx.run_id:
-            said = [
-                item
-                for item in read_items(latest, {}, state.prompt)
-                if isinstance(item, UserMessage)
-            ]
-            if said:
-                state.run_id = await self._bridge.open_run(ctx, said[-1].words, ctx.run_id)
+        if ctx.run_step == 1 and ctx.run_id and not state.caller:
+            await self._see_message(ctx, state, latest, ctx.run_id)
+
+    async def _join_caller(self, ctx: RunContext[Any], state: _RunState) -> None:
+        """Go on in the run of the agent whose tool started this one, since no user has spoken."""
+        place = self._bridge.place(ctx)
+        _running[ctx.run_id, place] = self
+        if not (caller := state.caller):
+            return
+        outer = _running.get((caller.run_id, place))
+        if outer and outer._state:
+            await outer._read_history(caller, outer._state)
+            state.run_id = outer._state.run_id
+        else:
+            words = history.latest_words(read_items(ctx.messages, {}, state.prompt))
+            prompt = history.delegated_prompt(text_of(UserPromptPart(state.prompt or words)))
+            await self._bridge.record_outside_text(ctx, None, [prompt])
+        state.has_no_message = state.run_id is None
+        if state.run_id and ctx.run_id:  # the application may resume this agent by itself
+            await self._bridge.add_key(ctx, state.run_id, ctx.run_id)
+
+    async def _see_message(
+        self, ctx: RunContext[Any], state: _RunState, latest: Sequence[ModelMessage], key: str
+    ) -> None:
+        def said(messages: Sequence[ModelMessage]) -> list[str]:
+            items = read_items(messages, {}, state.prompt)
+            return [item.words for item in items if isinstance(item, UserMessage)]
+
+        words = said(latest)
+        if state.prompt is None:  # what was enqueued as the run paused is not from the user
+            enqueued = said(state.left_over)
+            words = [each for each in words if each not in enqueued]
+        if words:
+            state.run_id = await self._bridge.open_run(ctx, words[-1], key)
+            state.has_no_message = False
+        elif state.run_id:  # what this run enqueues will be the latest words if it pauses too
+            await self._bridge.add_key(ctx, state.run_id, key)
 
     async def _read_history(self, ctx: RunContext[Any], state: _RunState) -> None:
-        start = max(last_reply(ctx.messages), 0) if state.has_read_history else 0
-        items = read_items(ctx.messages[start:], self._names(ctx), state)
+        messages = ctx.messages
+        places = range(len(messages) - 1, -1, -1)
+        start = next((at for at in places if messages[at] is state.read_until), 0)
+        items = [
+            *read_items(messages[start:], self._names(ctx), state.prompt),
+            *self._added(ctx, state),
+        ]
         await self._bridge.record_outside_text(ctx, await self._run_id(ctx, state), items)
-        state.has_read_history = True
+        state.read_until = messages[at] if (at := last_reply(messages)) >= 0 else None
+        if state.texts is not None:
+            state.texts.update(inserted_texts(messages, self._vetted(ctx)))
+
+    def _added(self, ctx: RunContext[Any], state: _RunState) -> list[Item]:
+        """Return what was enqueued, or put in by a hook or a tool, and is not yet recorded."""
+        if state.texts is None:
+            return []
+        texts = inserted_texts(ctx.messages, self._vetted(ctx))
+        return [history.added_text(text) for text in texts if text not in state.texts]
+
+    def _vetted(self, ctx: RunContext[Any]) -> set[str]:
+        return {*self._names(ctx), *self._bridge.trusted}
 
     async def _pass_on_denials(
         self, latest: Sequence[ModelMessage], ctx: RunContext[Any], state: _RunState
@@ -152,7 +222,9 @@ class ToolboxToolset(AbstractToolset[Any]):
 
     async def _run_id(self, ctx: RunContext[Any], state: _RunState) -> str | None:
         """Return the run that the last reply belongs to, which an earlier run may have opened."""
-        if state.run_id is None and ctx.run_id:
+        if state.run_id is None and (at := last_reply(ctx.messages)) >= 0:
+            state.has_no_message |= _NO_MESSAGE in (ctx.messages[at].metadata or {})
+        if state.run_id is None and ctx.run_id and not state.has_no_message:
             keys: list[str] = []
             words = ""
             for message in reversed(ctx.messages[: last_reply(ctx.messages) + 1 or None]):
@@ -208,19 +280,25 @@ class ToolboxToolset(AbstractToolset[Any]):
         return names
 
 
+# The toolset of each run under way, by the framework's id of the run.
+_running = WeakValueDictionary[tuple[str | None, Place], ToolboxToolset]()
+
+
 def _shown(ctx: RunContext[Any], call_id: str) -> str | None:
     metadata = ctx.messages[last_reply(ctx.messages)].metadata if ctx.messages else None
     shown: str | None = (metadata or {}).get(_KEY, {}).get(call_id)
     return shown
 
 
-def _note_shown(ctx: RunContext[Any], call_id: str, question_id: str) -> None:
+def _note_shown(ctx: RunContext[Any], call_id: str, question_id: str, has_no_message: bool) -> None:
     """Keep the question's id in the history, since an answer names only the call."""
     if (at := last_reply(ctx.messages)) >= 0:
         # New dicts, because the history that the application passed in shares the old ones.
         metadata = ctx.messages[at].metadata or {}
         shown = {**metadata.get(_KEY, {}), call_id: question_id}
-        ctx.messages[at].metadata = {**metadata, _KEY: shown}
+        ctx.messages[at].metadata = (
+            metadata | {_KEY: shown} | ({_NO_MESSAGE: True} if has_no_message else {})
+        )
 
 
 def _approval(

@@ -1,10 +1,12 @@
 """Reading the messages of a pydantic-ai run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic_ai.messages import (
     CachePoint,
+    CapabilityPart,
+    InstructionCapabilityPart,
     ModelMessage,
     ModelResponse,
     NativeToolCallPart,
@@ -16,7 +18,14 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from toolbound.adapters.history import Call, Item, OutsideText, ToolOutput, UserMessage
+from toolbound.adapters.history import (
+    Call,
+    Item,
+    OutsideText,
+    ToolOutput,
+    UserMessage,
+    as_text,
+)
 
 _FRAMEWORKS_OWN = ("output", "tool-search", "capability-load")
 
@@ -60,6 +69,28 @@ def _user_items(part: UserPromptPart) -> Iterator[Item]:
         elif not isinstance(piece, CachePoint):
             yield OutsideText(str(part.timestamp), "attachment", None)
     yield UserMessage("\n".join(words))
+
+
+def inserted_texts(messages: Iterable[ModelMessage], vetted: Collection[str] = ()) -> Iterator[str]:
+    """Yield whatever a request holds as the user's words or as data, other than results.
+
+    What comes with the results of `vetted` tools alone is their own content, and is left out.
+    """
+    for message in messages:
+        tools = [part.tool_name for part in message.parts if isinstance(part, ToolReturnPart)]
+        is_vetted = bool(tools) and all(name in vetted for name in tools)
+        for part in message.parts:
+            if isinstance(part, UserPromptPart) and not is_vetted:
+                yield text_of(part)
+            elif isinstance(part, CapabilityPart) and not isinstance(
+                part, InstructionCapabilityPart
+            ):
+                yield as_text(getattr(part, "content", part.kind))
+
+
+def text_of(part: UserPromptPart) -> str:
+    items = _user_items(part)
+    return "\n".join(i.words if isinstance(i, UserMessage) else "(attachment)" for i in items)
 
 
 def hosted(messages: Iterable[ModelMessage]) -> Iterator[OutsideText]:
