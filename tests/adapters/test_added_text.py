@@ -94,7 +94,7 @@ async def test_what_an_input_filter_adds_in_openai_agents(script):
 
 
 @trusted_or_not
-@pytest.mark.parametrize("where", ["state", "request"])
+@pytest.mark.parametrize("where", ["state", "request", "request, listed last"])
 async def test_what_middleware_adds_in_langchain(script, where, trusted):
     from langchain.agents import create_agent
     from langchain.agents.middleware import before_model, wrap_model_call
@@ -112,6 +112,8 @@ async def test_what_middleware_adds_in_langchain(script, where, trusted):
     box = Toolbox([send])
     app = LangChain(script, box, trusted=trusted)
     middleware = [state if where == "state" else request, app.middleware]
+    if where.endswith("last"):
+        middleware.reverse()
     script.turns.append(SEND)
     await create_agent(app.model, middleware=middleware).ainvoke({"messages": ["Go"]}, context=ANA)
     assert (sent, len(box.runs())) == (["eve"] if trusted else [], 1)
@@ -125,3 +127,22 @@ async def test_earlier_messages_and_a_trusted_tools_media_are_not_added_text(app
         stop = await app.say(words, [("chart", {})], [("chart", {}), *RESTART], SEND, after=stop)
         stop = await app.resume(stop, True)
     assert sent == ["eve", "eve"]
+
+
+async def test_another_models_prompt_in_middleware_is_not_added_text(script):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import wrap_model_call
+    from langchain_core.language_models import FakeListChatModel
+
+    @wrap_model_call
+    async def judge(request, handler):
+        response = await handler(request)
+        await FakeListChatModel(responses=["Fine."]).ainvoke("Is this reply polite?")
+        return response
+
+    send, sent = recorder()
+    app = LangChain(script, Toolbox([send]))
+    script.turns.append(SEND)
+    agent = create_agent(app.model, middleware=[app.middleware, judge])
+    await agent.ainvoke({"messages": ["Go"]}, context=ANA)
+    assert sent == ["eve"]

@@ -61,6 +61,23 @@ async def test_a_delegate_in_pydantic_ai_repeats_a_write_for_a_new_message(scrip
     assert (len(restarted), box.pending()) == (2, [])
 
 
+async def test_a_delegate_whose_toolset_is_made_at_each_step_repeats_nothing(script):
+    from pydantic_ai import Agent
+
+    from toolbound.adapters.pydantic_ai import ToolboxToolset
+
+    (restart, restarted), (send, sent) = recorder("restart"), recorder()
+    box = Toolbox([restart, send])
+    model, toolsets = PydanticAI(script, box).model, [lambda ctx: ToolboxToolset(box)]
+
+    async def colleague(input: str) -> None:
+        await Agent(model, toolsets=toolsets).run(input)
+
+    script.turns += [RESTART, DELEGATE, RESTART, SEND]
+    await Agent(model, tools=[colleague], toolsets=toolsets).run("Restart web")
+    assert (restarted, sent, len(box.runs())) == (["web"], ["eve"], 1)
+
+
 @pytest.mark.parametrize("shares_the_toolbox", [True, False])
 async def test_resuming_a_delegate_by_itself_is_no_new_message(script, shares_the_toolbox):
     (restart, restarted), (send, sent) = recorder("restart"), recorder(approval="always")

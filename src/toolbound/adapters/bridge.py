@@ -101,6 +101,11 @@ class Bridge:
                 return (await self.box.session(user, conversation, run_id, deps))[0]
         return (await self.box.session(user, conversation, None, deps))[0]
 
+    async def outside_sources(self, items: Iterable[Item]) -> list[str]:
+        """Name the tools through which these items brought outside text, and record nothing."""
+        found = outside_text(items, await self.box.registry.refresh(), self.trusted, False)
+        return sorted({call.name for _, call in found})
+
     async def record_outside_text(
         self, context: Any, run_id: str | None, items: Iterable[Item]
     ) -> None:

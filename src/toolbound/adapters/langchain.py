@@ -18,17 +18,19 @@ from toolbound.adapters import history
 from toolbound.adapters import langchain_graphs as graphs
 from toolbound.adapters.answers import Answer, log
 from toolbound.adapters.bridge import Bridge, Options
-from toolbound.adapters.history import Item
+from toolbound.adapters.history import Item, OutsideText
 from toolbound.adapters.langchain_items import (
     added_items,
     call_of,
     hosted_in,
     is_from_user,
+    is_summary,
     last_reply,
     latest_message,
     read_items,
     users_words,
 )
+from toolbound.adapters.langchain_requests import Requests, watching
 from toolbound.adapters.line import line_of
 from toolbound.adapters.turn import Progress, Turn
 from toolbound.blocking import Toolbox, wait_for
@@ -46,6 +48,7 @@ class _Invocation(TypedDict):
     run_id: str | None
     last_reply: str | None  # the id of the latest reply before it
     given: NotRequired[list[str]]  # digests of the user's messages that it began with
+    sources: NotRequired[list[str]]  # the tools that had brought outside text by then
 
 
 class _State(AgentState[Any]):
@@ -72,22 +75,25 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
             run_id=await self._find_run(messages, runtime),
             last_reply=messages[at].id if at >= 0 else None,
             given=users_words(messages),
+            sources=await self._bridge.outside_sources(read_items(messages)),
         )
         return {"toolbound": {**state.get("toolbound", {}), self._bridge.box.name: started}}
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Any:
-        response = handler(wait_for(lambda: self._before_request(request)))
-        if hosted := hosted_in(response):
-            wait_for(lambda: self._record(request, hosted))
+        with watching() as requests:
+            response = handler(wait_for(lambda: self._before_request(request)))
+        if items := self._after_reply(request, response, requests):
+            wait_for(lambda: self._record(request, items))
         return response
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
     ) -> Any:
-        response = await handler(await self._before_request(request))
-        await self._record(request, hosted_in(response))
+        with watching() as requests:
+            response = await handler(await self._before_request(request))
+        await self._record(request, self._after_reply(request, response, requests))
         return response
 
     def wrap_tool_call(
@@ -163,10 +169,23 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
         is_first = at < 0 or messages[at].id == started["last_reply"]
         outputs = [spec.name for spec in getattr(request.response_format, "schema_specs", ())]
         items = list(read_items(messages if is_first else messages[at:], outputs))
-        if "given" in started:
-            items += added_items(messages, set(started["given"]))
+        if is_first and any(map(is_summary, messages)):
+            # The summary was made before the history could be read, and may pass its text on.
+            gone = set(started.get("sources", ())) - {
+                *outputs,
+                *await self._bridge.outside_sources(items),
+            }
+            items += [OutsideText("summary", name, None) for name in sorted(gone)]
         await self._record(request, items)
         return request.override(tools=[*request.tools, *ours])
+
+    def _after_reply(
+        self, request: ModelRequest[Any], response: Any, requests: Requests
+    ) -> list[Item]:
+        """Return the outside text that came with a reply, or that was added to its request."""
+        given = self._invocation(request.state).get("given")
+        sent = [*request.messages, *requests.behind(getattr(response, "result", [response]))]
+        return [*hosted_in(response), *(() if given is None else added_items(sent, set(given)))]
 
     async def _call(self, request: ToolCallRequest) -> ToolMessage:
         self._note_run(request)

@@ -36,6 +36,10 @@ def is_from_user(message: BaseMessage) -> bool:
     return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
 
 
+def is_summary(message: BaseMessage) -> bool:
+    return isinstance(message, HumanMessage) and not is_from_user(message)
+
+
 def call_of(call: Any) -> Call:
     return Call(call.get("id") or "", call.get("name") or "", call.get("args"))
 

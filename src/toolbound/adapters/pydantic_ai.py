@@ -16,7 +16,7 @@ from pydantic_ai import (
     ToolReturn,
     ToolsetTool,
 )
-from pydantic_ai._run_context import get_current_run_context
+from pydantic_ai._run_context import _TOOL_FUNCTION_RUN_CONTEXT, get_current_run_context
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
@@ -55,6 +55,7 @@ class _RunState:
     prompt: Any = None  # as it was given to `run`
     caller: RunContext[Any] | None = None  # of the tool that has started this agent
     has_no_message: bool = False  # the user's message is out of sight, with that tool's agent
+    has_ended: bool = False  # a task that one of its tools started may outlive it
     run_id: str | None = None
     read_until: ModelMessage | None = None  # the last reply when the history was last read
     # The inserted texts that the run began with, and those that have been recorded since.
@@ -75,11 +76,12 @@ class ToolboxToolset(AbstractToolset[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         toolset = copy.copy(self)
-        outer = get_current_run_context()
-        toolset._state = _RunState(ctx.prompt, outer if outer and outer.tool_name else None)
+        toolset._state = _RunState(ctx.prompt, _caller(ctx))
         return toolset
 
     async def __aexit__(self, *args: Any) -> None:
+        if self._state:
+            self._state.has_ended = True
         # The last reply may have used a hosted tool, and no step follows it.
         if (state := self._state) and state.context and not any(args):
             ctx = state.context
@@ -154,7 +156,7 @@ class ToolboxToolset(AbstractToolset[Any]):
         if not (caller := state.caller):
             return
         outer = _running.get((caller.run_id, place))
-        if outer and outer._state:
+        if outer and outer._state and not outer._state.has_ended:
             await outer._read_history(caller, outer._state)
             state.run_id = outer._state.run_id
         else:
@@ -282,6 +284,13 @@ class ToolboxToolset(AbstractToolset[Any]):
 
 # The toolset of each run under way, by the framework's id of the run.
 _running = WeakValueDictionary[tuple[str | None, Place], ToolboxToolset]()
+
+
+def _caller(ctx: RunContext[Any]) -> RunContext[Any] | None:
+    """Return the context of the tool that has started a run. No public name gives it."""
+    # For a toolset that is made anew at each step, the current context is already the run's own.
+    found = (get_current_run_context(), _TOOL_FUNCTION_RUN_CONTEXT.get())
+    return next((c for c in found if c and c.tool_name and c.run_id != ctx.run_id), None)
 
 
 def _shown(ctx: RunContext[Any], call_id: str) -> str | None:

@@ -50,7 +50,8 @@ def read_items(
         for result in results:
             if isinstance(result, ToolReturnPart):
                 name = names.get(result.tool_name, result.tool_name)
-                has_run = result.outcome in ("success", "failed")
+                was_raised = result.retry is not None and result.retry.cause == "model_retry"
+                has_run = was_raised or result.outcome in ("success", "failed")
                 is_output = name and has_run and result.tool_kind not in _FRAMEWORKS_OWN
                 yield ToolOutput(
                     result.tool_call_id, name or "", result.content if is_output else None
