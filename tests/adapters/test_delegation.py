@@ -78,6 +78,33 @@ async def test_a_delegate_whose_toolset_is_made_at_each_step_repeats_nothing(scr
     assert (restarted, sent, len(box.runs())) == (["web"], ["eve"], 1)
 
 
+async def test_an_agent_that_a_hook_starts_brings_no_new_message(script):
+    restart, restarted = recorder("restart")
+    box = Toolbox([restart])
+    outer, inner = PydanticAI(script, box), PydanticAI(script, box)
+
+    @outer.agent.output_validator
+    async def check(output):
+        await inner.agent.run("Check it", deps=ANA)
+        return output
+
+    await outer.say("Restart web", RESTART, [], RESTART)
+    assert (restarted, len(box.runs())) == (["web"], 1)
+
+
+async def test_a_hand_off_in_an_output_function_is_no_new_message(script):
+    restart, restarted = recorder("restart")
+    box = Toolbox([restart])
+    outer, inner = PydanticAI(script, box), PydanticAI(script, box)
+
+    async def hand_off(input: str) -> str:
+        return (await inner.agent.run(input, deps=ANA)).output
+
+    script.turns += [RESTART, [("final_result", {"input": "See to it"})], RESTART]
+    await outer.agent.run("Restart web", deps=ANA, output_type=hand_off)
+    assert (restarted, len(box.runs())) == (["web"], 1)
+
+
 @pytest.mark.parametrize("shares_the_toolbox", [True, False])
 async def test_resuming_a_delegate_by_itself_is_no_new_message(script, shares_the_toolbox):
     (restart, restarted), (send, sent) = recorder("restart"), recorder(approval="always")

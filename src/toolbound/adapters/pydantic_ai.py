@@ -16,7 +16,10 @@ from pydantic_ai import (
     ToolReturn,
     ToolsetTool,
 )
-from pydantic_ai._run_context import _TOOL_FUNCTION_RUN_CONTEXT, get_current_run_context
+from pydantic_ai._run_context import (
+    _TOOL_FUNCTION_RUN_CONTEXT,
+    current_enclosing_runs,
+)
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
@@ -287,10 +290,13 @@ _running = WeakValueDictionary[tuple[str | None, Place], ToolboxToolset]()
 
 
 def _caller(ctx: RunContext[Any]) -> RunContext[Any] | None:
-    """Return the context of the tool that has started a run. No public name gives it."""
-    # For a toolset that is made anew at each step, the current context is already the run's own.
-    found = (get_current_run_context(), _TOOL_FUNCTION_RUN_CONTEXT.get())
-    return next((c for c in found if c and c.tool_name and c.run_id != ctx.run_id), None)
+    """Return the context of the tool, output function or hook that has started a run.
+
+    No public name gives it.
+    """
+    # A toolset that is made anew at each step finds its own run among the enclosing ones.
+    found = [*reversed(current_enclosing_runs()), _TOOL_FUNCTION_RUN_CONTEXT.get()]
+    return next((each for each in found if each and each.run_id != ctx.run_id), None)
 
 
 def _shown(ctx: RunContext[Any], call_id: str) -> str | None:
