@@ -30,6 +30,8 @@ class Script:
 
     def answer(self, seen):
         turn = self.turns.pop(0) if self.turns else []
+        if turn == "fail":
+            return Answer({"error": {"message": "The model is down."}}, status=400)
         if seen.path.endswith("/responses"):
             return self._response(turn)
         calls = [

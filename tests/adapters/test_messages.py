@@ -233,3 +233,13 @@ async def test_the_prompt_of_an_agent_that_is_called_as_a_tool_is_no_new_message
         ["web"],
         [[None, "DUPLICATE"]],
     )
+
+
+@named_or_not
+async def test_a_new_message_asks_if_the_run_that_wrote_never_answered(app_for, conversation):
+    restart, restarted = recorder("restart")
+    app = app_for(Toolbox([restart]), conversation=conversation)
+    with pytest.raises(Exception, match="The model is down"):
+        await app.say("Restart web", RESTART, "fail")
+    assert (await app.say("Please restart the web service", RESTART)).paused
+    assert restarted == ["web"]

@@ -8,7 +8,7 @@ from toolbound.adapters.history import Item, outside_text
 from toolbound.blocking import Toolbox
 from toolbound.calls.session import RunSession
 from toolbound.core.errors import NotFound
-from toolbound.core.facts import MessageSeen
+from toolbound.core.facts import MessageSeen, RunAnswered
 from toolbound.core.ids import digest
 from toolbound.core.principal import APPLICATION, Principal
 from toolbound.core.values import clean
@@ -82,6 +82,11 @@ class Bridge:
         journal = await self._journal(context)
         if await journal.find_run(run_id):
             await journal.append([MessageSeen(run=run_id, receipt=self._receipt(key))])
+
+    async def note_answer(self, context: Any, run_id: str | None) -> None:
+        """Record that the model has answered, so that the next message may ask anew for a write."""
+        if run_id and await (journal := await self._journal(context)).find_run(run_id):
+            await journal.append([RunAnswered(run=run_id)])
 
     async def continue_run(self, context: Any, words: str, keys: Sequence[str]) -> str:
         """Return the run of the first key that is known, or else open one under the last key.

@@ -79,6 +79,12 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
         )
         return {"toolbound": {**state.get("toolbound", {}), self._bridge.box.name: started}}
 
+    def after_agent(self, state: Any, runtime: Runtime[Any]) -> None:
+        wait_for(lambda: self.aafter_agent(state, runtime))
+
+    async def aafter_agent(self, state: Any, runtime: Runtime[Any]) -> None:
+        await self._bridge.note_answer(runtime, self._invocation(state)["run_id"])
+
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Any:

@@ -157,6 +157,8 @@ async def _see_reply(
     )
     write_note(context, bridge.box.name, note)
     await bridge.record_outside_text(context, note.run_id, items)
+    if not note.calls:  # not at the run's end, which after a hand-off is out of sight
+        await bridge.note_answer(context, note.run_id)
 
 
 class _Tool:

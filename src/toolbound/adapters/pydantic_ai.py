@@ -90,6 +90,16 @@ class ToolboxToolset(AbstractToolset[Any]):
             ctx = state.context
             items = [*hosted(ctx.messages[-1:]), *self._added(ctx, state)]
             await self._bridge.record_outside_text(ctx, state.run_id, items)
+            if not state.caller and self._has_answered(ctx):
+                await self._bridge.note_answer(ctx, state.run_id)
+
+    def _has_answered(self, ctx: RunContext[Any]) -> bool:
+        """Tell whether a run has ended on a reply that calls nothing but output tools."""
+        reply = ctx.messages[at] if (at := last_reply(ctx.messages)) >= 0 else None
+        return isinstance(reply, ModelResponse) and all(
+            (found := ctx.tools.get(part.tool_name)) and found.kind == "output"
+            for part in reply.tool_calls
+        )
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         await self._catch_up(ctx)

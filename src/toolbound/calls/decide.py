@@ -117,7 +117,9 @@ def _compare_with_earlier_writes(
     options, earlier = call.tool.options, evidence.writes.identical
     doubts = _unknown_outcomes(call, evidence)
     if earlier and earlier.call == evidence.recovered and earlier.status == "yes":
-        return Replay(earlier.call, as_own=not _has_another_request_id(call, earlier))
+        # After another write, the service may only have replayed what has been undone since.
+        is_stale = options.idempotent and evidence.writes.written_since
+        return Replay(earlier.call, as_own=not (is_stale or _has_another_request_id(call, earlier)))
     of_key = _compare_key(call, evidence)
     if not isinstance(of_key, list):
         return of_key
@@ -158,15 +160,22 @@ def _undoes_an_edit(call: ValidatedCall, evidence: Evidence) -> bool:
     edited, latest = evidence.writes.edited, evidence.writes.identical
     if edited is None or call.original or (latest and latest.details.at > edited.details.at):
         return False
-    return not (_was_answered(edited, call.state) or _has_another_request_id(call, edited))
+    return not (
+        _was_answered(edited, call.state, evidence) or _has_another_request_id(call, edited)
+    )
 
 
-def _was_answered(earlier: EarlierWrite, state: CallState) -> bool:
+def _was_answered(earlier: EarlierWrite, state: CallState, evidence: Evidence) -> bool:
     """Tell whether the user had been answered about a write before this call's message."""
-    run, told_at = state.run.root, earlier.told_at
-    is_interrupted = earlier.details.placement.request in run.submitted.interrupts
-    is_before = told_at is not None and told_at <= run.answered_until
-    return is_before and placement_of(state).is_placed and not is_interrupted
+    here, there, told_at = placement_of(state), earlier.details.placement, earlier.told_at
+    if not (told_at and here.is_placed and told_at <= state.run.root.answered_until):
+        return False
+    if not (here.mark and there.mark):
+        return True
+    # A framework's run may have failed or paused. Then only a later one can have told of it.
+    could_tell = earlier.is_late or there.mark in evidence.marks_in_history
+    answers = evidence.answers
+    return told_at < (answers.in_conversation if could_tell else answers.in_its_run)
 
 
 def _has_other_target(call: ValidatedCall, earlier: EarlierWrite, evidence: Evidence) -> bool:
@@ -192,7 +201,7 @@ def _judge_repeat(
     here, there = placement_of(state), earlier.details.placement
     is_latest = not evidence.writes.written_since
     has_waited = state.position < earlier.known_at  # the twin had not ended when this was proposed
-    was_answered = _was_answered(earlier, state)
+    was_answered = _was_answered(earlier, state, evidence)
 
     # It differs only in bound values.
     if names := changed_bindings(earlier.details.bindings, call):

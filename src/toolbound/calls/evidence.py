@@ -16,7 +16,7 @@ from toolbound.calls.session import RunSession
 from toolbound.calls.trust import untrusted_reason
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.facts import Origin
-from toolbound.core.precedents import EarlierWrites
+from toolbound.core.precedents import Answers, EarlierWrites
 from toolbound.core.reasons import REMEMBERABLE, Reason, ReasonKind
 
 # "ask" puts any question but runs nothing. "early" runs a read while its turn still streams.
@@ -39,6 +39,7 @@ class Evidence(Struct, frozen=True, gc=False):
     is_twin_running: bool = False  # an earlier attempt at this very write may still be running
     can_ask: bool = False
     marks_in_history: Collection[str] = ()
+    answers: Answers = Answers()  # as to an identical write that came through an adapter
 
 
 async def gather_evidence(
@@ -84,7 +85,15 @@ async def gather_evidence(
         is_twin_running=await _is_twin_running(call, writes, uses, session),
         can_ask=session.caller.can_ask,
         marks_in_history=session.caller.marks_in_history,
+        answers=await _answers(writes, session),
     )
+
+
+async def _answers(writes: EarlierWrites, session: RunSession) -> Answers:
+    earlier = writes.identical or writes.edited
+    if earlier is None or not earlier.details.placement.mark:
+        return Answers()
+    return await session.journal.lookups.answers(earlier.details.placement.request)
 
 
 def _remembered(call: ValidatedCall, session: RunSession) -> list[ReasonKind]:

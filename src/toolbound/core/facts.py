@@ -121,13 +121,16 @@ class RunSubmitted(Base, frozen=True, kw_only=True):
     parent: str | None = None  # the call that a child run serves
     needs: tuple[str, ...] = ()  # "deps" or "model", given for this run and not storable
     vouches: bool = True  # the prompt is known to be the user's own words
-    interrupts: tuple[str, ...] = ()  # a framework's runs that were paused, and so had not answered
 
 
 class MessageSeen(Base, frozen=True, kw_only=True):
     """An adapter has found the message of this Toolbox run in its framework's state."""
 
     receipt: str
+
+
+class RunAnswered(Base, frozen=True, kw_only=True):
+    """A framework's model has read this Toolbox run's results so far, and asked for no more."""
 
 
 class RunResumed(Base, frozen=True, kw_only=True):
@@ -309,6 +312,7 @@ CallFact = (
 Fact = (
     RunSubmitted
     | MessageSeen
+    | RunAnswered
     | RunResumed
     | ToolsDeclared
     | TurnTaken

@@ -102,6 +102,13 @@ class EarlierWrites(NamedTuple):
     edited: EarlierWrite | None = None  # the latest that was identical until a person changed it
 
 
+class Answers(NamedTuple):
+    """The positions at which a framework's model last answered."""
+
+    in_its_run: int = 0  # that of an earlier write
+    in_conversation: int = 0
+
+
 class KeyUse(NamedTuple):
     """A write that was started under a key, in any conversation of the tenant."""
 

@@ -63,8 +63,7 @@ async def begin(
     of the user may be under way beside it, and they are left alone.
     """
     run_id = new_id("run")
-    position, may_be_paused = journal.seq, receipt and journal.state.guards.has_questions
-    asking = await journal.lookups.open_questions(scope_of(name)) if may_be_paused else []
+    position = journal.seq
     new: list[Fact] = [
         RunSubmitted(
             run=run_id,
@@ -73,7 +72,6 @@ async def begin(
             prompt=clean(prompt),
             agent=name,
             vouches=not receipt,
-            interrupts=tuple({root for _, root, _ in asking}),
         ),
         *([MessageSeen(run=run_id, receipt=receipt)] if receipt else ()),
     ]

@@ -99,6 +99,10 @@ def index_run(place: Place, fact: Fact, state: Conversation) -> Iterator[Stateme
             )
         case facts.CallProposed() if place.top_call == fact.call:
             yield Statement("UPDATE runs SET calls = calls + 1 WHERE id = ?", (fact.run,))
+        case facts.RunAnswered():
+            text = "UPDATE {} SET answered_at = ? WHERE id = ?"
+            yield Statement(text.format("runs"), (place.seq, fact.run))
+            yield Statement(text.format("conversations"), (place.seq, place.conversation))
         case facts.CancelRequested():
             text = "UPDATE runs SET cancelling = 1, wake_at = ? WHERE id = ?"
             yield Statement(text, (fact.at, place.root))

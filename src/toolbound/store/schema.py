@@ -67,6 +67,7 @@ MIGRATIONS = [
     ALTER TABLE conversations ADD COLUMN has_history INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE conversations ADD COLUMN pruned_until BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE conversations ADD COLUMN erasures BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE conversations ADD COLUMN answered_at BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE conversations ADD COLUMN is_from_format_1 INTEGER NOT NULL DEFAULT 0;
 
     ALTER TABLE facts ADD COLUMN top_call TEXT NOT NULL DEFAULT '';
@@ -75,6 +76,7 @@ MIGRATIONS = [
 
     ALTER TABLE runs ADD COLUMN seq BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN earlier_toolsets TEXT NOT NULL DEFAULT '';
+    ALTER TABLE runs ADD COLUMN answered_at BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN is_damaged INTEGER NOT NULL DEFAULT 0;
     DROP INDEX runs_of_conversation;
     CREATE INDEX runs_of_conversation ON runs (conversation, seq);
