@@ -1,6 +1,8 @@
 """The model proposes a call. toolbound validates it, authorizes it, asks a person where needed,
 runs it at most once and records it."""
 
+import gc
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -115,12 +117,27 @@ __all__ = [
 ]
 
 
+def _import(module: str) -> Any:
+    """Import with no collection of garbage, which would take a tenth of the time and find none."""
+    name = f"toolbound.{module}"
+    # An application that has stopped or frozen the collector has its own plans for it.
+    if name in sys.modules or not gc.isenabled() or gc.get_freeze_count():
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()  # this pair moves the new objects to the oldest generation, unvisited
+        gc.unfreeze()
+        gc.enable()
+
+
 def _load(name: str) -> Any:
     if name in _MODULES:
-        return import_module(f"toolbound.{name}")
+        return _import(name)
     for module, names in _HOMES.items():
         if name in names.split():
-            value = globals()[name] = getattr(import_module(f"toolbound.{module}"), name)
+            value = globals()[name] = getattr(_import(module), name)
             return value
     raise AttributeError(f"module 'toolbound' has no attribute {name!r}")
 

@@ -75,7 +75,7 @@ async def find_approval(call: ValidatedCall, session: RunSession) -> Approval | 
     approval that was given for a skipped call serves the next try in that run.
     """
     state, journal = call.state, session.journal
-    if state.question or state.started or not journal.state.guards.has_questions:
+    if state.question or state.started:
         return Approval.of(state)
     if not state.is_direct and not call.is_write:
         return None

@@ -108,7 +108,8 @@ async def _step(
     try:
         position = session.journal.seq
         call = await validate(state, session)
-        approval = await find_approval(call, session)
+        has_questions = state.question or session.journal.state.guards.has_questions
+        approval = await find_approval(call, session) if has_questions else None
         call, refused_edit = as_asked(call, approval.question) if approval else call, None
         if approval and (edit := approval.edit_of(call)) is not None:
             try:
@@ -132,7 +133,7 @@ async def _act(
     state, approval = call.state, evidence.approval
 
     def is_current() -> bool:
-        return not _is_stale(call, evidence, session, position)
+        return session.journal.seq == position or not _is_stale(call, evidence, session, position)
 
     if not evidence.recovered and not is_current():
         return None

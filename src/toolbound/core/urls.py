@@ -81,10 +81,13 @@ _CLOSING_PUNCTUATION = ".,;:!?)]>\"'。、，；：！？）」』】》»«”�
 def urls_in(value: Any, name: str = "") -> Iterator[str]:
     """Yield each address in a JSON value, with or without a scheme."""
     if isinstance(value, dict):
+        has_odd_keys = _MAY_HOLD_ADDRESS("".join(value))
         for key, item in value.items():
-            if _MAY_HOLD_ADDRESS(key):
+            if has_odd_keys and _MAY_HOLD_ADDRESS(key):
                 yield from _urls_in_text(key, "")
-            if not isinstance(item, str) or _MAY_HOLD_ADDRESS(item) or _names_an_address(key):
+            if isinstance(item, (dict, list)) or (
+                isinstance(item, str) and (_MAY_HOLD_ADDRESS(item) or _names_an_address(key))
+            ):
                 yield from urls_in(item, key)
     elif isinstance(value, list):
         for item in value:

@@ -105,7 +105,8 @@ def call_view(call: CallState, state: Conversation, price: Pricing | None = None
     redactor = state.redactor
     arguments = redactor.arguments(call.checked)
     view = Call(call.id, call.run.id, redactor.text(call.tool), arguments, call.status, at=call.at)
-    view.is_hosted = call.is_hosted
+    if call.proposed:
+        view.is_hosted = call.proposed.is_hosted
     if call.checked:
         view.version = call.checked.version
         view.repairs = call.checked.repairs and tuple(map(redactor.text, call.checked.repairs))

@@ -14,7 +14,14 @@ from toolbound.calls.session import Caller, EventSink, RunSession
 from toolbound.core.background import in_thread
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, Conflict, NeedsCaller
-from toolbound.core.facts import CancelRequested, Fact, RunEnded, RunResumed, RunSubmitted
+from toolbound.core.facts import (
+    CancelRequested,
+    Fact,
+    RunEnded,
+    RunResumed,
+    RunSubmitted,
+    ToolsDeclared,
+)
 from toolbound.core.messages import Usage
 from toolbound.core.run import RunState
 from toolbound.core.values import clean
@@ -22,8 +29,9 @@ from toolbound.core.views import needs_in_words
 from toolbound.runs import toolbox_runs
 from toolbound.runs.loop import advance_root
 from toolbound.runs.reporting import replay, reporting
+from toolbound.runs.toolsets import Toolsets
 from toolbound.runs.turn import AgentConfig
-from toolbound.store.indexes import RunIdTaken
+from toolbound.store.indexes import RunIdTaken, ToolsetMissing
 from toolbound.store.journal import Journal, pauses
 from toolbound.store.store import RunRow, Store
 from toolbound.store.worker import Lease, LeaseLost
@@ -138,9 +146,19 @@ async def _activate(
     if state.current and state.current.id != submitted.run and not state.current.ended:
         await close_run(store, journal, state.current, lease, OVERTAKEN)
     resumed = RunResumed(run=submitted.run, model=config.model.name)
-    await journal.commit(
-        lambda: [resumed] if submitted.run in state.runs else [submitted, resumed], lease
-    )
+
+    def opening() -> list[Fact]:
+        return [resumed] if submitted.run in state.runs else [submitted, resumed]
+
+    # Declaring the tools at once spares most runs a commit.
+    is_first = submitted.run not in state.runs and not state.history.toolset
+    is_first = is_first and submitted.choice == "auto"
+    toolset = Toolsets.of(tools, user, submitted.only).fixed() if is_first else ""
+    declared = [ToolsDeclared(run=submitted.run, toolset=toolset)] if toolset else []
+    try:
+        await journal.commit(lambda: [*opening(), *declared], lease)
+    except ToolsetMissing:
+        await journal.commit(opening, lease)
     return RunSession(store, journal, state.runs[submitted.run], tools, caller, user, lease)
 
 

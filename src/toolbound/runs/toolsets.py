@@ -39,6 +39,10 @@ class Toolsets:
         """Return what to declare whatever the prompt."""
         return self._declared()
 
+    def fixed(self) -> str:
+        """Return the digest of what a conversation opens with, if no prompt can change that."""
+        return "" if self._needs_search else self.plain().digest
+
     async def opening(self, prompt: str, forced: str = "") -> Declared:
         """Return what to declare at a conversation's start: with a search, the best matches too."""
         registry, matches = self._registry, []

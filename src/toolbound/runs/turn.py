@@ -16,7 +16,7 @@ from toolbound.core.background import in_thread
 from toolbound.core.call import CallState
 from toolbound.core.errors import ContextOverflow
 from toolbound.core.events import TextDelta, TextDiscarded
-from toolbound.core.facts import Compacted, Proposal, TurnTaken
+from toolbound.core.facts import Compacted, Fact, Proposal, RunEnded, Totals, TurnTaken
 from toolbound.core.limits import Limits
 from toolbound.core.messages import ToolCall, Turn
 from toolbound.models.base import Backend, Request, Toolset
@@ -134,7 +134,23 @@ async def take_turn(
     fact = TurnTaken(
         run=run.id, step=step, turn=_storable(turn), calls=tuple(calls), seconds=seconds, last=last
     )
-    await journal.append([fact], session.lease)
+    is_answer = turn.stop == "end" and not (turn.calls or last or config.output or run.served)
+    if not (is_answer and await _end_with(fact, session)):
+        await journal.append([fact], session.lease)
+
+
+async def _end_with(answer: TurnTaken, session: RunSession) -> bool:
+    """Record a plain answer and the run's end in one commit, unless it is being cancelled."""
+    run, used = session.run, answer.turn.usage
+    usage = run.own_usage + used
+    if used.cost is None:  # the other turns' cost must not pass for the whole
+        usage = replace(usage, cost=None)
+    totals = Totals(run.own_steps + 1, run.own_calls, usage)
+    new: list[Fact] = [answer, RunEnded(run=run.id, status="done", totals=totals)]
+    journal = session.journal
+    return bool(
+        await journal.commit(lambda: () if run.cancelling else new, session.lease, release=True)
+    )
 
 
 def _storable(turn: Turn) -> Turn:

@@ -82,11 +82,8 @@ class Validator:
             raise Invalid([f"the arguments are nested deeper than {MAX_DEPTH} levels"]) from None
         if not isinstance(arguments, dict):
             raise Invalid(["the arguments must be a JSON object"])
-        unknown = [
-            name
-            for name in arguments
-            if name not in self.root.properties and not self._admits(name)
-        ]
+        is_declared = arguments.keys() <= self.root.properties.keys()
+        unknown = () if is_declared else [name for name in arguments if not self._admits(name)]
         if unknown or not self._compiled.is_valid(arguments):
             expected = ", ".join(self.root.properties) or "none"
             known = {name: item for name, item in arguments.items() if name not in unknown}
@@ -103,6 +100,8 @@ class Validator:
         return arguments
 
     def _admits(self, name: str) -> bool:
+        if name in self.root.properties:
+            return True
         if name in self._hidden:
             return False
         if self._is_open or any(name in part.get("required", ()) for part in self.root.parts):
