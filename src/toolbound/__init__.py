@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         ConfigurationError,
         Conflict,
         ContextOverflow,
+        Deferred,
         MissingExtra,
         ModelError,
         NotAllowed,
@@ -33,8 +34,12 @@ if TYPE_CHECKING:
     from toolbound.core.views import Call, Pending, Run
     from toolbound.models.model import Model
     from toolbound.models.pricing import Price
+    from toolbound.notify.notification import Notification
+    from toolbound.notify.webhook import Webhook
     from toolbound.records import AsyncRecords
     from toolbound.toolbox import AsyncToolbox, Result
+    from toolbound.tools.ask_user import ask_user
+    from toolbound.tools.budget import Budget
     from toolbound.tools.context import Context
     from toolbound.tools.declare import configure, tool
     from toolbound.tools.options import Rate
@@ -46,18 +51,22 @@ _HOMES = {
     "agent": "AsyncAgent",
     "blocking": "Agent Records Toolbox",
     "core.errors": "AlreadyDecided CallError Code ConfigurationError Conflict ContextOverflow "
-    "MissingExtra ModelError NotAllowed NotFound OutcomeUnknown RunUnfinished StoreError "
-    "ToolboundError ToolError",
+    "Deferred MissingExtra ModelError NotAllowed NotFound OutcomeUnknown RunUnfinished "
+    "StoreError ToolboundError ToolError",
     "core.limits": "Limits",
     "core.messages": "Media Usage",
     "core.principal": "Principal",
     "core.views": "Call Pending Run",
     "models.model": "Model",
     "models.pricing": "Price",
+    "notify.notification": "Notification",
+    "notify.webhook": "Webhook",
     "records": "AsyncRecords",
     "calls.decisions": "Decision",
     "toolbox": "AsyncToolbox Result",
     "tools.sources": "ToolSource",
+    "tools.ask_user": "ask_user",
+    "tools.budget": "Budget",
     "tools.context": "Context",
     "tools.declare": "configure tool",
     "tools.options": "Rate",
@@ -81,6 +90,7 @@ __all__ = [
     "AsyncAgent",
     "AsyncRecords",
     "AsyncToolbox",
+    "Budget",
     "Call",
     "CallError",
     "Code",
@@ -89,6 +99,7 @@ __all__ = [
     "Context",
     "ContextOverflow",
     "Decision",
+    "Deferred",
     "Limits",
     "Media",
     "MissingExtra",
@@ -96,6 +107,7 @@ __all__ = [
     "ModelError",
     "NotAllowed",
     "NotFound",
+    "Notification",
     "OutcomeUnknown",
     "Pending",
     "Price",
@@ -112,6 +124,8 @@ __all__ = [
     "ToolboundError",
     "Toolbox",
     "Usage",
+    "Webhook",
+    "ask_user",
     "configure",
     "tool",
 ]

@@ -19,16 +19,17 @@ from toolbound.core.run import RunState
 from toolbound.core.values import clean
 from toolbound.core.views import Pending, Run, run_view
 from toolbound.models.base import Backend
-from toolbound.models.model import Model
 from toolbound.models.pricing import price_of
 from toolbound.records import AsyncRecords, checked_name, checked_user, streamed
-from toolbound.runs import lifecycle
+from toolbound.runs import background, lifecycle
 from toolbound.runs.children import AgentTool
 from toolbound.runs.output import OutputType
+from toolbound.runs.provision import ModelChoice, backend_of
 from toolbound.runs.registry import ToolRegistry
 from toolbound.runs.turn import AgentConfig
 from toolbound.search.mode import Mode
 from toolbound.store.store import Location
+from toolbound.tools.budget import Budget, budgets_in
 from toolbound.tools.context import Context
 from toolbound.tools.sources import Tools
 from toolbound.tools.tool import AnyTool, Tool
@@ -44,6 +45,9 @@ class AgentOptions(TypedDict, total=False):
     limits: Limits | None
     name: str
     deps: Any
+    deps_for: Callable[[Principal], Any] | None
+    budget: Budget | Iterable[Budget] | None
+    notify: Callable[[Any], object] | None
     on_approval: OnApproval | None
     current_scopes: CurrentScopes | None
     max_tools: int
@@ -67,7 +71,7 @@ class RunOptions(TypedDict, total=False):
 class AsyncAgent(AsyncRecords, Generic[Output]):
     def __init__(
         self,
-        model: str | Backend,
+        model: ModelChoice,
         tools: Tools = (),
         *,
         output: type[Output] | None = None,
@@ -76,19 +80,17 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         refuse_unknown(options, AgentOptions)
         super().__init__(options.get("store"))
         self._given: dict[str, Any] = {"model": model, "tools": tools, "output": output, **options}
+        name = options.get("name") or "agent"
+        self._send_to(name, options.get("notify"))
         self.config = AgentConfig(
-            name=options.get("name") or "agent",
-            model=_backend(model),
+            name=name,
+            model=backend_of(model),
             tools=ToolRegistry(tools, options.get("max_tools", 128), options.get("search")),
             instructions=options.get("instructions", ""),
             limits=options.get("limits") or Limits(),
             output=None if output in (None, str) else OutputType(output),
             max_history=options.get("max_history"),
-            caller=Caller(
-                options.get("deps"),
-                on_approval=options.get("on_approval"),
-                current_scopes=options.get("current_scopes"),
-            ),
+            caller=_usual_caller(name, options),
         )
         self._model_as_given = model
         self._given |= {
@@ -159,7 +161,7 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         """
         caller = self._caller(user, deps, on_approval, on_event)
         row = await self.store.run_row(run_id, user)
-        rested = await lifecycle.resume(self.store, self._config_with(model), caller, row)
+        rested = await background.resume(self.store, self._config_with(model), caller, row)
         return await self._finish(rested, caller.events)
 
     def as_tool(
@@ -180,6 +182,7 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         on_approval: OnApproval | None,
         on_event: OnEvent | None,
     ) -> Caller:
+        self.attend()
         caller = self.config.caller.lending(checked_user(user), deps, on_event)
         caller.on_approval = on_approval or caller.on_approval
         return caller
@@ -188,7 +191,7 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         if model is None:
             return self.config
         return dataclasses.replace(
-            self.config, model=_backend(model), window=None, usual=self.config
+            self.config, model=backend_of(model), window=None, usual=self.config
         )
 
     async def _submission(
@@ -212,9 +215,13 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
             else tuple(map(_name, [only] if isinstance(only, str) else only)),
             choice=_name(options.get("tool_choice") or "auto"),
             dry_run=bool(options.get("dry_run")),
+            notifies=caller.notifies,
             needs=("deps",) * caller.has_own_deps + ("model",) * (config is not self.config),
         )
         return await lifecycle.prepare(config, caller, submitted)
+
+    async def _budgets(self) -> list[tuple[Budget, str]]:
+        return [*self.config.caller.cost_budgets, *(await self.config.tools.refresh()).budgets()]
 
     def _tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
         is_ours = root.kind == "agent" and root.agent == self.config.name
@@ -234,9 +241,20 @@ def _name(tool: str | AnyTool) -> str:
     return tool.name if isinstance(tool, Tool) else tool
 
 
-def _backend(model: str | Backend) -> Backend:
-    if not isinstance(model, str | Backend):
+def _usual_caller(name: str, options: AgentOptions) -> Caller:
+    deps_for, budgets = options.get("deps_for"), budgets_in(options.get("budget"))
+    if deps_for is not None and (options.get("deps") is not None or not callable(deps_for)):
+        raise ConfigurationError("deps_for is a function of the user, and stands in place of deps")
+    if any(budget.argument != "cost" or budget.over != "refuse" for budget in budgets):
         raise ConfigurationError(
-            f'a model is a Model or a string like "provider:name", not {model!r:.60}'
+            'an agent\'s budget is on "cost", and ends a run that has spent it; give any other '
+            "to a tool"
         )
-    return Model(model) if isinstance(model, str) else model
+    return Caller(
+        options.get("deps"),
+        on_approval=options.get("on_approval"),
+        current_scopes=options.get("current_scopes"),
+        deps_for=deps_for,
+        cost_budgets=tuple((budget, name) for budget in budgets),
+        notifies=options.get("notify") is not None,
+    )

@@ -17,8 +17,8 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.events import Event
 from toolbound.core.principal import Principal
 from toolbound.core.views import Run
-from toolbound.models.base import Backend
 from toolbound.records import AsyncRecords
+from toolbound.runs.provision import ModelChoice
 from toolbound.store.store import Location
 from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.sources import Tools
@@ -96,6 +96,9 @@ class Records:
     get = _blocking(AsyncRecords.get)
     runs = _blocking(AsyncRecords.runs)
     pending = _blocking(AsyncRecords.pending)
+    deferred = _blocking(AsyncRecords.deferred)
+    complete = _blocking(AsyncRecords.complete)
+    budget_left = _blocking(AsyncRecords.budget_left)
     unresolved = _blocking(AsyncRecords.unresolved)
     approve = _blocking(AsyncRecords.approve)
     deny = _blocking(AsyncRecords.deny)
@@ -118,7 +121,7 @@ class Agent(Records, Generic[Output]):
 
     def __init__(
         self,
-        model: str | Backend,
+        model: ModelChoice,
         tools: Tools = (),
         *,
         output: type[Output] | None = None,

@@ -2,6 +2,7 @@
 
 from toolbound.core.events import (
     ApprovalNeeded,
+    CallDeferred,
     CallFinished,
     CallProgress,
     CallStarted,
@@ -14,6 +15,7 @@ from toolbound.core.events import (
 
 __all__ = [
     "ApprovalNeeded",
+    "CallDeferred",
     "CallFinished",
     "CallProgress",
     "CallStarted",

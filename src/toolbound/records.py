@@ -3,16 +3,18 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from datetime import timedelta
+from contextlib import AsyncExitStack
+from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from toolbound.calls import decisions
+from toolbound.calls import budgets, completion, decisions
 from toolbound.calls.decisions import Decision, is_visible
 from toolbound.calls.session import Caller, EventSink, OnEvent, RunSession
 from toolbound.core.call import CallState
 from toolbound.core.conversation import Conversation
-from toolbound.core.errors import ConfigurationError, DamagedRecord
+from toolbound.core.errors import ConfigurationError, DamagedRecord, ToolError
 from toolbound.core.events import Event, RunFinished
 from toolbound.core.facts import RunSubmitted
 from toolbound.core.messages import JsonObject
@@ -23,12 +25,20 @@ from toolbound.models.pricing import price_of
 from toolbound.runs import lifecycle
 from toolbound.runs.batch import cancel_all
 from toolbound.runs.children import session_of
+from toolbound.runs.provision import with_deps
 from toolbound.runs.registry import ToolRegistry
-from toolbound.store import listings, retention
+from toolbound.store import listings, retention, waiting
 from toolbound.store.journal import Journal
-from toolbound.store.listings import RunSummary
+from toolbound.store.listings import Filter, RunSummary
 from toolbound.store.lookups import stored_result
 from toolbound.store.store import Location, RunRow, Store, locate, open_store
+from toolbound.tools.budget import Budget
+from toolbound.tools.tool import AnyTool
+
+if TYPE_CHECKING:
+    from toolbound.notify.courier import Courier, Receiver
+
+Moment = datetime | timedelta | float | None
 
 
 class AsyncRecords:
@@ -39,19 +49,52 @@ class AsyncRecords:
 
     def __init__(self, store: Location = None) -> None:
         self.location = locate(store)
+        self._notify: tuple[str, Receiver] | None = None
 
     @cached_property
     def store(self) -> Store:
         return open_store(self.location)
 
+    @cached_property
+    def courier(self) -> "Courier | None":
+        """What delivers its notifications, if it was given a receiver."""
+        if self._notify is None:
+            return None
+        from toolbound.notify.courier import Courier
+
+        return Courier(self.store, *self._notify)
+
+    def _send_to(self, sender: str, notify: "Receiver | None") -> None:
+        if notify is not None and not callable(notify):
+            raise ConfigurationError(
+                f"notify is a function or a Webhook, not {type(notify).__name__}"
+            )
+        self._notify = None if notify is None else (sender, notify)
+
+    def attend(self) -> None:
+        """Start to deliver notifications, those that an earlier process has left included."""
+        if self.courier:
+            self.courier.attend()
+
     async def get(self, run_id: str, *, user: Principal | None = None) -> Run[Any]:
         """A run as it stands, with nothing advanced."""
-        return self._view(*await self.store.load_run(run_id, checked_user(user)))
+        run, state = await self.store.load_run(run_id, checked_user(user))
+        view = self._view(run, state)
+        if view.pending and run.background:
+            read = partial(waiting.later_messages, root=run.id, redactor=state.redactor)
+            later = await self.store.database.read(read)
+            for question in view.pending:
+                question.later_messages = later
+        return view
 
     async def runs(
         self,
         *,
         user: Principal | None = None,
+        tenant: str | None = None,
+        tool: str | None = None,
+        since: Moment = None,
+        until: Moment = None,
         status: str | None = None,
         conversation: str | None = None,
         search: str | None = None,
@@ -59,10 +102,12 @@ class AsyncRecords:
         limit: int = 50,
     ) -> list[RunSummary]:
         """Newest first. For the next page, pass the last one's `at` as `before`."""
+        if checked_user(user) and user and tenant not in (None, user.tenant or ""):
+            return []
+        tenant, user_id = (user.tenant or "", user.id) if user else (tenant, None)
         return await listings.list_runs(
             self.store.database,
-            tenant=(user.tenant or "") if checked_user(user) and user else None,
-            user_id=user.id if user else None,
+            Filter(tenant, user_id, tool, _seconds(since), _seconds(until)),
             status=status,
             conversation=conversation,
             search=search,
@@ -74,7 +119,10 @@ class AsyncRecords:
         self,
         *,
         user: Principal | None = None,
+        tenant: str | None = None,
         tool: str | None = None,
+        since: Moment = None,
+        until: Moment = None,
         after: Pending | None = None,
         limit: int | None = None,
     ) -> list[Pending]:
@@ -82,17 +130,41 @@ class AsyncRecords:
 
         For the next page, pass the last one as `after`.
         """
-        may_see = partial(is_visible, checked_user(user))
-        return await listings.list_questions(
-            self.store.database, user, may_see, tool=tool, after=after, limit=limit
-        )
+        wanted = Filter(tenant, None, tool, _seconds(since), _seconds(until))
+        return await self._waiting("journal_questions", user, wanted, after, limit)
+
+    async def deferred(
+        self,
+        *,
+        user: Principal | None = None,
+        tenant: str | None = None,
+        tool: str | None = None,
+        since: Moment = None,
+        until: Moment = None,
+        after: Pending | None = None,
+        limit: int | None = None,
+    ) -> list[Pending]:
+        """Calls that wait for their result, oldest first. The options are those of `pending`."""
+        wanted = Filter(tenant, None, tool, _seconds(since), _seconds(until))
+        return await self._waiting("journal_deferred", user, wanted, after, limit)
+
+    async def _waiting(
+        self,
+        table: waiting.Table,
+        user: Principal | None,
+        wanted: Filter,
+        after: Pending | None,
+        limit: int | None,
+    ) -> list[Pending]:
+        may_see, database = partial(is_visible, checked_user(user)), self.store.database
+        return await waiting.list_waiting(database, table, user, may_see, wanted, after, limit)
 
     async def unresolved(
         self, *, user: Principal | None = None, limit: int | None = None
     ) -> list[Pending]:
         """Writes that may or may not have taken effect, oldest first, for a person to `resolve`."""
         may_see = partial(is_visible, checked_user(user))
-        return await listings.list_unresolved(self.store.database, user, may_see, limit)
+        return await waiting.list_unresolved(self.store.database, user, may_see, limit)
 
     async def approve(
         self,
@@ -123,16 +195,69 @@ class AsyncRecords:
         journal, call = await decisions.find_call(
             self.store, call_id, checked_user(decision.by), checked_user(user)
         )
-        session = await self._session_of(call, journal) if decision.arguments else None
-        await decisions.record_decision(self.store, journal, call, call_id, decision, session)
+        async with AsyncExitStack() as stack:
+            session = await self._session_of(call, journal, stack) if decision.arguments else None
+            await decisions.record_decision(self.store, journal, call, call_id, decision, session)
 
-    async def _session_of(self, call: CallState, journal: Journal) -> RunSession | None:
-        """Return a session in which to check a call, if its tools are at hand."""
+    async def _session_of(
+        self, call: CallState, journal: Journal, stack: AsyncExitStack
+    ) -> RunSession | None:
+        """Return a session in which to run a call's hooks, if its tools are at hand."""
         root = call.run.root
         if (ours := self._tools_for(root.submitted)) is None:
             return None
-        tools, caller, user = await ours[0].refresh(), ours[1], root.submitted.user
-        return await session_of(call, RunSession(self.store, journal, root, tools, caller, user))
+        tools, user = await ours[0].refresh(), root.submitted.user
+        caller = await with_deps(ours[1], user, stack)
+        session = RunSession(self.store, journal, root, tools, caller, user)
+        return await session_of(call, session, stack)
+
+    async def complete(
+        self,
+        call_id: str,
+        result: Any = None,
+        *,
+        error: ToolError | None = None,
+        by: Principal | None = None,
+        user: Principal | None = None,
+    ) -> None:
+        """Give a deferred call its result, or the `error` that says it did not take effect.
+
+        With `user=`, this reaches only that user's calls of external tools.
+        """
+        if error is not None and (result is not None or not isinstance(error, ToolError)):
+            raise ConfigurationError("complete takes either a result or error=ToolError(...)")
+        if isinstance(result, BaseException):
+            raise ConfigurationError("give an error as error=ToolError(...), and not as the result")
+        self.attend()
+        store, person = self.store, checked_user(by) or checked_user(user)
+        journal, call = await completion.find_completable(store, call_id, by, user)
+        # Without the deps that it was made with, a result hook is left to its own caller.
+        needs_tool = not call.deferral or call.deferral.rules.has_hook
+        async with AsyncExitStack() as stack:
+            session = None
+            if needs_tool and not (call.checked and call.checked.own_deps):
+                session = await self._session_of(call, journal, stack)
+            await completion.complete(store, journal, call, result, error, person, session)
+
+    async def budget_left(
+        self,
+        budget: Budget | AnyTool | str,
+        *,
+        user: Principal | None = None,
+        run_id: str | None = None,
+    ) -> Decimal:
+        """What a user may still spend of a budget. Of a tool's several, the least.
+
+        Give a budget, a tool, or the name of either. A budget per run needs `run_id`.
+        """
+        owner = checked_user(user) or APPLICATION
+        run = (await self.store.load_run(run_id, user))[0] if run_id else None
+        found = budgets.matching(budget, await self._budgets())
+        return await budgets.least_left(self.store.database, found, owner, run)
+
+    async def _budgets(self) -> list[tuple[Budget, str]]:
+        """List this object's budgets, each with the name of its tool or its agent."""
+        return []
 
     async def resolve(
         self,
@@ -153,13 +278,15 @@ class AsyncRecords:
         journal, call = await decisions.find_call(
             self.store, call_id, checked_user(by), checked_user(user)
         )
-        session = None if result is None else await self._session_of(call, journal)
+        async with AsyncExitStack() as stack:
+            session = None if result is None else await self._session_of(call, journal, stack)
         tool = session.tools.by_name.get(call.tool) if session else None
         outcome = decisions.resolved_outcome(call, happened, result, tool)
         await decisions.resolve(self.store, journal, call, outcome, by or user, note)
 
     async def cancel(self, run_id: str, *, user: Principal | None = None) -> Run[Any]:
         """End a run, its children too, from any process. One that has ended stays as it is."""
+        self.attend()
         row = await self.store.run_row(run_id, checked_user(user))
         try:
             await self.store.fold_run(row)
@@ -170,7 +297,7 @@ class AsyncRecords:
 
     async def _set_aside(self, row: RunRow, reason: str) -> Run[Any]:
         await retention.set_aside(self.store, row)
-        (run,) = await listings.list_runs(self.store.database, run_id=row.root)
+        (run,) = await listings.list_runs(self.store.database, Filter(), run_id=row.root)
         return run.as_run(row.owner, reason)
 
     async def wait(
@@ -222,6 +349,17 @@ class AsyncRecords:
             sink.emit(RunFinished(run))
             await sink.flush()
         return run
+
+
+def _seconds(moment: Moment) -> float | None:
+    """Read a time: as it is, or as an age."""
+    if isinstance(moment, timedelta):
+        return time.time() - moment.total_seconds()
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    if moment is not None and not isinstance(moment, int | float):
+        raise ConfigurationError(f"a time is a datetime, an age or seconds, not {moment!r:.60}")
+    return moment
 
 
 def checked_user(user: Principal | None) -> Principal | None:

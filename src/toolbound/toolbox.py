@@ -1,6 +1,6 @@
 """The same boundary with no loop and no model, for your own loop or for plain code."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,7 @@ from toolbound.runs.toolsets import Toolsets
 from toolbound.search.mode import Mode
 from toolbound.store.journal import Journal
 from toolbound.store.store import Location
+from toolbound.tools.budget import Budget
 from toolbound.tools.encoding import encode_arguments, encode_json
 from toolbound.tools.sources import Tools
 from toolbound.tools.tool import AnyTool
@@ -49,6 +50,7 @@ class Result:
     pending: Pending | None = None  # with APPROVAL_REQUIRED, what to decide on
     is_whole: bool = True  # `content` holds all of the value, and no notice
     first_result: Any = None  # with DUPLICATE, what the user's identical call gave before
+    deferred: Pending | None = None  # with DEFERRED, what to complete
 
     @property
     def ok(self) -> bool:
@@ -70,6 +72,7 @@ class AsyncToolbox(AsyncRecords):
         current_scopes: CurrentScopes | None = None,
         max_tools: int = 128,
         search: Mode | None = None,
+        notify: Callable[[Any], object] | None = None,
     ) -> None:
         super().__init__(store)
         self.name = checked_name("a toolbox's name", name) or DEFAULT_TOOLBOX
@@ -79,7 +82,9 @@ class AsyncToolbox(AsyncRecords):
             on_approval=on_approval,
             current_scopes=current_scopes,
             model_in_loop=model_in_loop,
+            notifies=notify is not None,
         )
+        self._send_to(self.name, notify)
 
     async def tools(self, *, user: Principal | None = None, prompt: str = "") -> list[AnyTool]:
         """What to declare to a model for this user, built-in tools last. Of tools that are
@@ -202,6 +207,7 @@ class AsyncToolbox(AsyncRecords):
         return await self.caller.current(checked_user(user) or APPLICATION)
 
     async def journal(self, user: Principal, conversation: str | None) -> Journal:
+        self.attend()
         if name := checked_name("a conversation", conversation):
             return await self.store.open_conversation(user, name)
         # What plain code reads, no model has seen, so the two do not share a default.
@@ -224,6 +230,7 @@ class AsyncToolbox(AsyncRecords):
             journal = await self.journal(owner, conversation)
             run = await toolbox_runs.current_run(journal, owner, self.name)
         else:
+            self.attend()
             row = await self.store.run_row(run_id, owner)
             journal = await self.store.journal(row.conversation)
             is_ours = (row.kind, row.agent) == ("begun", self.name)
@@ -256,7 +263,7 @@ class AsyncToolbox(AsyncRecords):
 
     async def result_of(self, call: CallState, session: RunSession) -> Result:
         await direct.deliver_notices(call, session)
-        outcome, asked, notices = await direct.answer(call, session.journal)
+        outcome, asked, notices, deferred = await direct.answer(call, session.journal)
         if events := session.caller.events:
             await events.flush()
         return Result(
@@ -268,6 +275,7 @@ class AsyncToolbox(AsyncRecords):
             pending=await shown_question(session.journal, asked) if asked else None,
             is_whole=not (outcome.size or outcome.notice or notices),
             first_result=first_result_of(outcome),
+            deferred=await shown_question(session.journal, deferred) if deferred else None,
         )
 
     def _calls_in(self, read: "Reply", run_id: str) -> list[IncomingCall]:
@@ -287,6 +295,9 @@ class AsyncToolbox(AsyncRecords):
     async def _toolsets(self, user: Principal | None) -> Toolsets:
         current = await self.current_user(user)
         return Toolsets.of(await self.registry.refresh(), current)
+
+    async def _budgets(self) -> list[tuple[Budget, str]]:
+        return (await self.registry.refresh()).budgets()
 
     def _tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
         is_ours = root.kind != "agent" and root.agent == self.name

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from tests.boundary.common import plain_code
-from toolbound import Tool, tool
+from toolbound import ConfigurationError, Context, Tool, Toolbox, tool
 
 ID = uuid.UUID(int=7)
 
@@ -97,3 +97,55 @@ def test_a_retry_under_a_key_goes_on_when_its_twin_elsewhere_is_settled():
     assert box.call("pay", {"order": "A"}, conversation="two").pending
     box.resolve(lost.id, happened=True)
     assert (box.pending(), code(box, order="A")) == ([], "DUPLICATE")
+
+
+def travel(lose=()):
+    """A keyed booking, a keyed cancellation that frees it, and the idempotency keys they used."""
+    used, lose = [], list(lose)
+
+    def writing(name, **options):
+        def body(ctx: Context, trip: str = "rome") -> bool:
+            used.append(ctx.idempotency_key)
+            if name in lose:
+                lose.remove(name)
+                raise ConnectionError
+            return True
+
+        return tool.write(body, name=name, key="{trip}", **options)
+
+    return [writing("book"), writing("cancel", frees={"book": "{trip}"})], used
+
+
+def outcomes(box, *names):
+    return [(error := box.call(name).error) and error.code for name in names]
+
+
+def test_a_cancelled_booking_can_be_made_again_and_cancelled_again(any_store):
+    tools, used = travel()
+    box = Toolbox(tools, store=any_store)
+    for _ in range(3):
+        assert outcomes(box, "book", "book", "cancel", "cancel") == [None, "DUPLICATE"] * 2
+    assert len(set(used)) == len(used) == 6
+
+
+@pytest.mark.parametrize(("happened", "then"), [(True, None), (False, "DUPLICATE")])
+def test_a_cancellation_in_doubt_frees_nothing_until_it_is_settled(happened, then):
+    box = Toolbox(travel(lose=["cancel"])[0])
+    assert outcomes(box, "book", "cancel", "book") == [None, "OUTCOME_UNKNOWN", "DUPLICATE"]
+    box.resolve(box.unresolved()[0].id, happened=happened)
+    assert outcomes(box, "book") == [then]
+
+
+def test_a_cancellation_frees_only_the_use_that_stood_when_it_started():
+    box = Toolbox(travel(lose=["cancel"])[0])
+    assert outcomes(box, "cancel", "book") == ["OUTCOME_UNKNOWN", None]
+    box.resolve(box.unresolved()[0].id, happened=True)
+    assert outcomes(box, "book") == ["DUPLICATE"]
+
+
+def test_a_slip_in_frees_is_an_error():
+    book, cancel = travel()[0]
+    with pytest.raises(ConfigurationError, match="did you mean book"):
+        Toolbox([book, cancel.with_options(frees={"books": "{trip}"})])
+    with pytest.raises(ConfigurationError, match="tour"):
+        cancel.with_options(frees={"book": "{tour}"})

@@ -16,6 +16,7 @@ from toolbound.calls.process import ask_in_advance, process_call
 from toolbound.calls.session import RunSession
 from toolbound.calls.validate import unvalidated
 from toolbound.core.call import CallState
+from toolbound.core.errors import Code
 from toolbound.core.ids import digest
 from toolbound.core.messages import ToolCall
 from toolbound.core.values import clean
@@ -41,6 +42,11 @@ class Progress(NamedTuple):
     @property
     def question_id(self) -> str:
         return self.asked.question_id if self.asked else NO_QUESTION
+
+
+def _was_taken_over(call: CallState) -> bool:
+    error = call.outcome and call.outcome.waits_for and call.outcome.error
+    return bool(error and error.code == Code.APPROVAL_REQUIRED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +105,7 @@ class Turn:
         awaited = await self._awaited(index) if standing == "waiting" else None
         await direct.process_direct(call, session, standing, awaited)
         asked = (await direct.answer(call, session.journal)).asked
-        while standing != "waiting" and not asked and call.outcome and call.outcome.waits_for:
+        while standing != "waiting" and not asked and _was_taken_over(call):
             # An identical call of another run has just taken the approval over, so wait for it.
             call = await self._propose(index, arguments)
             await direct.process_direct(call, session, standing)

@@ -167,6 +167,7 @@ async def question_about(
         preview=await preview(call, session),
         sources=await sources_of(call, session),
         expires=time.time() + APPROVAL_SECONDS,
+        is_background=call.tool.options.background,
         **details,
     )
 

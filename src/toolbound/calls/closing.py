@@ -1,9 +1,11 @@
 """Ending a run before its time, with a result for every call, so that its history stays valid."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from toolbound.calls.approvals import Approval, denial
-from toolbound.calls.results import failure, finished
+from toolbound.calls.deferral import without_value
+from toolbound.calls.results import failure, finished, refusal
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
 from toolbound.core.facts import CallFinished, Ending, Fact, RunEnded
@@ -34,9 +36,9 @@ async def close_run(
 
     def endings(run: RunState, status: Ending) -> Iterator[Fact]:
         for call in run.turn_calls:
-            if call.child and not call.child.ended:
+            if call.child and not (call.child.ended or call.detached):
                 yield from endings(call.child, "cancelled")
-            if not call.finished:
+            if not call.is_answered:
                 yield cut_short(call, reason, call.id in reads)
         yield RunEnded(run=run.id, status=status, reason=reason, totals=run.totals)
 
@@ -56,9 +58,31 @@ async def _reads_under_way(store: Store, run: RunState) -> set[str]:
 def cut_short(call: CallState, reason: str, is_read: bool = False) -> CallFinished:
     """Make the result of a call that its run's end has left unfinished."""
     is_write, approval = call.is_started_write, Approval.of(call)
-    if is_write or call.child or (is_read and call.status in ("proposed", "started")):
+    if call.completion and not call.completion.error:
+        outcome = without_value(call)
+    elif call.deferral and not is_write:
+        outcome = refusal(Code.TIMEOUT, f"No result had come when {reason}.", retryable=True)
+    elif is_write or call.child or (is_read and call.status in ("proposed", "started")):
         outcome = failure(_INTERRUPTED, applied="unknown" if is_write else None)
     else:
         not_run = CallError(Code.DENIED, f"This call was not run: {reason}.")
         outcome = failure((approval and denial(approval, 0)) or not_run)
-    return finished(call, outcome, claim=call.claim, attempts=call.claim, may_be_running=is_write)
+    attempts = call.deferral.attempts if call.deferral else call.claim
+    may_be_running = is_write and not call.deferral
+    return finished(
+        call, outcome, claim=call.claim, attempts=attempts, may_be_running=may_be_running
+    )
+
+
+async def close_background_calls(
+    store: Store, journal: Journal, calls: Sequence[CallState], lease: Lease | None, reason: str
+) -> None:
+    """End calls that went on beside their conversation. The model hears of it at its next turn."""
+    for call in list(calls):
+        if call.child and not call.child.ended:
+            await close_run(store, journal, call.child, lease, reason)
+        await journal.commit(partial(_unless_finished, call, reason), lease)
+
+
+def _unless_finished(call: CallState, reason: str) -> list[CallFinished]:
+    return [] if call.finished else [cut_short(call, reason)]

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from toolbound.calls.approvals import Approval, denial
 from toolbound.calls.binding import changed_bindings
+from toolbound.calls.budgets import in_words, is_over
 from toolbound.calls.evidence import Evidence
 from toolbound.calls.origin import is_other_target
 from toolbound.calls.validated import ValidatedCall
@@ -32,6 +33,7 @@ STILL_RUNNING = CallError(
     Code.OUTCOME_UNKNOWN,
     "An earlier attempt of this very call may still be running, so it was not run again.",
 )
+_KEY_WAS = {"yes": "was already done", "deferred": "is already under way"}
 
 
 class Allow(Struct, frozen=True, gc=False):
@@ -48,6 +50,12 @@ class Wait(Struct, frozen=True):
     """A person has been asked already, about this call or an identical one."""
 
     asked: CallState
+
+
+class UnderWay(Struct, frozen=True):
+    """An identical call goes on elsewhere, or in the background."""
+
+    twin: str
 
 
 class Reject(Struct, frozen=True):
@@ -69,7 +77,7 @@ class Preview(Struct, frozen=True):
     reasons: tuple[Reason, ...]
 
 
-Verdict = Allow | Ask | Wait | Reject | Replay | Preview
+Verdict = Allow | Ask | Wait | UnderWay | Reject | Replay | Preview
 
 
 def decide(call: ValidatedCall, evidence: Evidence) -> Verdict:
@@ -80,7 +88,9 @@ def decide(call: ValidatedCall, evidence: Evidence) -> Verdict:
         return Reject(SKIPPED)
     if approval and not approval.decision:
         return Wait(approval.call)
-    if not state.child and (limit := state.run.exhausted_limit(evidence.now)):
+    if evidence.twin_in_background:
+        return UnderWay(evidence.twin_in_background)
+    if not (state.child or state.detached) and (limit := state.run.exhausted_limit(evidence.now)):
         return Reject(budget_error(limit))
 
     reasons = list(filter(None, (evidence.declared, evidence.untrusted)))
@@ -88,7 +98,10 @@ def decide(call: ValidatedCall, evidence: Evidence) -> Verdict:
         found = _compare_with_earlier_writes(call, evidence)
         if not isinstance(found, list):
             return found
-        reasons += found
+        over = _compare_with_budgets(call, evidence) if evidence.budgets else []
+        if isinstance(over, Reject):
+            return over
+        reasons += [*found, *over]
     if evidence.remembered:
         reasons = [reason for reason in reasons if reason.kind not in evidence.remembered]
 
@@ -112,7 +125,7 @@ def _allow_write(call: ValidatedCall, evidence: Evidence) -> Allow:
 
 def _compare_with_earlier_writes(
     call: ValidatedCall, evidence: Evidence
-) -> Replay | Reject | list[Reason]:
+) -> Replay | UnderWay | Reject | list[Reason]:
     """Return the answer to a write that was done already, or else the reasons to ask about it."""
     options, earlier = call.tool.options, evidence.writes.identical
     doubts = _unknown_outcomes(call, evidence)
@@ -127,6 +140,10 @@ def _compare_with_earlier_writes(
     if options.repeatable:
         is_made_again = earlier and _was_made_again(call.state, earlier)
         return [Reason("repeat", earlier.call), *doubts] if earlier and is_made_again else doubts
+    # On, off, on: the second "on" is not done by the first.
+    is_further = options.idempotent and evidence.writes.written_since
+    if earlier and earlier.status == "deferred" and not is_further:
+        return UnderWay(earlier.call)
     if _undoes_an_edit(call, evidence):
         assert evidence.writes.edited
         return [Reason("edited", evidence.writes.edited.call), *doubts]
@@ -248,7 +265,9 @@ def _unknown_outcomes(call: ValidatedCall, evidence: Evidence) -> list[Reason]:
     return reasons
 
 
-def _compare_key(call: ValidatedCall, evidence: Evidence) -> Replay | Reject | list[Reason]:
+def _compare_key(
+    call: ValidatedCall, evidence: Evidence
+) -> Replay | UnderWay | Reject | list[Reason]:
     """Let a key be used once for good. Only the same user's identical call gets the result."""
     if evidence.key is None:
         return []
@@ -257,8 +276,10 @@ def _compare_key(call: ValidatedCall, evidence: Evidence) -> Replay | Reject | l
         is_own = use.owner == owner_digest(call.context.user)
         if use.status == "yes" and is_identical and is_own:
             return Replay(use.call, is_identical=not changed_bindings(use.bindings, call))
-        if use.status == "yes" or not is_identical:
-            was = "was already done" if use.status == "yes" else "may already have been done"
+        if use.status == "deferred" and is_identical and is_own:
+            return UnderWay(use.call)
+        if use.status in ("yes", "deferred") or not is_identical:
+            was = _KEY_WAS.get(use.status, "may already have been done")
             how = ", with other arguments," if is_own else ""
             message = f"This {was}{how} and can be done only once. This call was not run."
             return Reject(CallError(Code.DUPLICATE, message, retryable=use.status != "yes"))
@@ -266,6 +287,18 @@ def _compare_key(call: ValidatedCall, evidence: Evidence) -> Replay | Reject | l
         *(Reason("same write", use.call) for use in evidence.key.same),
         *(Reason("similar key", use.call) for use in evidence.key.similar),
     ]
+
+
+def _compare_with_budgets(call: ValidatedCall, evidence: Evidence) -> Reject | list[Reason]:
+    reasons = []
+    for budget, state in zip(call.tool.options.budget, evidence.budgets, strict=True):
+        if is_over(state) and budget.over == "refuse":
+            message = f"Not run: {budget.argument} is over its budget, as only {in_words(state)}."
+            return Reject(CallError(Code.BUDGET_EXHAUSTED, message))
+        if is_over(state):
+            subject = f"{state.charge.name} per {budget.per}"
+            reasons.append(Reason("over budget", subject, in_words(state)))
+    return reasons
 
 
 def _question(reasons: list[Reason], call: ValidatedCall, evidence: Evidence) -> Ask | None:
@@ -297,15 +330,15 @@ def _changes_since(approval: Approval, call: ValidatedCall, here: Origin | None)
 
 
 def _is_approved(reason: Reason, evidence: Evidence) -> bool:
-    """Tell whether a person has said yes to this reason. One about a call counts for that call."""
+    """Tell whether a person has said yes to this reason, about this very call or budget."""
     approval = evidence.approval
     if approval is None or not approval.is_given:
         return False
     asked = approval.question
     if asked.reasons:
-        is_about_a_call = reason.kind in ("repeat", "unknown")
+        is_about_one = reason.kind in ("repeat", "unknown", "budget")
         return any(
-            given.kind == reason.kind and (given.subject == reason.subject or not is_about_a_call)
+            given.kind == reason.kind and (given.subject == reason.subject or not is_about_one)
             for given in asked.reasons
         )
     # Format 1 kept reasons only as words, and had fewer rules. What was so then counts as seen.

@@ -10,12 +10,12 @@ from typing import Any
 
 from toolbound.calls.approvals import release_obsolete_approvals
 from toolbound.calls.closing import cut_short
+from toolbound.calls.deferral import end_if_due
 from toolbound.calls.hooks import run_check
 from toolbound.calls.keys import key_of
-from toolbound.calls.results import MAX_ERROR_CHARACTERS, Refused, failure, success
+from toolbound.calls.results import MAX_ERROR_CHARACTERS, Refused, failure, settlement, success
 from toolbound.calls.session import RunSession
 from toolbound.calls.validate import validate
-from toolbound.calls.write import settlement
 from toolbound.core.call import CallState, call_id_of
 from toolbound.core.errors import (
     AlreadyDecided,
@@ -59,7 +59,11 @@ class Decision:
 def objection(call: CallState, person: Principal | None) -> str:
     """Why this person may not decide on this call; empty if they may. None is the application."""
     approvers = call.checked.approvers if call.checked else ()
-    return objection_to(person, call.run.submitted.user, approvers)
+    owner = call.run.submitted.user
+    is_over_budget = call.is_undecided and call.question and "budget" in call.question.questions
+    if is_over_budget and person and person.is_same_user(owner):
+        return "it is over a budget, so it needs someone other than the one who asked"
+    return objection_to(person, owner, approvers)
 
 
 def objection_to(person: Principal | None, owner: Principal, approvers: Sequence[str]) -> str:
@@ -99,10 +103,11 @@ async def find_call(
 
 async def shown_question(journal: Journal, call: CallState) -> Pending | None:
     """Show a call as a person is asked about it, if it was ever put to one or started."""
-    return pending_view(call, await journal.redactor()) if call.question or call.started else None
+    has_record = call.question or call.started or call.status == "deferred"
+    return pending_view(call, await journal.redactor()) if has_record else None
 
 
-def _demand_right(call: CallState, person: Principal | None) -> None:
+def demand_right(call: CallState, person: Principal | None) -> None:
     if reason := objection(call, person):
         raise NotAllowed(
             f"{person.id if person else 'the application'} may not decide on call {call.id}: "
@@ -126,7 +131,7 @@ async def record_decision(
     """
     by, edited = decision.by, None
     if decision.approved or by:
-        _demand_right(call, by)
+        demand_right(call, by)
     if decision.approved and (decision.arguments or replaces) and call.is_undecided:
         assert call.checked
         kept = {} if replaces else call.checked.arguments
@@ -209,12 +214,14 @@ async def resolve(
 ) -> None:
     """Record a person's word on a write whose outcome is unknown."""
     if by:
-        _demand_right(call, by)
+        demand_right(call, by)
+    await end_if_due(store, journal, call, None)
+    if call.status == "deferred":
+        raise Conflict(f"call {call.id} waits for its result: complete it")
     if call.started and call.is_started_write and call.status in ("started", "unknown"):
+        if outcome.applied == "no":
+            await demand_attempt_over(store, call)
         status = await store.worker.attempt_status(call.worker, call.id, call.started.timeout)
-        # Freeing the write now would let it be done again beside an attempt that can still land.
-        if status != "over" and outcome.applied == "no":
-            raise Conflict(f"call {call.id} {_MAY_YET_LAND[status]}")
         if status == "reporting" and call.status == "started":
             raise Conflict(f"call {call.id} is still running")
         await journal.commit(lambda: [cut_short(call, "")] if call.status == "started" else [])
@@ -227,6 +234,14 @@ async def resolve(
 
     await journal.commit(propose, durable=True)
     await release_obsolete_approvals(store, journal, call)
+
+
+async def demand_attempt_over(store: Store, call: CallState) -> None:
+    """Refuse to free a write, and so let it be done again, beside an attempt that can land."""
+    assert call.started
+    status = await store.worker.attempt_status(call.worker, call.id, call.started.timeout)
+    if status != "over":
+        raise Conflict(f"call {call.id} {_MAY_YET_LAND[status]}")
 
 
 _IS_RUNNING = (

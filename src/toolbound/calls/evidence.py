@@ -7,15 +7,16 @@ from typing import Literal
 from msgspec import Struct
 
 from toolbound.calls.approvals import Approval
+from toolbound.calls.budgets import budgets_of
 from toolbound.calls.hooks import run_hook
-from toolbound.calls.keys import KeyUses, key_of, uses_of
+from toolbound.calls.keys import KeyUses, key_of, uses_of, uses_to_free
 from toolbound.calls.order import Predecessor
 from toolbound.calls.origin import origin_of
 from toolbound.calls.recover import earlier_writes, recover_unfinished_writes, wait_for_key
 from toolbound.calls.session import RunSession
 from toolbound.calls.trust import untrusted_reason
 from toolbound.calls.validated import ValidatedCall
-from toolbound.core.facts import Origin
+from toolbound.core.facts import BudgetState, Origin
 from toolbound.core.precedents import Answers, EarlierWrites
 from toolbound.core.reasons import REMEMBERABLE, Reason, ReasonKind
 
@@ -31,10 +32,13 @@ class Evidence(Struct, frozen=True, gc=False):
     untrusted: Reason | None  # planted text could do harm through it
     remembered: Collection[ReasonKind] = ()
     origin: Origin | None = None  # of a write, and of a read that has a question
+    twin_in_background: str | None = None  # an identical call that has not ended
     refused_edit: Reason | None = None
     # Of a write alone:
     writes: EarlierWrites = EarlierWrites()
     key: KeyUses | None = None
+    budgets: tuple[BudgetState, ...] = ()  # in the order of the tool's own
+    frees: tuple[tuple[str, str], ...] = ()
     recovered: str | None = None  # an identical write that had crashed, and was just finished
     is_twin_running: bool = False  # an earlier attempt at this very write may still be running
     can_ask: bool = False
@@ -60,12 +64,14 @@ async def gather_evidence(
     untrusted = await untrusted_reason(call, session, position, assume_taint=mode == "early")
     remembered = _remembered(call, session) if journal.state.guards.remembered else ()
     origin = origin_of(call, session) if approval or call.is_write else None
+    twin = _twin_in_background(call, session) if journal.state.background else None
     if not call.is_write or predecessor == "failed":
-        return Evidence(time.time(), predecessor, approval, declared, untrusted, remembered, origin)
+        now = time.time()
+        return Evidence(now, predecessor, approval, declared, untrusted, remembered, origin, twin)
 
     key = await key_of(call, session) if call.tool.options.key else None
     writes, recovered = await earlier_writes(call, session), None
-    if writes.in_doubt:
+    if writes.in_doubt or (writes.identical and writes.identical.status == "deferred"):
         recovered = await recover_unfinished_writes(writes, call, session, may_repeat=mode == "run")
         writes = await earlier_writes(call, session)
     uses = await uses_of(key, call, session) if key else None
@@ -79,8 +85,11 @@ async def gather_evidence(
         untrusted=untrusted,
         remembered=remembered,
         origin=origin,
+        twin_in_background=twin,
         writes=writes,
         key=uses,
+        budgets=await budgets_of(call, session) if call.tool.options.budget else (),
+        frees=await uses_to_free(call, session, uses) if uses or call.tool.options.frees else (),
         recovered=recovered,
         is_twin_running=await _is_twin_running(call, writes, uses, session),
         can_ask=session.caller.can_ask,
@@ -94,6 +103,24 @@ async def _answers(writes: EarlierWrites, session: RunSession) -> Answers:
     if earlier is None or not earlier.details.placement.mark:
         return Answers()
     return await session.journal.lookups.answers(earlier.details.placement.request)
+
+
+def _twin_in_background(call: ValidatedCall, session: RunSession) -> str | None:
+    state = call.state
+    if call.tool.options.repeatable or state.is_direct:
+        return None
+    for other in session.journal.state.background.values():
+        if (
+            other.tool == state.tool
+            and other.position < state.position
+            and other.status != "denied"
+        ):
+            asked = other.question
+            if (other.checked and other.checked.arguments == call.checked.arguments) or (
+                asked and call.arguments.fingerprint() in (asked.original, asked.fingerprint)
+            ):
+                return other.id
+    return None
 
 
 def _remembered(call: ValidatedCall, session: RunSession) -> list[ReasonKind]:

@@ -26,7 +26,7 @@ from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.background import start_thread
 from toolbound.core.call import CallState
-from toolbound.core.errors import CallError, Code, OutcomeUnknown, ToolError
+from toolbound.core.errors import CallError, Code, Deferred, OutcomeUnknown, ToolError
 from toolbound.core.events import CallProgress, CallStarted
 from toolbound.core.exit import WriteTask
 from toolbound.core.facts import Applied, Outcome
@@ -213,7 +213,9 @@ async def pause_before_retry(call: ValidatedCall, attempts: int, after_ms: int |
     return True
 
 
-async def run_read(call: ValidatedCall, session: RunSession, slot: Slot) -> tuple[Outcome, int]:
+async def run_read(
+    call: ValidatedCall, session: RunSession, slot: Slot
+) -> tuple[Outcome | Deferred, int]:
     """Run a read, again after a retryable error. Return its outcome and how often it was tried."""
     attempts = 0
     while True:
@@ -230,6 +232,8 @@ async def run_read(call: ValidatedCall, session: RunSession, slot: Slot) -> tupl
             return refusal(Code.TIMEOUT, message, retryable=True), attempts
         if (error := returned.error) is None:
             return await outcome_of_value(returned.value, call, session), attempts
+        if isinstance(error, Deferred):
+            return error, attempts
         if isinstance(error, OutcomeUnknown):  # a read has no effect to be in doubt about
             error = ToolError(Code.TOOL_FAILED, str(error))
         if not isinstance(error, ToolError):

@@ -38,6 +38,7 @@ class KeyUses(NamedTuple):
     entries: tuple[KeyEntry, ...]  # numbered for the next use
     same: tuple[KeyUse, ...]
     similar: tuple[KeyUse, ...]  # their keys differ only in letter case or outer spaces
+    freed: tuple[KeyUse, ...]  # they took effect, and another write has undone them
 
 
 class _Parts(NamedTuple):
@@ -47,22 +48,47 @@ class _Parts(NamedTuple):
 
 
 async def key_of(call: ValidatedCall, session: RunSession) -> WriteKey:
-    """Work out a write's key. Raises `Refused` if a part of it is missing."""
-    template = call.tool.options.key
+    """Work out a write's own key. Raises `Refused` if a part of it is missing."""
+    tool = call.tool
+    assert tool.options.key
+    names = (tool.name, *sorted(tool.options.renamed_from))
+    return await _key(call, session, tool.options.key, "key", names)
+
+
+async def uses_to_free(
+    call: ValidatedCall, session: RunSession, own: KeyUses | None
+) -> tuple[tuple[str, str], ...]:
+    """Return the uses of keys that a write frees if it takes effect, by digest and call.
+
+    Those are what it declares, and the key of the write that had freed its own.
+    """
+    found = (
+        {(key, use.freed_by or "") for use in own.freed for key in use.then_frees} if own else set()
+    )
+    for name, declared in call.tool.options.frees.items():
+        other = session.tools.by_name.get(name)
+        names = (name, *sorted(other.options.renamed_from if other else ()))
+        key = await _key(call, session, declared, f"frees {name}", names)
+        uses = await uses_of(key, call, session)
+        digests = [*(entry.digest for entry in key.entries), *key.format_1]
+        found |= {(each, use.call) for use in uses.same if use.status == "yes" for each in digests}
+    return tuple(sorted(found))
+
+
+async def _key(
+    call: ValidatedCall, session: RunSession, template: object, hook: str, names: Sequence[str]
+) -> WriteKey:
     if isinstance(template, str):
         parts = await guarded("key", _fill(template, call.arguments.values), call, session)
     else:
-        parts = _from_function(await run_hook("key", call, session), call)
+        parts = _from_function(await run_hook(hook, call, session), call, hook)
     if missing := [n for n, v in zip(parts.names, parts.values, strict=True) if _is_missing(v)]:
         message = (
             f"{', '.join(dict.fromkeys(missing))}: required, because this write is recognised by "
             "it. The call was not run."
         )
         raise Refused(refusal(Code.INVALID_ARGUMENTS, message), call.checked)
-    tenant, names = (
-        call.context.user.tenant,
-        (call.tool.name, *sorted(call.tool.options.renamed_from)),
-    )
+    tenant = call.context.user.tenant
     texts = [_canonical(value) for value in parts.values] or [_filled_in(parts)]
     entries = [_entry(tenant, name, texts) for name in names]
     if parts.literals and [_filled_in(parts)] != texts:
@@ -92,11 +118,14 @@ async def uses_of(key: WriteKey, call: ValidatedCall, session: RunSession) -> Ke
     uses = await session.journal.lookups.key_uses([*ours, *key.format_1, *key.near_format_1])
     same: dict[str, KeyUse] = {}
     similar: dict[str, KeyUse] = {}
+    # A use is recorded under several digests, and whoever freed it may have known only some.
+    freed = {use.call: use for use in uses if use.freed_by}
     for use in uses:
         entry = ours.get(use.digest)
         if (
             use.status == "no"
             or use.call == call.state.id
+            or use.call in freed
             or (entry and entry.is_alias and use.is_alias)
         ):
             continue
@@ -104,7 +133,7 @@ async def uses_of(key: WriteKey, call: ValidatedCall, session: RunSession) -> Ke
         (same if is_same else similar)[use.call] = use
     counts = {use.digest: use.number for use in uses}
     entries = tuple(replace(e, number=counts.get(e.digest, 0) + 1) for e in key.entries)
-    return KeyUses(entries, tuple(same.values()), tuple(similar.values()))
+    return KeyUses(entries, tuple(same.values()), tuple(similar.values()), tuple(freed.values()))
 
 
 async def _fill(template: str, values: Mapping[str, Any]) -> _Parts:
@@ -126,9 +155,9 @@ def _field(field: str, values: Mapping[str, Any]) -> Any:
         return None
 
 
-def _from_function(key: Any, call: ValidatedCall) -> _Parts:
+def _from_function(key: Any, call: ValidatedCall, hook: str) -> _Parts:
     given = call.arguments.values
-    asked = call.tool.hooks["key"].arguments or call.tool.contract.names
+    asked = call.tool.hooks[hook].arguments or call.tool.contract.names
     absent = [name for name in asked if _is_missing(given.get(name))]
     values = list(key) if isinstance(key, tuple | list) and key else [key]
     if any(given.get(name) is None for name in absent):  # an f-string makes text of it

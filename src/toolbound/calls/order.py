@@ -15,5 +15,4 @@ def standing_after(write: CallState, before: Predecessor) -> Predecessor:
     outcome = write.outcome
     if outcome is None or outcome.waits_for:
         return "waiting"
-    took_effect = not outcome.error or outcome.applied == "yes" or outcome.repeat_of
-    return "done" if took_effect and not outcome.is_partial else "failed"
+    return "done" if write.took_effect else "failed"

@@ -15,8 +15,10 @@ from msgspec.structs import replace
 from toolbound.calls import approvals
 from toolbound.calls.approvals import Approval, find_approval, handover, with_edit_noted
 from toolbound.calls.binding import with_idempotency_key
+from toolbound.calls.budgets import is_over
 from toolbound.calls.closing import close_run
-from toolbound.calls.decide import Allow, Ask, Preview, Reject, Replay, Wait, decide
+from toolbound.calls.decide import Allow, Ask, Preview, Reject, Replay, UnderWay, Wait, decide
+from toolbound.calls.deferral import deferral_of, end_if_due
 from toolbound.calls.evidence import Evidence, Mode, gather_evidence
 from toolbound.calls.execute import announce_start, run_read
 from toolbound.calls.hooks import guarded, run_check
@@ -27,6 +29,7 @@ from toolbound.calls.recover import recover_write, settle_by_retry
 from toolbound.calls.results import (
     Refused,
     approval_required,
+    deferred,
     duplicate,
     failure,
     finished,
@@ -39,8 +42,8 @@ from toolbound.calls.validate import as_asked, validate, with_edit
 from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.calls.write import Write, claim_of
 from toolbound.core.call import CallState
-from toolbound.core.errors import CallError, Code, NotFound
-from toolbound.core.facts import CallFact, CallFinished, Outcome, Trust
+from toolbound.core.errors import CallError, Code, Deferred, NotFound
+from toolbound.core.facts import CallFact, CallStarted, Outcome, Trust
 from toolbound.core.ids import digest
 from toolbound.core.reasons import Reason, describe
 from toolbound.store.lookups import stored_result
@@ -67,6 +70,9 @@ async def process_call(
     caller lets the reads of one turn share a transaction.
     """
     while not state.finished:
+        if state.status == "deferred":
+            await end_if_due(session.store, session.journal, state, session)
+            break
         if state.is_started_write:
             await recover_write(state, session)
         elif (facts := await _step(state, session, predecessor, mode)) is None:
@@ -144,6 +150,9 @@ async def _act(
             return await _ask(call, reasons, evidence, session, is_current)
         case Wait(asked) if asked is not state:
             return [finished(state, approval_required(asked), call.checked)]
+        case UnderWay(twin):
+            # A Toolbox's caller can deliver the call again, and so wait with it.
+            return _end(call, deferred(twin if state.is_direct else None), None)
         case Reject(error) if error.code in (Code.DENIED, Code.SKIPPED):
             return _end(call, failure(error), approval, shared=True)
         case Reject(error):
@@ -160,7 +169,7 @@ async def _act(
 def _is_stale(call: ValidatedCall, evidence: Evidence, session: RunSession, position: int) -> bool:
     """Tell whether this call, its twins or its tool's doubts have changed since `position`."""
     state, guards = call.state, session.journal.state.guards
-    if state.finished or state.is_started_write:
+    if state.finished or state.is_started_write or state.deferral:
         return True
     approval = evidence.approval
     if approval and approval != Approval.of(approval.call):
@@ -207,6 +216,7 @@ async def _ask(
         key=key,
         asked_before=state.times_asked,
         is_ahead=evidence.predecessor == "waiting",
+        budgets=evidence.budgets,
         approval=approval.call.id if approval and approval.call is not state else None,
     )
     new = [*handover(approval, state), question]
@@ -241,9 +251,7 @@ async def _run(
             call = await guarded(
                 "binding", with_idempotency_key(call, allowed.idempotency_key), call, session
             )
-            claim = claim_of(call, session, 1, used, evidence.key.entries if evidence.key else ())
-            if allowed.may_be_replayed:
-                claim = replace(claim, may_be_replayed=True)
+            claim = _first_claim(call, allowed, evidence, session)
             has_run = await Write(call, session, claim).perform(
                 is_current, slot, handover(approval, state)
             )
@@ -259,10 +267,24 @@ async def _run(
         slot.release()
 
 
+def _first_claim(
+    call: ValidatedCall, allowed: Allow, evidence: Evidence, session: RunSession
+) -> CallStarted:
+    used = evidence.approval.call.id if evidence.approval else None
+    claim = claim_of(call, session, 1, used, evidence.key.entries if evidence.key else ())
+    if not (allowed.may_be_replayed or evidence.budgets or evidence.frees):
+        return claim
+    # What is over a budget here has been approved. The rest is checked again as it is counted.
+    charges = tuple(replace(state.charge, may_pass=is_over(state)) for state in evidence.budgets)
+    return replace(
+        claim, may_be_replayed=allowed.may_be_replayed, charges=charges, frees=evidence.frees
+    )
+
+
 async def _read(call: ValidatedCall, session: RunSession, slot: Slot) -> list[CallFact]:
     began, claim = time.monotonic(), call.state.claim
     announce_start(call, session)
-    outcome: Outcome | None
+    outcome: Outcome | Deferred | None
     if isinstance(call.tool, RuntimeTool):
         try:
             outcome, attempts = await call.tool.perform(call, session), 1
@@ -272,16 +294,11 @@ async def _read(call: ValidatedCall, session: RunSession, slot: Slot) -> list[Ca
         outcome, attempts = await run_read(call, session, slot)
     if outcome is None:
         return []
+    if isinstance(outcome, Deferred):
+        return [deferral_of(call, outcome, session, claim, attempts)]
+    outcome, seconds = with_edit_noted(call, outcome), round(time.monotonic() - began, 6)
     return [
-        CallFinished(
-            run=call.state.run.id,
-            call=call.state.id,
-            outcome=with_edit_noted(call, outcome),
-            checked=call.checked,
-            claim=claim,
-            attempts=attempts,
-            seconds=round(time.monotonic() - began, 6),
-        )
+        finished(call.state, outcome, call.checked, claim=claim, attempts=attempts, seconds=seconds)
     ]
 
 

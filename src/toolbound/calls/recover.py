@@ -3,19 +3,21 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from toolbound.calls.approvals import release_obsolete_approvals
 from toolbound.calls.binding import changed_bindings, with_idempotency_key
+from toolbound.calls.deferral import end_if_due, take_completion
 from toolbound.calls.hooks import guarded
 from toolbound.calls.keys import KeyUses, WriteKey, key_of, uses_of
 from toolbound.calls.origin import is_other_target, origin_of
-from toolbound.calls.results import Refused, finished, success
+from toolbound.calls.results import Refused, finished, settlement, success
 from toolbound.calls.session import RunSession
 from toolbound.calls.validate import as_asked, validate
 from toolbound.calls.validated import ValidatedCall
-from toolbound.calls.write import NOT_ENDED, NOT_KNOWN, Write, claim_of, reconcile, settlement
+from toolbound.calls.write import NOT_ENDED, NOT_KNOWN, Write, claim_of, reconcile
 from toolbound.core.call import CallState
 from toolbound.core.errors import DamagedRecord
 from toolbound.core.facts import KeyEntry
@@ -52,6 +54,10 @@ async def recover_unfinished_writes(
     of that one, if this has finished it.
     """
     resumed = None
+    if writes.identical and writes.identical.status == "deferred":
+        with suppress(DamagedRecord):
+            if twin := await session.journal.find_call(writes.identical.call):
+                await end_if_due(session.store, session.journal, twin, session)
     for write in writes.in_doubt:
         is_twin = write.identity == call.identity and not call.tool.options.repeatable
         if write.call == call.state.id or not await _needs_attention(write, is_twin, call, session):
@@ -104,10 +110,15 @@ async def recover_write(
     status = await _wait_while("reporting", state, session, _patience(state.tool, session))
     if state.status != "started" or state.claim != claim:
         return False
+    if state.completion and (status == "over" or not state.completion.error):
+        await take_completion(session.store, session.journal, state, session)
+        return True
     call = await _validate_again(state, session) if has_its_deps else None
     # In this order: only of an attempt that is over does "not found" mean "did not happen".
     found = await reconcile(call, session) if call else None
-    is_safe = found.applied == "no" if found else bool(call and call.tool.options.idempotent)
+    # Nobody can have seen the call of an external tool before it was deferred.
+    can_repeat = call is not None and (call.tool.options.idempotent or call.tool.is_external)
+    is_safe = found.applied == "no" if found else can_repeat
     if call and is_safe and may_repeat and claim < MAX_CLAIMS:
         if status == "uncertain":
             waited = await _wait_while("uncertain", state, session, LONGEST_WAIT_FOR_CERTAINTY)
@@ -132,7 +143,15 @@ async def recover_write(
 async def _take_over(
     call: ValidatedCall, session: RunSession, claim: int, key: tuple[KeyEntry, ...], in_doubt: bool
 ) -> bool:
-    write = Write(call, session, claim_of(call, session, claim + 1, None, key), in_doubt=in_doubt)
+    first = call.state.started
+    assert first
+    again = replace(
+        claim_of(call, session, claim + 1, None, key),
+        may_be_replayed=first.may_be_replayed,
+        charges=first.charges,
+        frees=first.frees,
+    )
+    write = Write(call, session, again, in_doubt=in_doubt)
     slot = await call.tool.take_slot() or Slot()  # stuck calls must not keep this one in doubt
     try:
         has_run = await write.perform(lambda: call.state.status == "started", slot)
@@ -143,7 +162,9 @@ async def _take_over(
 
 
 async def _reconcile_late(state: CallState, session: RunSession) -> None:
-    is_over = await _status_of(state, session) == "over"
+    # Work that was handed on may only be waiting in a queue, where the hook cannot find it.
+    is_elsewhere = state.deferral is not None and time.time() < state.deferral.expires
+    is_over = not is_elsewhere and await _status_of(state, session) == "over"
     call = await _validate_again(state, session)
     found = await reconcile(call, session) if call else None
     if found and (found.applied == "yes" or is_over):

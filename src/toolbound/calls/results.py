@@ -1,12 +1,12 @@
 """Turning what a tool returned or raised into the one result that the model reads."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, ToolError
-from toolbound.core.facts import Applied, CallFinished, Checked, Outcome, Trust
+from toolbound.core.facts import Applied, CallFinished, CallSettled, Checked, Outcome, Trust
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import (
     bounded_error,
@@ -117,21 +117,68 @@ def approval_required(asked: CallState, is_behind: bool = False) -> Outcome:
     return replace(refusal(Code.APPROVAL_REQUIRED, message), waits_for=asked.id)
 
 
+def deferred(waiting: str | None, is_behind: bool = False, is_inside: bool = False) -> Outcome:
+    """Make a Toolbox's answer while the call `waiting` has no result yet."""
+    if is_behind:
+        message = (
+            "An earlier call of this turn is still under way, so this was not run. Make it again "
+            "once you have been told that call's result."
+        )
+    elif is_inside:
+        message = "This waits for a result from elsewhere. Make the same call again later."
+    else:
+        message = "This is under way. Do not call it again: you will be told its result later."
+    return replace(refusal(Code.DEFERRED, message), waits_for=waiting)
+
+
+def in_background(call: CallState, is_behind: bool) -> Outcome:
+    """Make what an agent's model is told in place of the result of a call that it detaches."""
+    statuses = {each.status for each in call.with_inner_calls()}
+    awaited = "a person's approval" if "waiting" in statuses else "its result"
+    message = (
+        f"This is not done yet: it waits for {'an earlier call' if is_behind else awaited}, and "
+        "goes on by itself. Do not call it again. You will be told how it ends."
+    )
+    return Outcome(to_json({"under_way": {"id": call.id, "message": message}}))
+
+
+def _described(call: CallState, checked: Checked | None) -> str:
+    arguments = to_json(checked.arguments) if checked else call.raw_arguments
+    return f"{call.tool}({arguments[:ARGUMENTS_IN_A_NOTICE]})"
+
+
 def late_notice(call: CallState, outcome: Outcome) -> str:
     """Word what the model is told of a write whose outcome has become known."""
     if outcome.applied == "unknown" or not call.checked:
         return ""
-    which = f"{call.tool}({to_json(call.checked.arguments)[:ARGUMENTS_IN_A_NOTICE]})"
     verdict = "did take effect" if outcome.applied == "yes" else "did not take effect"
     return (
-        f"The outcome of the earlier call {which} is now known: it {verdict}. "
-        f"Its result: {content_as_json(outcome)}"
+        f"The outcome of the earlier call {_described(call, call.checked)} is now known: it "
+        f"{verdict}. Its result: {content_as_json(outcome)}"
     )
 
 
 def finished(
     call: CallState, outcome: Outcome, checked: Checked | None = None, **details: Any
 ) -> CallFinished:
-    """Make the fact that gives a call its result."""
+    """Make the fact that gives a call its result, with a notice if the model has gone on."""
     checked = checked or call.checked
+    if call.detached or (call.deferral and call.deferral.tells_model):
+        details["late_notice"] = (
+            f"The call {_described(call, checked)}, which was under way, has ended. "
+            f"{outcome.notice and outcome.notice + '. '}Its result: {content_as_json(outcome)}"
+        )
     return CallFinished(run=call.run.id, call=call.id, outcome=outcome, checked=checked, **details)
+
+
+def settlement(
+    call: CallState,
+    outcome: Outcome,
+    how: Literal["late result", "reconciled", "resolved", "completed"],
+    **details: Any,
+) -> CallSettled:
+    """Make the fact that says what was learnt later of a write, with a notice for the model."""
+    notice, outcome = late_notice(call, outcome), replace(outcome, is_secret=call.has_secret_result)
+    return CallSettled(
+        run=call.run.id, call=call.id, outcome=outcome, how=how, late_notice=notice, **details
+    )

@@ -15,6 +15,7 @@ from toolbound.store.journal import Journal
 from toolbound.store.store import Store
 from toolbound.store.worker import Lease
 from toolbound.tools import callables
+from toolbound.tools.budget import Budget
 
 if TYPE_CHECKING:
     from toolbound.runs.registry import ToolRegistry
@@ -72,6 +73,9 @@ class Caller:
     model_in_loop: bool = True
     can_ask: bool = False  # the user is at hand, as through an MCP client that shows questions
     marks_in_history: Collection[str] = ()  # of the calls whose results a framework's model has
+    deps_for: Callable[[Principal], Any] | None = None  # until it has given the deps
+    cost_budgets: tuple[tuple[Budget, str], ...] = ()  # each with the name of its agent
+    notifies: bool = False
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)  # one question at a time
     asked: set[str] = field(default_factory=set)  # each only once
 
@@ -85,6 +89,9 @@ class Caller:
             self.current_scopes,
             user,
             self.model_in_loop,
+            deps_for=self.deps_for if deps is None else None,
+            cost_budgets=self.cost_budgets,
+            notifies=self.notifies,
         )
 
     async def current(self, user: Principal) -> Principal:

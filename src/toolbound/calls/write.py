@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence, Sized
-from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from toolbound.calls.approvals import release_obsolete_approvals, with_edit_noted
+from toolbound.calls.deferral import deferral_of, take_completion
 from toolbound.calls.execute import (
     Attempt,
     Returned,
@@ -19,14 +19,15 @@ from toolbound.calls.execute import (
 from toolbound.calls.hooks import run_hook
 from toolbound.calls.logs import log_failure
 from toolbound.calls.origin import origin_of
-from toolbound.calls.results import Refused, duplicate, failure, finished, late_notice
+from toolbound.calls.results import Refused, duplicate, failure, finished, late_notice, settlement
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.background import start_task
 from toolbound.core.call import CallState
-from toolbound.core.errors import CallError, Code, NotFound, OutcomeUnknown, ToolError
+from toolbound.core.errors import CallError, Code, Deferred, NotFound, OutcomeUnknown, ToolError
 from toolbound.core.exit import wait_in_child_process
-from toolbound.core.facts import CallFact, CallSettled, CallStarted, KeyEntry, Outcome
+from toolbound.core.facts import CallFact, CallStarted, KeyEntry, Outcome
+from toolbound.store.budgets import OverBudget
 from toolbound.store.indexes import KeyTaken
 from toolbound.store.journal import Journal, keep_trying
 from toolbound.store.store import running_writes
@@ -74,19 +75,7 @@ def claim_of(
         timeout=float(options.timeout),
         max_result=options.max_result,
         is_trusted=bool(options.trusted),
-    )
-
-
-def settlement(
-    call: CallState,
-    outcome: Outcome,
-    how: Literal["late result", "reconciled", "resolved"],
-    **details: Any,
-) -> CallSettled:
-    """Make the fact that says what was learnt later of a write, with a notice for the model."""
-    notice, outcome = late_notice(call, outcome), replace(outcome, is_secret=call.has_secret_result)
-    return CallSettled(
-        run=call.run.id, call=call.id, outcome=outcome, how=how, late_notice=notice, **details
+        has_result_hook="result" in call.tool.hooks,
     )
 
 
@@ -121,6 +110,7 @@ class Write:
         self._in_doubt = in_doubt  # an earlier attempt may have taken effect
         self._known = NOT_KNOWN if in_doubt else NOT_APPLIED
         self._running_attempt: Attempt | None = None  # until its end has been taken in
+        self._deferred: Deferred | None = None
         self._attempts = 0
         self._began = 0.0
 
@@ -171,7 +161,7 @@ class Write:
             claimed = await session.journal.commit(
                 lambda: new if still_valid() else (), session.lease, durable=True
             )
-        except KeyTaken:
+        except (KeyTaken, OverBudget):
             return False
         return bool(claimed)
 
@@ -191,7 +181,7 @@ class Write:
                 found = await reconcile(call, self._session)
                 return found if found and found.applied == "yes" else NOT_ENDED
             self._known, self._running_attempt = await self._outcome_of(returned), None
-            if not await self._should_try_again(returned.error):
+            if self._deferred or not await self._should_try_again(returned.error):
                 break
         return self._known
 
@@ -201,12 +191,18 @@ class Write:
         if not self._worker.is_fresh() or self._attempts:
             await self._worker.wake()
             await self._session.journal.refresh()
-        return state.status == "started" and state.claim == self._claim.claim
+        is_done_elsewhere = state.completion and self._attempts
+        return (
+            state.status == "started" and state.claim == self._claim.claim and not is_done_elsewhere
+        )
 
     async def _outcome_of(self, returned: Returned) -> Outcome:
         call, error = self._call, returned.error
         if error is None:
             return await outcome_of_value(returned.value, call, self._session, "yes")
+        if isinstance(error, Deferred):
+            self._deferred = error
+            return NOT_KNOWN
         call.tool.renew(call.arguments)
         if isinstance(error, ToolError):
             # It speaks for its own attempt only.
@@ -241,11 +237,22 @@ class Write:
         may_be_running = self._running_attempt is not None and not is_late
         state = await journal.find_call(call.state.id)
 
+        def is_completed(state: CallState) -> bool:
+            """Tell whether a result has come from elsewhere that says more than the body's own."""
+            given = state.completion
+            return bool(given and outcome.applied != "yes" and not (given.error and may_be_running))
+
         def propose() -> list[CallFact]:
             if not state or not state.started:
                 return []
             is_ours = state.claim == claim.claim and state.started.worker == claim.worker
             if not is_ours and outcome.applied != "yes":
+                return []
+            if self._deferred:
+                return [
+                    deferral_of(call, self._deferred, self._session, claim.claim, self._attempts)
+                ]
+            if is_completed(state):
                 return []
             if state.status != "started":
                 return [] if may_be_running else [settlement(state, outcome, "late result")]
@@ -262,7 +269,11 @@ class Write:
             )
             return [ended]
 
-        await journal.commit(propose)
+        # Others may act on a deferral at once, so it must outlast a crash as the claim does.
+        await journal.commit(propose, durable=self._deferred is not None)
+        if state and is_completed(state):
+            session = self._session if journal is self._session.journal else None
+            await take_completion(self._session.store, journal, state, session)
         if state and (is_late or state.settlement):
             await release_obsolete_approvals(self._session.store, journal, state)
 
@@ -278,7 +289,7 @@ class Write:
         try:
             returned = self._running_attempt and self._running_attempt.returned
             outcome = await self._outcome_of(returned) if returned else self._known
-            if returned and outcome.applied == "unknown":
+            if returned and outcome.applied == "unknown" and not self._deferred:
                 outcome = await reconcile(self._call, session) or outcome
             await keep_trying(record)
         except NotFound:

@@ -8,7 +8,7 @@ import typer
 from toolbound.cli.options import JsonOption, StoreOption, existing_store
 from toolbound.cli.terminal import Piece, print_json, print_table, say
 from toolbound.display.wording import RUN_TONES, age
-from toolbound.store.listings import RunSummary, list_runs
+from toolbound.store.listings import Filter, RunSummary, list_runs
 from toolbound.store.store import open_store
 
 
@@ -40,8 +40,7 @@ def runs(
     found = asyncio.run(
         list_runs(
             opened.database,
-            tenant=tenant,
-            user_id=user,
+            Filter(tenant, user),
             status=status and status.lower(),
             conversation=conversation,
             search=search,

@@ -12,7 +12,7 @@ from toolbound.cli.terminal import one_line, plain, print_json, say
 from toolbound.core.errors import NotFound
 from toolbound.display.timeline import Entry, Timeline, load_timeline
 from toolbound.display.wording import RUN_TONES, counted, dollars, duration, listed
-from toolbound.store.listings import list_runs
+from toolbound.store.listings import Filter, list_runs
 from toolbound.store.store import Store, open_store
 
 RESULT_SHOWN = 400
@@ -43,7 +43,7 @@ def show(
 
 async def _find(store: Store, wanted: str | None) -> Timeline:
     if wanted is None:
-        latest = await list_runs(store.database, limit=1)
+        latest = await list_runs(store.database, Filter(), limit=1)
         if not latest:
             raise NotFound("the store holds no runs yet")
         wanted = latest[0].id

@@ -12,7 +12,7 @@ from toolbound.console.rendering import Visit, render
 from toolbound.console.timescale import TimeScale
 from toolbound.core.views import Pending
 from toolbound.display.timeline import load_timeline
-from toolbound.store.listings import list_runs
+from toolbound.store.listings import Filter, list_runs
 
 CARDS = 25
 MOST_CARDS = 1000
@@ -46,8 +46,7 @@ async def runs(visit: Visit) -> Response:
     filters = {name: query.get(name, "").strip() for name in ("q", "status", "conversation")}
     found = await list_runs(
         visit.desk.store.database,
-        tenant=visit.viewer.tenant,
-        user_id=visit.viewer.user_id,
+        Filter(visit.viewer.tenant, visit.viewer.user_id),
         status=filters["status"] or None,
         conversation=filters["conversation"] or None,
         search=filters["q"],

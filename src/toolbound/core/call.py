@@ -8,8 +8,11 @@ from msgspec.structs import replace
 from toolbound.core.errors import CallError
 from toolbound.core.facts import (
     Applied,
+    CallCompleted,
     CallDecided,
+    CallDeferred,
     CallDelivered,
+    CallDetached,
     CallFact,
     CallFinished,
     CallHeld,
@@ -28,14 +31,23 @@ if TYPE_CHECKING:
     from toolbound.core.run import RunState
 
 CallStatus = Literal[
-    "proposed", "waiting", "approved", "denied", "started", "finished", "unknown", "settled"
+    "proposed",
+    "waiting",
+    "approved",
+    "denied",
+    "started",
+    "deferred",
+    "finished",
+    "unknown",
+    "settled",
 ]
 Move = Literal[
-    "ask", "narrow", "approve", "deny", "start", "finish", "lose", "settle", "stay unknown"
+    "ask", "narrow", "approve", "deny", "start", "defer", "finish", "lose", "settle", "stay unknown"
 ]
 
 TRANSITIONS: dict[CallStatus, dict[Move, CallStatus]] = {
-    "proposed": {"ask": "waiting", "start": "started", "finish": "finished"},
+    # A read runs with no claim, unless it was approved.
+    "proposed": {"ask": "waiting", "start": "started", "defer": "deferred", "finish": "finished"},
     "waiting": {"narrow": "waiting", "approve": "approved", "deny": "denied", "finish": "finished"},
     # A person is asked again if what would run is no longer what they approved.
     # They may also still answer a question that has lapsed, until its call has started.
@@ -48,23 +60,26 @@ TRANSITIONS: dict[CallStatus, dict[Move, CallStatus]] = {
     },
     "denied": {"finish": "finished"},
     # Started again only when its worker is gone and repeating it is known to be safe.
-    "started": {"start": "started", "finish": "finished", "lose": "unknown"},
+    "started": {"start": "started", "defer": "deferred", "finish": "finished", "lose": "unknown"},
+    "deferred": {"finish": "finished", "lose": "unknown"},
     "finished": {},
-    "unknown": {"settle": "settled", "stay unknown": "unknown"},
-    # An attempt that was still running has the last word over a person's belief.
+    "unknown": {"settle": "settled", "stay unknown": "unknown", "defer": "unknown"},
+    # Whoever really did the work has the last word over a person's belief.
     "settled": {"settle": "settled"},
 }
 
 APPROVAL_SECONDS = 7 * 24 * 3600
 
-REMARKS = (NoticesDelivered, CallDelivered)  # facts about a call that do not move it
+# Facts about a call that do not move it.
+REMARKS = (NoticesDelivered, CallDelivered, CallCompleted, CallDetached)
 
-_LATE = "late result"
+_FIRST_HAND = ("late result", "completed")
 _USUAL_CAUSES = {
     "declared": "rule",
     "untrusted": "write",
     "repeat": "repeat",
     "unknown": "other write",
+    "budget": "over budget",
 }
 
 
@@ -95,6 +110,8 @@ def _move(fact: CallFact) -> Move:
         return "start"
     if isinstance(fact, CallSettled):
         return "stay unknown" if fact.outcome.applied == "unknown" else "settle"
+    if isinstance(fact, CallDeferred):
+        return "defer"
     if isinstance(fact, CallDecided):
         return "approve" if fact.approved else "deny"
     return "ask" if isinstance(fact, CallHeld) else "narrow"
@@ -116,11 +133,15 @@ class CallState:
     asked_at: int = 0  # the position of the question
     decision: CallDecided | None = None
     started: CallStarted | None = None
+    deferral: CallDeferred | None = None
+    completion: CallCompleted | None = None
+    detached: CallDetached | None = None
     finished: CallFinished | None = None
     settlement: CallSettled | None = None
     notices: str = ""  # what was delivered with its answer about earlier writes
     worker: str | None = None  # where an attempt may be running
     child: "RunState | None" = None
+    knows_id: bool = False  # as its proposal says
 
     @property
     def is_direct(self) -> bool:
@@ -142,6 +163,36 @@ class CallState:
             self.status == "approved" and self.decision is not None and self.decision.lapsed
         )
         return self.status == "waiting" or has_lapsed
+
+    @property
+    def is_answered(self) -> bool:
+        """Tell whether its turn has something to tell the model of it."""
+        return self.finished is not None or self.detached is not None
+
+    @property
+    def is_background(self) -> bool:
+        record = self.deferral or self.question
+        return self.detached is not None or (record is not None and record.is_background)
+
+    @property
+    def can_be_completed(self) -> bool:
+        if self.completion:
+            return False
+        if self.status == "settled":  # by a guess, which the real result puts right
+            return self.settlement is not None and self.settlement.how not in _FIRST_HAND
+        is_running_read = self.status == "proposed" and self.knows_id
+        return is_running_read or self.status in ("started", "deferred", "unknown")
+
+    @property
+    def has_result_to_take(self) -> bool:
+        return self.status == "deferred" and self.completion is not None
+
+    @property
+    def waits_until(self) -> float | None:
+        """Return when it stops waiting for a person or a result. None if it waits for neither."""
+        if self.status == "deferred" and self.deferral and not self.completion:
+            return self.deferral.expires
+        return self.expires if self.status == "waiting" else None
 
     @property
     def top(self) -> "CallState":
@@ -178,6 +229,13 @@ class CallState:
         return self.outcome.applied if self.outcome else None
 
     @property
+    def took_effect(self) -> bool:
+        """Tell whether what a finished write was for is done, by it or by an identical one."""
+        if (outcome := self.outcome) is None or outcome.is_partial:
+            return False
+        return not outcome.error or outcome.applied == "yes" or outcome.repeat_of is not None
+
+    @property
     def has_secret_result(self) -> bool:
         latest, checked = self.settlement or self.finished, self.checked
         return bool((checked and checked.secret_result) or (latest and latest.outcome.is_secret))
@@ -198,13 +256,20 @@ class CallState:
             # A worker that was overtaken may report an effect, but nothing less.
             if fact.claim != self.claim and fact.outcome.applied != "yes":
                 return None
+        elif isinstance(fact, CallCompleted):
+            return self.status if self.can_be_completed else None
+        elif isinstance(fact, CallDetached):
+            return None if self.is_answered else self.status
         elif isinstance(fact, REMARKS):
             return self.status
+        elif isinstance(fact, CallSettled):
+            if self.status == "settled" and fact.how not in _FIRST_HAND:
+                return None
         elif (
             (isinstance(fact, CallStarted) and fact.claim != self.claim + 1)
             or (isinstance(fact, CallDecided) and not self.is_undecided)
+            or (isinstance(fact, CallDeferred) and fact.claim != self.claim)
             or (isinstance(fact, CallHeld) and fact.asked_before != self.times_asked)
-            or (isinstance(fact, CallSettled) and self.status == "settled" and fact.how != _LATE)
         ):
             return None
         return TRANSITIONS[self.status].get(_move(fact))
@@ -228,10 +293,24 @@ class CallState:
             self.settlement = fact
             if fact.how != "resolved":
                 self.worker = None
+        elif isinstance(fact, CallDeferred):
+            self.deferral, self.checked, self.worker = fact, fact.checked, None
         else:
-            self.notices = fact.text if isinstance(fact, NoticesDelivered) else self.notices
+            self._note(fact)
             return
         self.status = TRANSITIONS[self.status][_move(fact)]
+
+    def _note(self, remark: CallFact) -> None:
+        if isinstance(remark, CallCompleted):
+            self.completion = remark
+        elif isinstance(remark, CallDetached):
+            self.detached = remark
+        elif isinstance(remark, NoticesDelivered):
+            self.notices = remark.text
+
+    def with_inner_calls(self) -> list["CallState"]:
+        """List the open calls of its child run, and then itself."""
+        return [*(self.child.open_calls() if self.child else ()), self]
 
 
 def narrowed(question: CallHeld, lifted: ReasonsLifted) -> CallHeld:

@@ -30,9 +30,11 @@ class Conversation:
         self.current: RunState | None = None  # the latest agent run to have begun
         self.toolbox_runs: dict[str, RunState] = {}  # the latest of each toolbox, by its name
         self.receipts: dict[str, int] = {}  # where each was last seen, to notice a race
+        self.background: dict[str, CallState] = {}  # the detached calls that have no result yet
         self.toolbox_facts = 0  # how many runs and calls of toolboxes are in memory
         self._forgets = forgets
         self._notices: list[str] = []  # of late settlements, for the model's next turn
+        self._untold: list[RunState] = []  # the runs whose background calls those are about
         # The positions up to which results are in the history, were read by the model, and were
         # passed on to the user, and the time of that answer.
         self._told = self._heard = self._answered = 0
@@ -51,7 +53,7 @@ class Conversation:
         run = self.runs.get(fact.run)
         if run is None:
             return False
-        if run.ended:
+        if run.ended and not isinstance(fact, facts.BackgroundRested):
             # A slow request may still bring calls to a Toolbox run that a new message has ended.
             is_straggler = isinstance(fact, facts.CallProposed) and run.submitted.kind != "agent"
             return is_straggler or (run.ended.resumable and isinstance(fact, facts.RunResumed))
@@ -98,6 +100,7 @@ class Conversation:
                 position = fact.first_delivery or position
                 call = self._add_call(position, run, fact.call, fact.tool, fact.arguments, fact.at)
                 call.proposed, call.refusal = fact, CUT_OFF if fact.cut_off else fact.refusal
+                call.knows_id = fact.knows_id
                 self.toolbox_facts += call.is_direct
             case facts.ToolsDeclared():
                 run.history.toolset = fact.toolset
@@ -109,6 +112,8 @@ class Conversation:
                     del self.runs[run.id]
             case facts.RunPaused():
                 run.status, run.has_news = "waiting", False
+            case facts.BackgroundRested():
+                run.has_untold_ending = False
             case facts.CancelRequested():
                 run.cancelling = True
             case facts.MessageSeen():
@@ -122,7 +127,7 @@ class Conversation:
 
     def _submit(self, position: int, fact: facts.RunSubmitted) -> None:
         run = RunState(fact, self.history, fact.limits or NO_LIMITS, updated=fact.at)
-        self.runs[fact.run] = run
+        self.runs[fact.run], run.notifies = run, fact.notifies
         if fact.parent:
             run.served, run.history = self.calls[fact.parent], History()
             run.served.child = run
@@ -134,33 +139,40 @@ class Conversation:
 
     def _resume(self, position: int, run: RunState, fact: facts.RunResumed) -> None:
         is_new = run.status == "queued"
+        run.notifies |= fact.notifies
         is_before_a_turn = not (run.served or run.turn_calls or run.last_turn)
         if is_before_a_turn and (notices := self._take_notices(position)):
             run.history.add_words(notices)
-        if is_new:
+        follows = run.submitted.follows
+        if is_new and not follows:
             run.history.add_words(run.submitted.prompt)
         if is_new and not run.served:
             self.current, run.message_at = run, position
-            # A message that was sent before the last answer cannot have been written in view of it.
-            run.answered_until = self._answered if run.submitted.at >= self._answered_at else 0
+            # Only a message that was sent after the last answer can ask anew for what it told of.
+            if not follows and run.submitted.at >= self._answered_at:
+                run.answered_until = self._answered
             self._forget_ended_runs()
         run.status, run.ended, run.model, run.updated = "running", None, fact.model, fact.at
 
     def _take_notices(self, position: int) -> str:
         notices, self._notices, self._told = self._notices, [], max(self._told, position)
+        while self._untold:
+            self._untold.pop().has_untold_ending = False
         return " ".join(notices)
 
     def _forget_ended_runs(self) -> None:
         ended = [r for r in self.runs.values() if r.ended and r.root.submitted.kind == "agent"]
         for run in ended if self._forgets else ():
-            del self.runs[run.id]
-            self._forget_calls(run)
+            if not run.root.background:
+                del self.runs[run.id]
+                self._forget_calls(run)
 
     def _forget_calls(self, run: RunState) -> None:
         for call in run.calls.values():
             if call.child:
                 self._forget_calls(call.child)
-            if call.status != "unknown" and not call.worker:
+            # A deferred write that a person has resolved may still get its real result.
+            if not (call.status == "unknown" or call.worker or call.can_be_completed):
                 self.calls.pop(call.id, None)
 
     def _take_turn(self, position: int, run: RunState, fact: facts.TurnTaken) -> None:
@@ -176,7 +188,7 @@ class Conversation:
             tool = proposal.tool or wire.name
             call = self._add_call(position, run, proposal.id, tool, arguments, fact.at)
             by_turn = run.refusal_of(index, fact.last) if turn.stop == "end" else CUT_OFF
-            call.refusal = by_turn or proposal.refusal
+            call.refusal, call.knows_id = by_turn or proposal.refusal, proposal.knows_id
             run.turn_calls.append(call)
         run.unanswered = len(fact.calls)
         run.own_steps += 1
@@ -200,15 +212,22 @@ class Conversation:
 
     def _change_call(self, position: int, call: CallState, fact: CallFact) -> None:
         call.apply(position, fact)
-        if isinstance(fact, facts.CallDecided):
+        if isinstance(fact, facts.CallDecided | facts.CallCompleted):
             self.decisions += 1
             for run in call.run.lineage():
                 run.has_news = True
-                run.updated = fact.at  # time spent on a person is not the run's
+                run.updated = fact.at  # time spent in waiting is not the run's
             return
         _tick(call.run, fact.at)
-        if isinstance(fact, facts.CallFinished) and not call.proposed:
-            self._finish_turn_call(position, call.run)
+        if isinstance(fact, facts.CallFinished):
+            if call.detached:
+                self._finish_background_call(call, fact.late_notice)
+            elif not call.proposed:
+                self._answer_turn_call(position, call.run)
+        elif isinstance(fact, facts.CallDetached):
+            self.background[call.id] = call
+            call.run.root.background.append(call)
+            self._answer_turn_call(position, call.run)
         elif isinstance(fact, facts.CallSettled):
             self.decisions += 1  # a call may be waiting on this outcome
             if self.current:
@@ -216,16 +235,32 @@ class Conversation:
             if fact.late_notice and not call.top.is_direct:
                 self._notices.append(fact.late_notice)
 
-    def _finish_turn_call(self, position: int, run: RunState) -> None:
+    def _finish_background_call(self, call: CallState, notice: str) -> None:
+        root = call.run.root
+        del self.background[call.id]
+        root.background.remove(call)
+        if notice:
+            self._notices.append(notice)
+            self._untold.append(root)
+            root.has_untold_ending = True
+
+    def _answer_turn_call(self, position: int, run: RunState) -> None:
         run.unanswered -= 1
         if run.unanswered:
             return
-        outcomes = {c.id: c.finished.outcome for c in run.turn_calls if c.finished}
+        outcomes = {call.id: _told(call) for call in run.turn_calls}
         run.history.add_results(outcomes, "" if run.served else self._take_notices(position))
         run.failing_turns = run.failing_turns + 1 if all(o.error for o in outcomes.values()) else 0
         run.turn_calls = []
         if not (run.last_turn and run.last_turn.turn.stop == "refusal"):  # that ends the run
             run.last_turn = None
+
+
+def _told(call: CallState) -> facts.Outcome:
+    if call.detached:
+        return call.detached.told
+    assert call.finished
+    return call.finished.outcome
 
 
 def _tick(run: RunState, at: float) -> None:

@@ -1,5 +1,6 @@
 """Errors: the one that a model reads, and those that an application catches."""
 
+from datetime import timedelta
 from enum import StrEnum
 from typing import Any
 
@@ -15,6 +16,7 @@ class Code(StrEnum):
     FORBIDDEN = "FORBIDDEN"
     DENIED = "DENIED"
     APPROVAL_REQUIRED = "APPROVAL_REQUIRED"
+    DEFERRED = "DEFERRED"
     RATE_LIMITED = "RATE_LIMITED"
     BUDGET_EXHAUSTED = "BUDGET_EXHAUSTED"
     DUPLICATE = "DUPLICATE"
@@ -64,6 +66,21 @@ class ToolError(Exception):
 
 class OutcomeUnknown(Exception):
     """Raised by a tool: "this failed, but may have taken effect". The model reads the message."""
+
+
+class Deferred(Exception):
+    """Raised by a tool: "the work goes on elsewhere, and its result will come by `complete`".
+
+    `note` says what is awaited. `timeout` is how long to wait for it, seven days by default.
+    """
+
+    def __init__(self, note: str = "", timeout: float | timedelta | None = None) -> None:
+        super().__init__(note, timeout)
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < 1e10):
+            raise ConfigurationError(f"a timeout is a positive number of seconds, not {timeout!r}")
+        self.note = str(note)
+        self.timeout = float(seconds or 7 * 24 * 3600)
 
 
 class ToolboundError(Exception):

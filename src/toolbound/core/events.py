@@ -45,6 +45,11 @@ class ApprovalNeeded:
 
 
 @dataclass(slots=True)
+class CallDeferred:
+    deferred: Pending
+
+
+@dataclass(slots=True)
 class CallFinished:
     call: Call
 
@@ -63,6 +68,7 @@ Event = (
     | CallStarted
     | CallProgress
     | ApprovalNeeded
+    | CallDeferred
     | CallFinished
     | RunFinished
 )

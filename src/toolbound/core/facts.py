@@ -61,9 +61,10 @@ class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     notice: str = ""  # for the model, beside the content
     whole: str | None = None  # a long value on its way to the store, which keeps it apart
     repeat_of: str | None = None  # with DUPLICATE, this user's identical write that took effect
-    waits_for: str | None = None  # with APPROVAL_REQUIRED, the call that a person was asked about
+    waits_for: str | None = None  # with APPROVAL_REQUIRED or DEFERRED, the call that waits
     is_partial: bool = False  # of an agent that answered, although a write of its own failed
     is_secret: bool = False  # set where the call's own record does not say so
+    is_users_words: bool = False  # the answer to `ask_user`
 
 
 class Proposal(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -74,6 +75,18 @@ class Proposal(Struct, frozen=True, omit_defaults=True, gc=False):
     arguments: str | None = None
     secrets: tuple[Secret, ...] = ()
     refusal: CallError | None = None  # it is refused before it is even read
+    knows_id: bool = False  # a read that can hand its id on, and so be completed while it runs
+
+
+class ResultRules(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How a tool's results are treated, for a process that does not have the tool."""
+
+    limit: int = 20_000
+    reader: str = "read_result"
+    trusted: bool | None = None
+    has_hook: bool = False
+    vocabulary: tuple[str, ...] | None = None
+    schema: JsonObject | None = None
 
 
 class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -93,6 +106,23 @@ class KeyEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     exact: str
     is_alias: bool = False  # a template's filled-in text, which only a key function can match
     number: int = 0  # one more than the uses seen under `digest`; a race loses here
+
+
+class Charge(Struct, frozen=True, omit_defaults=True, gc=False):
+    """An amount that is counted against one budget. Amounts are exact decimals, as text."""
+
+    name: str
+    account: str  # a digest of the name and of whose budget it is
+    amount: str
+    limit: str
+    per: str
+    seconds: float | None  # of its window. None for a run's, which has an account of its own
+    may_pass: bool = False  # a person has approved that, or it is a cost that was incurred already
+
+
+class BudgetState(Struct, frozen=True, gc=False):
+    charge: Charge
+    left: str  # before that charge
 
 
 class Totals(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -121,6 +151,8 @@ class RunSubmitted(Base, frozen=True, kw_only=True):
     parent: str | None = None  # the call that a child run serves
     needs: tuple[str, ...] = ()  # "deps" or "model", given for this run and not storable
     vouches: bool = True  # the prompt is known to be the user's own words
+    follows: str | None = None  # it has no message, and tells of this run's background calls
+    notifies: bool = False  # someone is to hear of its questions, unknown outcomes and end
 
 
 class MessageSeen(Base, frozen=True, kw_only=True):
@@ -137,6 +169,7 @@ class RunResumed(Base, frozen=True, kw_only=True):
     """A worker picks the run up, for the first time or again."""
 
     model: str = ""
+    notifies: bool = False  # as in `RunSubmitted`
 
 
 class ToolsDeclared(Base, frozen=True, kw_only=True):
@@ -149,6 +182,7 @@ class TurnTaken(Base, frozen=True, kw_only=True):
     calls: tuple[Proposal, ...] = ()
     seconds: float = 0.0
     last: str = ""  # why this turn had to be call-free
+    charges: tuple[Charge, ...] = ()
 
 
 class ModelCorrected(Base, frozen=True, kw_only=True):
@@ -167,6 +201,10 @@ class Compacted(Base, frozen=True, kw_only=True):
 class RunPaused(Base, frozen=True, kw_only=True):
     wake_at: float
     totals: Totals
+
+
+class BackgroundRested(Base, frozen=True, kw_only=True):
+    """All that can be done for now about a root run's background calls has been done."""
 
 
 class CancelRequested(Base, frozen=True, kw_only=True):
@@ -197,6 +235,8 @@ class CallProposed(Base, frozen=True, kw_only=True):
     first_delivery: int = 0
     is_hosted: bool = False
     parent: str | None = None  # the call whose body made this one
+    knows_id: bool = False  # as in `Proposal`
+    notifies: bool = False  # as in `RunSubmitted`
 
 
 class CallBase(Base, frozen=True, kw_only=True):
@@ -221,9 +261,9 @@ class CallHeld(CallBase, frozen=True, kw_only=True):
     is_ahead: bool = False  # asked while an earlier call of its turn still waited
     approval: str | None = None  # the call whose approval turned out not to cover this one
     origin: Origin | None = None
-    filled: JsonObject | None = (
-        None  # the arguments, with any defaults that are made anew each time
-    )
+    filled: JsonObject | None = None  # the arguments, with the defaults that factories made
+    is_background: bool = False
+    budgets: tuple[BudgetState, ...] = ()
 
 
 class ReasonsLifted(CallBase, frozen=True, kw_only=True):
@@ -257,10 +297,47 @@ class CallStarted(CallBase, frozen=True, kw_only=True):
     original: str = ""  # as in `CallHeld`
     may_be_replayed: bool = False  # it has an earlier call's idempotency key, despite a write since
     origin: Origin | None = None
+    charges: tuple[Charge, ...] = ()
+    frees: tuple[tuple[str, str], ...] = ()  # uses of keys, by digest and call, if it takes effect
     # What another process must know of the tool, to wait for this write or to resolve it.
     timeout: float = 30.0
     max_result: int = 20_000
     is_trusted: bool = False
+    has_result_hook: bool = False
+
+
+class CallDeferred(CallBase, frozen=True, kw_only=True):
+    """The body has handed the work on, and the call waits for its result."""
+
+    checked: Checked
+    expires: float
+    rules: ResultRules
+    note: str = ""
+    notice: str = ""  # for the model, beside the result
+    claim: int = 0
+    attempts: int = 0
+    is_external: bool = False  # its own user may complete it
+    asks_user: bool = False
+    is_background: bool = False
+    tells_model: bool = False  # a Toolbox has answered DEFERRED, so the end needs a notice
+
+
+class CallCompleted(CallBase, frozen=True, kw_only=True):
+    """The result has come from elsewhere, as it was given. The tool's rules are yet to apply."""
+
+    by: str
+    error: CallError | None = None
+    is_error_trusted: bool | None = None
+    is_text: bool = False
+    media: tuple[Media, ...] = ()
+    whole: str | None = None  # on its way to the store, which keeps it apart until it is used
+
+
+class CallDetached(CallBase, frozen=True, kw_only=True):
+    """The call goes on in the background, and its turn is answered without its result."""
+
+    told: Outcome
+    behind: str | None = None  # the write of its turn that must take effect first
 
 
 class CallFinished(CallBase, frozen=True, kw_only=True):
@@ -279,7 +356,7 @@ class CallSettled(CallBase, frozen=True, kw_only=True):
     """What was learnt later about a write whose outcome was unknown."""
 
     outcome: Outcome
-    how: Literal["late result", "reconciled", "resolved"]
+    how: Literal["late result", "reconciled", "resolved", "completed"]
     by: str = ""
     note: str = ""
     late_notice: str = ""  # what to tell the model
@@ -304,6 +381,9 @@ CallFact = (
     | ReasonsLifted
     | CallDecided
     | CallStarted
+    | CallDeferred
+    | CallCompleted
+    | CallDetached
     | CallFinished
     | CallSettled
     | NoticesDelivered
@@ -319,6 +399,7 @@ Fact = (
     | ModelCorrected
     | Compacted
     | RunPaused
+    | BackgroundRested
     | CancelRequested
     | RunEnded
     | CallProposed

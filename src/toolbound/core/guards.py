@@ -43,7 +43,7 @@ class Guards:
     remembered: set[Remembered] = field(default_factory=set)
     # These spare a look at the store's indexes where it could find nothing.
     has_questions: bool = False
-    scopes_with_notices: set[str] = field(default_factory=set)
+    scopes_with_notices: set[str] = field(default_factory=set)  # or with deferred calls
     has_earlier_writes: bool = False  # from before the first fact that was read
     is_from_format_1: bool = False
     _in_doubt: set[str] = field(default_factory=set)
@@ -64,6 +64,8 @@ class Guards:
     def learn(self, position: int, fact: CallFact, call: CallState) -> None:
         """Take in a fact that the call's own state has just taken in."""
         self.taint = self.taint or taint_from(position, fact, call)
+        if call.deferral and call.top.is_direct:
+            self.scopes_with_notices.add(call.run.root.scope)
         if not (record := call.started or call.question):
             return
         self._changed[call.identity(record.fingerprint)] = position

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import re
 import time
 
 import msgspec
@@ -18,6 +19,12 @@ if hasattr(os, "register_at_fork"):
 def new_id(kind: str) -> str:
     """A unique id. The time comes first, so that new rows land together in an index."""
     return f"{kind}_{time.time_ns() // 1_000_000:011x}{_chance.getrandbits(48):012x}"
+
+
+def age_of(made: str) -> float:
+    """Return how many seconds ago an id was made. One that is not ours is infinitely old."""
+    found = re.fullmatch(r"[a-z]+_([0-9a-f]{11})[0-9a-f]{12}", made)
+    return abs(time.time() - int(found[1], 16) / 1000) if found else float("inf")
 
 
 def digest(*parts: object) -> str:

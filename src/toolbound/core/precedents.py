@@ -11,7 +11,7 @@ from toolbound.core.call import CallState
 from toolbound.core.facts import Applied, CallStarted, Checked, Origin
 from toolbound.core.ids import digest
 
-WriteStatus = Literal["started"] | Applied
+WriteStatus = Literal["started", "deferred"] | Applied
 
 
 class Placement(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -124,3 +124,5 @@ class KeyUse(NamedTuple):
     timeout: float
     idempotency_key: str
     bindings: dict[str, str]  # empty once its conversation has been deleted
+    freed_by: str | None  # the write that has undone it
+    then_frees: tuple[str, ...]  # the digests of that write's own key

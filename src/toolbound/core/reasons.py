@@ -5,8 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-# The tool says so; untrusted text; a repeated write; an earlier write with an unknown outcome.
-ReasonKind = Literal["declared", "untrusted", "repeat", "unknown"]
+# The tool says so; untrusted text; a repeated write; an earlier write with an unknown outcome;
+# more than a budget has left.
+ReasonKind = Literal["declared", "untrusted", "repeat", "unknown", "budget"]
 REMEMBERABLE: frozenset[ReasonKind] = frozenset({"untrusted", "repeat"})
 
 _READ = "the model has read untrusted text from {subject}, and "
@@ -37,6 +38,7 @@ _CAUSES: dict[str, tuple[ReasonKind | None, str]] = {
         "an earlier call for this very write ({subject}) may or may not have taken effect",
     ),
     "other write": ("unknown", "an earlier call ({subject}) may or may not have taken effect"),
+    "over budget": ("budget", "it is over the budget {subject}: {detail}"),
     "bound changed": (
         None,
         "the bound value of {detail} has changed since it was approved" + _VOLATILE,

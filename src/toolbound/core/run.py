@@ -43,6 +43,9 @@ class RunState:
     calls: dict[str, CallState] = field(default_factory=dict)
     turn_calls: list[CallState] = field(default_factory=list)  # until each has its result
     unanswered: int = 0
+    # Of a root: the detached calls of it and its children that have no result yet, in order.
+    background: list[CallState] = field(default_factory=list)
+    has_untold_ending: bool = False  # one of those has ended, and the model has not heard
     last_turn: TurnTaken | None = None  # None once the model has been told something new
     stop_reason: str = ""
     text: str = ""
@@ -61,6 +64,7 @@ class RunState:
     # Positions in the journal, which place an earlier write relative to this run's message.
     message_at: int = 0  # the user's message itself
     answered_until: int = 0  # before it, a finished run had told the user of results up to here
+    notifies: bool = False
     is_seen: bool = False  # an adapter has matched it to a message in its framework
 
     @property
@@ -90,12 +94,26 @@ class RunState:
             run = run.parent
 
     def open_calls(self) -> Iterator[CallState]:
-        """Calls with no result yet, each after those of its child run."""
+        """Yield the calls that hold it up, each after those of its child run."""
         for call in self.turn_calls if self.submitted.kind == "agent" else self.calls.values():
-            if not call.finished:
-                if call.child:
-                    yield from call.child.open_calls()
-                yield call
+            if not call.is_answered:
+                yield from call.with_inner_calls()
+
+    def background_calls(self) -> Iterator[CallState]:
+        for call in self.background:
+            yield from call.with_inner_calls()
+
+    def background_due(self, now: float) -> float | None:
+        """Return when one of its background calls can next move by itself, if ever."""
+        times = []
+        for call in self.background:
+            ahead = call.run.calls.get(call.detached.behind or "") if call.detached else None
+            waits = [until for each in call.with_inner_calls() if (until := each.waits_until)]
+            if ahead and not ahead.finished:
+                continue
+            can_move = not waits or _has_moved_inside(call) or (ahead and not ahead.took_effect)
+            times.append(now if can_move else min(waits))
+        return min(times, default=None)
 
     def writes(self) -> Iterator[CallState]:
         """Yield the writes that it and its children have started."""
@@ -106,7 +124,7 @@ class RunState:
                 yield call
 
     def seconds_left(self, now: float) -> float:
-        if self.limits.seconds is None:
+        if self.limits.seconds is None or self.ended:  # a background call outlasts its run
             return float("inf")
         return self.limits.seconds - self.seconds - max(0.0, now - self.updated)
 
@@ -176,6 +194,10 @@ class RunState:
     @property
     def _call_limit(self) -> str:
         return f"the limit of {self.limits.calls} calls was reached"
+
+
+def _has_moved_inside(call: CallState) -> bool:
+    return call.child is not None and (call.child.has_news or call.child.status == "running")
 
 
 def budget_error(reason: str) -> CallError:

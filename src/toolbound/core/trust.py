@@ -64,6 +64,8 @@ def source_of_result(position: int, fact: CallFinished, tool: str) -> Source | N
     outcome, given = fact.outcome, fact.checked.arguments if fact.checked else None
     if outcome.trust == "neutral":
         return None
+    if outcome.is_users_words:
+        return Source(position, "user", outcome.content)
     return Source(position, outcome.trust, outcome.content, tool, given)
 
 

@@ -1,7 +1,10 @@
 """What an application sees of runs and calls. Secrets are masked here, once, for every reader."""
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -9,7 +12,14 @@ import msgspec
 from toolbound.core.call import CallState, CallStatus, question_id_of, words_of
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import CallError, RunUnfinished
-from toolbound.core.facts import Applied, CallHeld, CallStarted, RunSubmitted
+from toolbound.core.facts import (
+    Applied,
+    BudgetState,
+    CallDeferred,
+    CallHeld,
+    CallStarted,
+    RunSubmitted,
+)
 from toolbound.core.messages import JsonObject, Usage
 from toolbound.core.principal import Principal
 from toolbound.core.reasons import ReasonKind
@@ -42,9 +52,20 @@ class Call:
     is_hosted: bool = False  # the provider made it, with a tool of its own
 
 
+@dataclass(frozen=True, slots=True)
+class BudgetLeft:
+    """A budget that a call would be counted against."""
+
+    name: str
+    per: str
+    limit: Decimal
+    left: Decimal
+    amount: Decimal  # of this call
+
+
 @dataclass(slots=True)
 class Pending:
-    """A call that waits for a person: to be approved, or to be resolved."""
+    """A call that waits: to be approved, resolved or completed."""
 
     id: str
     run_id: str  # the run to resume, which for a child's call is its root
@@ -58,7 +79,13 @@ class Pending:
     preview: str | None = None
     sources: dict[str, str] = field(default_factory=dict)  # where each argument's value was seen
     expires: float | None = None
-    idempotency_key: str | None = None  # of a write to be resolved: what to look for
+    idempotency_key: str | None = None  # of a write that has started: what to look for
+    note: str = ""  # of a deferred call: what its tool said it waits for
+    is_external: bool = False  # it has no body, and its own user may complete it
+    later_messages: tuple[
+        str, ...
+    ] = ()  # what the user has written since, beside a background call
+    budgets: tuple[BudgetLeft, ...] = ()
 
 
 @dataclass(slots=True)
@@ -80,6 +107,8 @@ class Run(Generic[Output]):
     seconds: float
     _read_output: Callable[[], Output] = field(repr=False, compare=False)
     _prices: Callable[[], list[float | None]] = field(default=list, repr=False, compare=False)
+    deferred: list[Pending] = field(default_factory=list)  # the calls that wait for a result
+    follows: str | None = None  # the run whose background calls it tells of, having no prompt
 
     @property
     def cost(self) -> float | None:
@@ -126,27 +155,45 @@ def call_view(call: CallState, state: Conversation, price: Pricing | None = None
 
 
 def pending_view(call: CallState, redactor: Redactor) -> Pending:
-    """Show a call that waits to be approved, or a started write that waits to be resolved."""
-    record = call.started or call.question
+    """Show a call that waits to be approved or completed, or a write that waits to be resolved."""
+    is_overdue = call.started and time.time() > (call.waits_until or math.inf)
+    deferral = call.deferral if call.status == "deferred" and not is_overdue else None
+    record = deferral or call.started or call.question or call.deferral
     assert record
-    return pending_from(record, call.tool, call.at, call.run.root.submitted, redactor)
+    view = pending_from(record, call.tool, call.at, call.run.root.submitted, redactor)
+    if call.started and call.is_started_write:
+        view.idempotency_key = call.started.idempotency_key
+    if call.deferral:
+        view.note = redactor.text(call.deferral.note)
+    return view
 
 
 def pending_from(
-    record: CallHeld | CallStarted, tool: str, at: float, root: RunSubmitted, redactor: Redactor
+    record: CallHeld | CallStarted | CallDeferred,
+    tool: str,
+    at: float,
+    root: RunSubmitted,
+    redactor: Redactor,
 ) -> Pending:
     arguments = redactor.for_approver().arguments(record.checked)
     view = Pending(record.call, root.run, tool, arguments, "", root.user, at)
     view.approvers = record.checked.approvers
     if isinstance(record, CallStarted):
         view.reason = "it was started, and whether it took effect is not known"
-        view.idempotency_key = record.idempotency_key
+    elif isinstance(record, CallDeferred):
+        view.reason, view.note = "it waits for its result", redactor.text(record.note)
+        view.expires, view.is_external = record.expires, record.is_external
     else:
         view.id, view.questions = question_id_of(record), record.questions
         view.reason = redactor.text(words_of(record, tool))
         view.preview, view.sources = redactor.value(record.preview), redactor.value(record.sources)
-        view.expires = record.expires
+        view.expires, view.budgets = record.expires, tuple(map(budget_view, record.budgets))
     return view
+
+
+def budget_view(state: BudgetState) -> BudgetLeft:
+    charge, left = state.charge, max(Decimal(state.left), Decimal(0))
+    return BudgetLeft(charge.name, charge.per, Decimal(charge.limit), left, Decimal(charge.amount))
 
 
 def run_view(
@@ -156,12 +203,14 @@ def run_view(
     price: Pricing | None = None,
 ) -> Run[Any]:
     redactor = state.redactor
-    pending = [pending_view(c, redactor) for c in run.open_calls() if c.status == "waiting"]
+    waiting = [call for call in (*run.background_calls(), *run.open_calls()) if call.waits_until]
+    pending = [pending_view(call, redactor) for call in waiting if call.status == "waiting"]
+    deferred = [pending_view(call, redactor) for call in waiting if call.status == "deferred"]
     text, submitted, spending = run.text, run.submitted, tuple(run.spending)
     return Run(
         id=run.id,
         status=run.status,
-        reason=redactor.text(_reason(run, pending)),
+        reason=redactor.text(_reason(run)),
         conversation=state.name,
         user=submitted.user,
         prompt=redactor.text(submitted.prompt),
@@ -176,14 +225,20 @@ def run_view(
         seconds=run.seconds,
         _read_output=lambda: read(text),
         _prices=lambda: [price(name, used) if price else used.cost for name, used in spending],
+        deferred=deferred,
+        follows=submitted.follows,
     )
 
 
-def _reason(run: RunState, pending: list[Pending]) -> str:
+def _reason(run: RunState) -> str:
     if run.status != "waiting":
         return run.ended.reason if run.ended else ""
-    if pending:
-        return "; ".join(f"{each.tool} ({each.id}) needs approval" for each in pending)
+    needs = {"waiting": "needs approval", "deferred": "waits for its result"}
+    if waiting := [call for call in run.open_calls() if call.waits_until]:
+        return "; ".join(
+            f"{call.tool} ({call.id if call.deferral else call.question_id}) {needs[call.status]}"
+            for call in waiting
+        )
     if run.submitted.needs:
         return f"it has been decided, but {needs_in_words(run.submitted)}"
     return "it has been decided and can be resumed"

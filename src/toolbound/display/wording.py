@@ -30,9 +30,10 @@ _OPEN_STATES = {
     "approved": State("approved, not yet run", "accent"),
     "denied": State("denied", "faint"),
     "started": State("started", "accent"),
+    "deferred": State("waits for its result", "accent"),
     "unknown": State("outcome unknown", "warn"),
 }
-_HARMLESS = (Code.DENIED, Code.DUPLICATE, Code.SKIPPED, Code.APPROVAL_REQUIRED)
+_HARMLESS = (Code.DENIED, Code.DUPLICATE, Code.SKIPPED, Code.APPROVAL_REQUIRED, Code.DEFERRED)
 
 
 def call_state(call: Call) -> State:

@@ -8,6 +8,7 @@ from toolbound.blocking import Agent
 from toolbound.core.errors import ConfigurationError
 from toolbound.engines.local import sweep
 from toolbound.engines.runner import Runner, log
+from toolbound.notify.courier import Receiver
 from toolbound.runs.batch import cancel_all
 
 
@@ -18,6 +19,7 @@ async def serve(
     task_queue: str | None = None,
     concurrency: int = 64,
     grace: float = 25.0,
+    notify: Receiver | None = None,
 ) -> None:
     """Advance this agent's submitted, decided and abandoned runs, until cancelled.
 
@@ -29,7 +31,8 @@ async def serve(
         raise ConfigurationError(f"grace is a number of seconds, not {grace!r}")
     if task_queue and not temporal:
         raise ConfigurationError("a task queue is Temporal's, so give Temporal's address too")
-    runner = Runner(agent.aio if isinstance(agent, Agent) else agent, concurrency)
+    own = agent.aio if isinstance(agent, Agent) else agent
+    runner = Runner(own.replace(notify=notify) if notify else own, concurrency)
     await runner.database.read(lambda sql: None)  # a wrong URL fails now
     engine = None
     if temporal:
@@ -39,6 +42,8 @@ async def serve(
     # Temporal would retry an interrupted run too, but behind all else in its queue.
     sources = [asyncio.create_task(sweep(runner, only_interrupted=bool(engine)))]
     sources += [asyncio.create_task(engine.relay())] if engine else []
+    if courier := runner.agent.courier:
+        sources.append(asyncio.create_task(courier.keep_looking()))
     where = f"Temporal's task queue {engine.queue}" if engine else "the store"
     log.info(
         "Taking runs of %r from %s, %d at a time", runner.agent.config.name, where, concurrency

@@ -7,9 +7,10 @@ from typing import Any
 
 from toolbound.calls.order import Predecessor, standing_after
 from toolbound.calls.process import ask_in_advance, process_call
+from toolbound.calls.results import in_background
 from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState
-from toolbound.core.facts import CallFact
+from toolbound.core.facts import CallDetached, CallFact
 from toolbound.runs.registry import ToolRegistry
 
 # The reads that were started while their turn still streamed, by the id of their call.
@@ -54,14 +55,14 @@ async def process_turn(session: RunSession, early: EarlyReads) -> None:
         elif is_write:
             await _process(calls[0], session, standing)
         else:
-            await _process_reads([call for call in calls if not call.finished], session, early)
+            await _process_reads([call for call in calls if not call.is_answered], session, early)
         if is_write:
             standing = standing_after(calls[0], standing)
-        is_blocked = is_blocked or not all(call.finished for call in calls)
+        is_blocked = is_blocked or not all(call.is_answered for call in calls)
 
 
 async def _process(call: CallState, session: RunSession, standing: Predecessor = "done") -> None:
-    if not call.finished and (facts := await process_call(call, session, standing)):
+    if not call.is_answered and (facts := await process_call(call, session, standing)):
         await session.journal.append(facts, session.lease)
 
 
@@ -98,7 +99,30 @@ async def _process_reads(calls: list[CallState], session: RunSession, early: Ear
 async def _ask_ahead(calls: list[CallState], session: RunSession) -> None:
     """Put later calls' questions now too, so that a person can answer them all at once."""
     for call in calls:
-        await ask_in_advance(call, session, "waiting")
+        if not call.detached:
+            await ask_in_advance(call, session, "waiting")
+
+
+def detachments(session: RunSession) -> list[CallFact]:
+    """Return the facts that let the turn go on without its background calls that wait.
+
+    The later writes of the turn wait with a write, and so go into the background too.
+    """
+    run, tools = session.run, session.tools
+    if run.root.submitted.kind != "agent":  # nothing would come back for them
+        return []
+    found: list[CallFact] = []
+    ahead = None
+    for place, call in enumerate([call for call in run.turn_calls if not call.is_answered]):
+        tool, is_write = tools.by_name.get(call.tool), is_ordered(call.tool, tools)
+        waits = any(each.waits_until for each in call.with_inner_calls())
+        is_own_wait = tool and tool.options.background and waits and not (is_write and place)
+        behind = ahead if is_write else None
+        if behind or is_own_wait:
+            told = in_background(call, is_behind=behind is not None)
+            found.append(CallDetached(run=run.id, call=call.id, told=told, behind=behind))
+            ahead = call.id if is_write else ahead
+    return found
 
 
 async def drop_early(early: EarlyReads, keep: Iterable[str] = ()) -> None:

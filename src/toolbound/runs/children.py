@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import time
+from contextlib import AsyncExitStack
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from toolbound.core.ids import digest
 from toolbound.core.run import RunState
 from toolbound.runs.lifecycle import prepare
 from toolbound.runs.loop import advance
+from toolbound.runs.provision import with_deps, with_model
 from toolbound.runs.turn import AgentConfig
 from toolbound.tools.contract import Definition
 from toolbound.tools.options import Effect
@@ -57,13 +59,18 @@ class AgentTool(RuntimeTool):
         return dataclasses.replace(
             parent,
             deps=parent.deps if own.deps is None else own.deps,
-            has_own_deps=parent.has_own_deps and own.deps is None,
+            has_own_deps=parent.has_own_deps and own.deps is None and not own.deps_for,
+            deps_for=own.deps_for,
+            cost_budgets=parent.cost_budgets + own.cost_budgets,
             on_approval=parent.on_approval or own.on_approval,
             model_in_loop=True,
         )
 
-    async def child_session(self, child: RunState, parent: RunSession) -> RunSession:
-        tools, caller = await self.config.tools.refresh(), self._caller(parent.caller)
+    async def child_session(
+        self, child: RunState, parent: RunSession, stack: AsyncExitStack
+    ) -> RunSession:
+        tools = await self.config.tools.refresh()
+        caller = await with_deps(self._caller(parent.caller), parent.user, stack)
         return dataclasses.replace(parent, run=child, tools=tools, caller=caller)
 
     async def perform(self, call: ValidatedCall, session: RunSession) -> Outcome | None:
@@ -73,7 +80,9 @@ class AgentTool(RuntimeTool):
         assert child
         if not child.ended:
             parent = dataclasses.replace(session, user=call.context.user)
-            await advance(self.config, await self.child_session(child, parent))
+            async with AsyncExitStack() as stack:
+                config = await with_model(self.config, parent.user)
+                await advance(config, await self.child_session(child, parent, stack))
         return await self._outcome(child, call, session) if child.ended else None
 
     async def _submit(self, call: ValidatedCall, session: RunSession) -> None:
@@ -138,14 +147,14 @@ class AgentTool(RuntimeTool):
         )
 
 
-async def session_of(call: CallState, root: RunSession) -> RunSession | None:
+async def session_of(call: CallState, root: RunSession, stack: AsyncExitStack) -> RunSession | None:
     """Return the session that a call is made in, or None if its agent is no longer a tool."""
     if (served := call.run.served) is None:
         return root
-    parent = await session_of(served, root)
+    parent = await session_of(served, root, stack)
     tool = parent.tools.by_name.get(served.tool) if parent else None
     return (
-        await tool.child_session(call.run, parent)
+        await tool.child_session(call.run, parent, stack)
         if parent and isinstance(tool, AgentTool)
         else None
     )

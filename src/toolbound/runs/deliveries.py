@@ -18,7 +18,7 @@ from toolbound.store.lookups import Delivery
 from toolbound.tools.validation import Invalid, parse
 
 # A call that got one of these was not run, and is judged afresh when it is delivered again.
-_NOT_FINAL = (Code.APPROVAL_REQUIRED, Code.RATE_LIMITED)
+_NOT_FINAL = (Code.APPROVAL_REQUIRED, Code.DEFERRED, Code.RATE_LIMITED)
 
 _MADE_AGAIN = CallError(
     Code.DUPLICATE, "This call was made again, and that one was run in its place."
@@ -81,6 +81,8 @@ async def _follow(delivery: Delivery, journal: Journal) -> CallState | None:
     """Load a delivered call. If the model's next identical call took its place, load that one."""
     call = await journal.find_call(delivery.call, delivery.root)
     while call and call.question and call.outcome and call.outcome.waits_for:
+        if call.outcome.error and call.outcome.error.code == Code.DEFERRED:
+            break  # its twin's result is not its own
         if call.proposed and call.proposed.request:
             break  # two requests of an application are two, and each needs its own approval
         call = await journal.find_call(call.outcome.waits_for)
@@ -122,6 +124,8 @@ async def _place(
         is_placed=first.is_placed if first else is_placed,
         request=incoming.request,
         mark=incoming.mark,
+        knows_id=proposal.knows_id,
+        notifies=session.caller.notifies,
         first_delivery=earlier.position if earlier else incoming.position,
     )
 

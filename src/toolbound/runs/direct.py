@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from toolbound.calls.closing import CANCELLED, cut_short
 from toolbound.calls.decisions import ask_in_place
+from toolbound.calls.deferral import end_if_due
 from toolbound.calls.order import Predecessor, standing_after
 from toolbound.calls.process import ask_in_advance, process_call
-from toolbound.calls.results import approval_required, finished
+from toolbound.calls.results import approval_required, deferred, finished
 from toolbound.calls.session import RunSession
-from toolbound.core.call import CallState
-from toolbound.core.errors import StoreError
+from toolbound.core.call import CallState, CallStatus
+from toolbound.core.errors import Code, DamagedRecord, StoreError
 from toolbound.core.facts import NoticesDelivered, Outcome
 from toolbound.runs.batch import cancel_all, groups
 from toolbound.store.journal import Journal
@@ -27,17 +28,22 @@ class Answer(NamedTuple):
     outcome: Outcome
     asked: CallState | None  # the call on which a person must decide first
     notices: str  # about earlier writes
+    deferred: CallState | None = None  # or the call whose result it waits for
+
+    @property
+    def awaited(self) -> CallState | None:
+        return self.asked or self.deferred
 
 
 async def process_reply(calls: Sequence[CallState], session: RunSession) -> None:
-    """Take a reply's calls in a turn's order. Later writes wait with one that needs a person."""
+    """Take a reply's calls in a turn's order. Later writes wait with one that has to wait."""
     standing: Predecessor = "done"
-    asked = None
+    awaited = None
     for is_write, group in groups(calls, session.tools):
         if is_write:
-            await process_direct(group[0], session, standing, asked)
+            await process_direct(group[0], session, standing, awaited)
             standing = standing_after(group[0], standing)
-            asked = asked or (await answer(group[0], session.journal)).asked
+            awaited = awaited or (await answer(group[0], session.journal)).awaited
         elif len(group) == 1:
             await process_direct(group[0], session)
         else:
@@ -52,13 +58,13 @@ async def process_direct(
     call: CallState,
     session: RunSession,
     predecessor: Predecessor = "done",
-    asked: CallState | None = None,
+    awaited: CallState | None = None,
 ) -> None:
-    """Take one call to its result or its question. `asked` is what a waiting predecessor awaits."""
+    """Take one call to its result, or as far as it goes. `awaited` holds up its predecessor."""
     journal = session.journal
     try:
         if predecessor == "waiting":
-            await _wait_behind(asked or call, call, session)
+            await _wait_behind(awaited or call, call, session)
             return
         while not call.finished:
             facts = await process_call(call, session, predecessor)
@@ -68,7 +74,8 @@ async def process_direct(
             if waiting is call and session.caller.on_approval:
                 await ask_in_place(session, [call])
             # Another process may have decided the child's question already; then it goes on.
-            if question_of(call) or (call.child and session.store.worker.is_draining):
+            waits = any(each.waits_until for each in call.with_inner_calls())
+            if waits or (call.child and session.store.worker.is_draining):
                 return
     except asyncio.CancelledError:
         # A started write reports for itself, and a call with a receipt can be delivered again.
@@ -79,9 +86,12 @@ async def process_direct(
         raise
 
 
-async def _wait_behind(asked: CallState, call: CallState, session: RunSession) -> None:
+async def _wait_behind(awaited: CallState, call: CallState, session: RunSession) -> None:
     twin = await ask_in_advance(call, session, "waiting")
-    ended = finished(call, approval_required(twin or asked, is_behind=twin is None))
+    if awaited.deferral and not twin:
+        ended = finished(call, deferred(awaited.id, is_behind=True))
+    else:
+        ended = finished(call, approval_required(twin or awaited, is_behind=twin is None))
     await session.journal.commit(
         lambda: [ended] if call.status == "proposed" and not call.child else []
     )
@@ -89,16 +99,25 @@ async def _wait_behind(asked: CallState, call: CallState, session: RunSession) -
 
 def question_of(call: CallState) -> CallState | None:
     """Return the call that waits for a person: this one, or one in its child run."""
+    return _with_status("waiting", call)
+
+
+def _with_status(status: CallStatus, call: CallState) -> CallState | None:
     calls = [call, *(call.child.open_calls() if call.child else ())]
-    return next((each for each in calls if each.status == "waiting"), None)
+    return next((each for each in calls if each.status == status), None)
 
 
 async def answer(call: CallState, journal: Journal) -> Answer:
     if (outcome := call.outcome) is None:
         asked = question_of(call)
+        if not asked and (inner := _with_status("deferred", call)):
+            is_inside = inner is not call
+            return Answer(deferred(inner.id, is_inside=is_inside), None, call.notices, inner)
         return Answer(approval_required(asked or call, asked is None), asked, call.notices)
-    asked = await journal.find_call(outcome.waits_for) if outcome.waits_for else None
-    return Answer(outcome, asked if asked and asked.question else None, call.notices)
+    other = await journal.find_call(outcome.waits_for) if outcome.waits_for else None
+    if outcome.error and outcome.error.code == Code.DEFERRED:
+        return Answer(outcome, None, call.notices, other)
+    return Answer(outcome, other if other and other.question else None, call.notices)
 
 
 async def deliver_notices(call: CallState, session: RunSession) -> None:
@@ -117,6 +136,12 @@ async def deliver_notices(call: CallState, session: RunSession) -> None:
             await journal.append([told])
         return
     scopes.discard(scope)
+    if (due := await journal.lookups.due_deferred(scope)) is not None:
+        scopes.add(scope)  # they may end at any time
+        for call_id in due:
+            with suppress(DamagedRecord):
+                if other := await journal.find_call(call_id):
+                    await end_if_due(session.store, journal, other, session)
     if notices := await journal.lookups.undelivered_notices(scope):
         scopes.add(scope)  # there may be more
         # A call that is delivered again gives what was learnt of it as its own result.

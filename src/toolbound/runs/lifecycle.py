@@ -2,19 +2,22 @@
 
 import asyncio
 import itertools
+import math
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 import msgspec
 
 from toolbound.calls.approvals import release_if_obsolete
-from toolbound.calls.closing import CANCELLED, OVERTAKEN, close_run
+from toolbound.calls.closing import CANCELLED, OVERTAKEN, close_background_calls, close_run
+from toolbound.calls.deferral import take_completion
 from toolbound.calls.session import Caller, EventSink, RunSession
 from toolbound.core.background import in_thread
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, Conflict, NeedsCaller
 from toolbound.core.facts import (
+    BackgroundRested,
     CancelRequested,
     Fact,
     RunEnded,
@@ -28,6 +31,7 @@ from toolbound.core.values import clean
 from toolbound.core.views import needs_in_words
 from toolbound.runs import toolbox_runs
 from toolbound.runs.loop import advance_root
+from toolbound.runs.provision import with_deps, with_model
 from toolbound.runs.reporting import replay, reporting
 from toolbound.runs.toolsets import Toolsets
 from toolbound.runs.turn import AgentConfig
@@ -44,12 +48,14 @@ Rested = tuple[RunState, Conversation]  # a run, and the state that it is part o
 async def prepare(config: AgentConfig, caller: Caller, submitted: RunSubmitted) -> RunSubmitted:
     """Refuse a run that cannot work before anything is recorded, and fill in its instructions."""
     assert submitted.limits
-    for model in () if submitted.limits.cost is None else (config.model, *config.model.fallbacks):
-        if await in_thread(partial(model.cost, Usage(1, 1))) is None:
-            raise ConfigurationError(
-                f"a cost limit needs a price, and none is known for {model.name}: give "
-                "Model(price=)"
-            )
+    if submitted.limits.cost is not None or caller.cost_budgets:
+        chosen = (await with_model(config, submitted.user)).model
+        for model in (chosen, *chosen.fallbacks):
+            if await in_thread(partial(model.cost, Usage(1, 1))) is None:
+                raise ConfigurationError(
+                    f"a cost limit needs a price, and none is known for {model.name}: give "
+                    "Model(price=)"
+                )
     is_forced = submitted.choice not in ("auto", "none", "required")
     if is_forced or submitted.only:
         tools = (await config.tools.refresh()).by_name
@@ -66,8 +72,11 @@ async def prepare(config: AgentConfig, caller: Caller, submitted: RunSubmitted) 
             )
     instructions = config.instructions
     if callable(instructions):
-        context = Context(submitted.user, caller.deps, submitted.run)
-        instructions = await Hook("instructions", instructions, (), leading=1)({}, context, context)
+        hook = Hook("instructions", instructions, (), leading=1)
+        async with AsyncExitStack() as stack:
+            deps = (await with_deps(caller, submitted.user, stack)).deps
+            context = Context(submitted.user, deps, submitted.run)
+            instructions = await hook({}, context, context)
     return msgspec.structs.replace(submitted, instructions=clean(str(instructions or "")))
 
 
@@ -90,11 +99,10 @@ async def start(
             async with journal.leased() as lease:
                 assert lease
                 if is_own_id or not await _already_started(store, submitted, conversation):
-                    session = await _activate(store, journal, config, caller, lease, submitted)
-                    await advance_root(config, session)
+                    run = await _work(store, journal, config, caller, lease, submitted)
                     if not conversation:  # unlikely to go on, and freed only by the collector
                         journal.state.history.cache.clear()
-                    return session.run, journal.state
+                    return run, journal.state
         if not await _already_started(store, submitted, conversation):
             return await start(store, config, caller, submitted, conversation, is_own_id)
     return await resume(store, config, caller, await store.run_row(submitted.run))
@@ -131,7 +139,23 @@ async def _already_started(store: Store, submitted: RunSubmitted, conversation: 
     raise Conflict(f"the run id {submitted.run} has been used for another request")
 
 
-async def _activate(
+async def _work(
+    store: Store,
+    journal: Journal,
+    config: AgentConfig,
+    caller: Caller,
+    lease: Lease,
+    submitted: RunSubmitted,
+) -> RunState:
+    async with AsyncExitStack() as stack:
+        config = await with_model(config, submitted.user)
+        caller = await with_deps(caller, submitted.user, stack)
+        session = await activate(store, journal, config, caller, lease, submitted)
+        await advance_root(config, session)
+    return session.run
+
+
+async def activate(
     store: Store,
     journal: Journal,
     config: AgentConfig,
@@ -144,8 +168,14 @@ async def _activate(
     state = journal.state
     await journal.redactor()
     if state.current and state.current.id != submitted.run and not state.current.ended:
+        overtaken = RunSession(store, journal, state.current, tools, caller, user, lease)
+        for call in (
+            state.current.turn_calls if state.current.submitted.agent == config.name else ()
+        ):
+            if call.has_result_to_take:  # the model should not lose a result that has come
+                await take_completion(store, journal, call, overtaken)
         await close_run(store, journal, state.current, lease, OVERTAKEN)
-    resumed = RunResumed(run=submitted.run, model=config.model.name)
+    resumed = RunResumed(run=submitted.run, model=config.model.name, notifies=caller.notifies)
 
     def opening() -> list[Fact]:
         return [resumed] if submitted.run in state.runs else [submitted, resumed]
@@ -162,9 +192,11 @@ async def _activate(
     return RunSession(store, journal, state.runs[submitted.run], tools, caller, user, lease)
 
 
-async def resume(store: Store, config: AgentConfig, caller: Caller, row: RunRow) -> Rested:
+async def resume(
+    store: Store, config: AgentConfig, caller: Caller, row: RunRow, journal: Journal | None = None
+) -> Rested:
     """Take a run on, or wait for the live worker that has it."""
-    journal = await store.journal(row.conversation)
+    journal = journal or await store.journal(row.conversation)
     run = journal.state.runs.get(row.root)
     if run is None or run.submitted.kind != "agent":
         return await store.load_run(row.root)
@@ -173,7 +205,7 @@ async def resume(store: Store, config: AgentConfig, caller: Caller, row: RunRow)
             f"run {run.id} belongs to the agent {run.submitted.agent!r}, not to {config.name!r}"
         )
     failure = run.ended if run.ended and run.ended.resumable else None
-    if (failure or not run.ended) and _lacks_something(run.submitted, config, caller):
+    if (failure or not run.ended) and lacks_something(run.submitted, config, caller):
         raise NeedsCaller(f"run {run.id} was not resumed: {needs_in_words(run.submitted)}")
     await journal.redactor()
     await release_if_obsolete(journal, run.open_calls())
@@ -200,16 +232,13 @@ async def resume(store: Store, config: AgentConfig, caller: Caller, row: RunRow)
             with suppress(LeaseLost):
                 async with journal.leased(can_go_on) as lease:
                     if lease:
-                        await advance_root(
-                            config,
-                            await _activate(store, journal, config, caller, lease, run.submitted),
-                        )
+                        await _work(store, journal, config, caller, lease, run.submitted)
                 break
             await journal.refresh()
     return run, journal.state
 
 
-def _lacks_something(submitted: RunSubmitted, config: AgentConfig, caller: Caller) -> bool:
+def lacks_something(submitted: RunSubmitted, config: AgentConfig, caller: Caller) -> bool:
     given = {"deps": caller.has_own_deps, "model": config.usual is not None}
     return not all(given[name] for name in submitted.needs)
 
@@ -226,7 +255,7 @@ def _has_news(run: RunState) -> bool:
     return (
         run.cancelling
         or run.has_news
-        or any(c.status == "waiting" and now >= c.expires for c in run.open_calls())
+        or any(now >= (call.waits_until or math.inf) for call in run.open_calls())
     )
 
 
@@ -268,11 +297,18 @@ async def cancel(store: Store, row: RunRow) -> None:
     for lease in store.worker.leases.copy():
         if lease.run == run.id:
             store.worker.tell_of_cancel_request(lease)
-    while not run.ended:
+
+    def is_open() -> bool:
+        return not run.ended or bool(run.background)
+
+    while is_open():
         with suppress(LeaseLost):
-            async with journal.leased(lambda: not run.ended) as taken:
-                if taken:
+            async with journal.leased(is_open) as taken:
+                if taken and not run.ended:
                     await close_run(store, journal, run, taken, CANCELLED)
+                if taken and run.background:
+                    await close_background_calls(store, journal, run.background, taken, CANCELLED)
+                    await journal.append([BackgroundRested(run=run.id)], taken)
 
 
 async def wait(store: Store, row: RunRow, sink: EventSink | None) -> Rested:

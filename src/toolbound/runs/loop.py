@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from toolbound.calls.approvals import release_if_obsolete
+from toolbound.calls.budgets import exhausted_cost_budget
 from toolbound.calls.closing import CANCELLED, close_run
 from toolbound.calls.decisions import ask_in_place
 from toolbound.calls.probe import probed
@@ -22,7 +24,7 @@ from toolbound.core.facts import (
 from toolbound.core.run import RunState
 from toolbound.core.values import clean
 from toolbound.models.base import Toolset
-from toolbound.runs.batch import EarlyReads, drop_early, process_turn
+from toolbound.runs.batch import EarlyReads, detachments, drop_early, process_turn
 from toolbound.runs.toolsets import Toolsets
 from toolbound.runs.turn import AgentConfig, take_turn
 from toolbound.store.indexes import ToolsetMissing
@@ -32,7 +34,7 @@ from toolbound.tools.validation import Invalid
 
 @probed("run")
 async def advance(config: AgentConfig, session: RunSession) -> None:
-    """Take a run on until it ends or has to wait for a person."""
+    """Take a run on until it ends or has to wait, for a person or a result."""
     run, journal = session.run, session.journal
     early: EarlyReads = {}
     try:
@@ -48,6 +50,8 @@ async def advance(config: AgentConfig, session: RunSession) -> None:
                 await _process_or_pause(session, early)
             elif verdict := _verdict(config, run):
                 await _append_last(session, verdict)
+            elif session.caller.cost_budgets and (spent := await exhausted_cost_budget(session)):
+                await _append_last(session, _ended(run, "stopped", spent))
             else:
                 step = run.own_steps
                 if tools is not (await session.tools.refresh()).tools:
@@ -138,12 +142,15 @@ async def _process_or_pause(session: RunSession, early: EarlyReads) -> None:
     if session.caller.on_approval:
         await ask_in_place(session, run.turn_calls)
 
-    def pause() -> list[Fact]:
-        waiting = [call.expires for call in run.open_calls() if call.status == "waiting"]
+    def pause() -> Sequence[Fact]:
+        calls = list(run.open_calls())
+        waiting = [until for call in calls if (until := call.waits_until)]
         # A decision that came in meanwhile would otherwise wait for a resume that nobody makes.
-        if state.decisions != decisions or not waiting or run.root.cancelling:
+        has_news = state.decisions != decisions or any(call.has_result_to_take for call in calls)
+        if has_news or not waiting or run.root.cancelling:
             return []
-        return [RunPaused(run=run.id, wake_at=min(waiting), totals=run.totals)]
+        paused = RunPaused(run=run.id, wake_at=min(waiting), totals=run.totals)
+        return detachments(session) or [paused]
 
     await session.journal.commit(pause, session.lease)
 

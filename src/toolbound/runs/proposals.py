@@ -40,7 +40,9 @@ def proposal_of(call: ToolCall, tools: ToolRegistry) -> Proposal:
         name, arguments = tools.declared_name(inner[0]), inner[1]
     tool = tools.by_name.get(name)
     secrets = _secrets(tool, arguments or call.arguments) if tool and tool.contract.secret else ()
-    return Proposal(new_id("call"), None if name == call.name else name, arguments, secrets)
+    knows_id = tool is not None and tool.effect == "read" and tool.knows_call_id
+    renamed = None if name == call.name else name
+    return Proposal(new_id("call"), renamed, arguments, secrets, knows_id=knows_id)
 
 
 def _secrets(tool: AnyTool, text: str) -> tuple[Secret, ...]:

@@ -8,7 +8,9 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
 from toolbound.runs.finder import ToolCaller, ToolFinder
 from toolbound.runs.reader import ResultReader
+from toolbound.runs.withdrawal import Withdrawal
 from toolbound.search.mode import Mode, chosen_mode
+from toolbound.tools.budget import Budget
 from toolbound.tools.sources import Tools, ToolSource, flattened
 from toolbound.tools.tool import AnyTool, Only
 
@@ -54,8 +56,11 @@ class ToolRegistry:
                         ".with_options(name=...)"
                     )
         tools = list(by_name.values())
+        for tool in tools:
+            _check_frees(tool, by_name)
         finder, caller, reader = ToolFinder(tools, self.search_mode), ToolCaller(), ResultReader()
-        for builtin in (finder, caller, reader):
+        withdrawal = Withdrawal() if any(tool.options.background for tool in tools) else None
+        for builtin in filter(None, (finder, caller, reader, withdrawal)):
             while builtin.name in by_name:  # the application's tool keeps its name
                 builtin.name += "_"
             builtin.is_builtin, builtin.slots = True, None
@@ -67,6 +72,7 @@ class ToolRegistry:
         self.finder: ToolFinder = finder
         self.caller: ToolCaller = caller
         self.reader: str = reader.name  # of the tool that pages a long result
+        self.usual_builtins: list[AnyTool] = [reader, *([withdrawal] if withdrawal else ())]
 
     def cached(self, key: Any, make: Callable[[], T]) -> T:
         """Keep something that was worked out from the tools, until they change."""
@@ -89,6 +95,9 @@ class ToolRegistry:
             lambda: {tool.name: tool for tool in self.tools if tool.is_offered(user, only)},
         )
 
+    def budgets(self) -> list[tuple[Budget, str]]:
+        return [(budget, tool.name) for tool in self.tools for budget in tool.options.budget]
+
     def near(self, name: str, user: Principal, only: Only) -> list[AnyTool]:
         offered = {tool.name.lower(): tool for tool in self.offered(user, only).values()}
         return [offered[n] for n in difflib.get_close_matches(name[:200].lower(), offered, 3, 0.5)]
@@ -101,3 +110,17 @@ class ToolRegistry:
 
         names = self.cached("wire", lambda: {wire_name(t.name): t.name for t in self.tools})
         return names.get(name, name)
+
+
+def _check_frees(tool: AnyTool, by_name: dict[str, AnyTool]) -> None:
+    """Catch a slip in `frees`. The tool that it names may also be another agent's."""
+    for name in tool.options.frees:
+        if name in by_name and not by_name[name].options.key:
+            raise ConfigurationError(f"{tool.name} frees a key of {name}, which has no key")
+        keyed = [
+            other.name for other in by_name.values() if other.options.key and other is not tool
+        ]
+        if name not in by_name and (near := difflib.get_close_matches(name, keyed, 1, 0.8)):
+            raise ConfigurationError(
+                f"{tool.name} frees a key of {name!r}; did you mean {near[0]}?"
+            )

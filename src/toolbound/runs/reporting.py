@@ -25,11 +25,13 @@ def reporting(
     state = journal.state
 
     def watch(fact: facts.Fact) -> None:
-        if isinstance(fact, facts.CallHeld | facts.CallFinished):
+        if isinstance(fact, facts.CallHeld | facts.CallDeferred | facts.CallFinished):
             call = state.calls.get(fact.call)
             if call and call.run.root.id == root:
                 if isinstance(fact, facts.CallHeld):
                     sink.emit(events.ApprovalNeeded(pending_view(call, state.redactor)))
+                elif isinstance(fact, facts.CallDeferred):
+                    sink.emit(events.CallDeferred(pending_view(call, state.redactor)))
                 else:
                     sink.emit(events.CallFinished(call_view(call, state)))
         elif fact.run == root and isinstance(fact, facts.RunResumed):
@@ -56,6 +58,7 @@ def replay(run: RunState, state: Conversation, sink: EventSink) -> None:
             sink.emit(events.CallFinished(call_view(call, state)))
     if run.text:
         sink.emit(events.TextDelta(run.text))
-    for call in run.open_calls():
-        if call.status == "waiting":
-            sink.emit(events.ApprovalNeeded(pending_view(call, state.redactor)))
+    for call in (*run.background_calls(), *run.open_calls()):
+        if call.waits_until:
+            event = events.ApprovalNeeded if call.status == "waiting" else events.CallDeferred
+            sink.emit(event(pending_view(call, state.redactor)))

@@ -122,11 +122,16 @@ async def cancel(store: Store, journal: Journal, run: RunState) -> None:
 async def _deny_what_waits(
     store: Store, journal: Journal, scope: str, run_id: str | None, reason: str
 ) -> None:
-    """Deny the Toolbox calls that wait for a person. Cancelling a run also ends its approvals."""
-    if not journal.state.guards.has_questions:
-        return
-    ended = ("waiting", "approved") if run_id else ("waiting",)
-    for call_id, root, status in await journal.lookups.open_questions(scope):
+    """End the Toolbox calls that wait, except those in the background.
+
+    Cancelling a run ends those too, and also its approvals.
+    """
+    guards, lookups = journal.state.guards, journal.lookups
+    ended = ("waiting", "deferred", "approved") if run_id else ("waiting", "deferred")
+    waiting = await lookups.open_questions(scope) if guards.has_questions else []
+    if scope in guards.scopes_with_notices:
+        waiting += [(call, root, "deferred") for root, call in await lookups.deferred_calls(scope)]
+    for call_id, root, status in waiting:
         if status not in ended or run_id not in (None, root):
             continue
         try:
@@ -134,6 +139,8 @@ async def _deny_what_waits(
         except DamagedRecord:
             continue
         if call is None or not (top := call.top).is_direct or call.status not in ended:
+            continue
+        if not run_id and (call.is_background or call.has_result_to_take):
             continue
         if top.child and not top.child.ended:
             await close_run(store, journal, top.child, None, reason)

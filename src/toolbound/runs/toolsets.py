@@ -8,9 +8,11 @@ from toolbound.core.messages import ToolSpec
 from toolbound.core.principal import Principal
 from toolbound.models.base import Toolset
 from toolbound.runs.finder import USUAL_MATCHES
-from toolbound.runs.registry import BUILTINS, ToolRegistry
+from toolbound.runs.registry import ToolRegistry
 from toolbound.store.store import Store
 from toolbound.tools.tool import AnyTool, Only
+
+SEARCH_TOOLS = 2  # the finder and the caller
 
 
 class Declared(NamedTuple):
@@ -25,8 +27,9 @@ class Toolsets:
         self._registry = registry
         self._offered = offered = registry.offered(user, only)
         eager = [tool for tool in offered.values() if not tool.options.deferred]
-        self._needs_search = len(eager) < len(offered) or len(eager) + 1 > registry.max_tools
-        fits = not self._needs_search or len(eager) + BUILTINS <= registry.max_tools
+        self._room = registry.max_tools - len(registry.usual_builtins)  # for all other tools
+        self._needs_search = len(eager) < len(offered) or len(eager) > self._room
+        fits = not self._needs_search or len(eager) + SEARCH_TOOLS <= self._room
         self._always = eager if fits else []  # declared whatever the prompt
 
     @classmethod
@@ -46,7 +49,7 @@ class Toolsets:
     async def opening(self, prompt: str, forced: str = "") -> Declared:
         """Return what to declare at a conversation's start: with a search, the best matches too."""
         registry, matches = self._registry, []
-        room = min(USUAL_MATCHES, registry.max_tools - BUILTINS - len(self._always))
+        room = min(USUAL_MATCHES, self._room - SEARCH_TOOLS - len(self._always))
         if self._needs_search and room > 0 and prompt.strip():
             undeclared = registry.cached((self, "undeclared"), self._undeclared)
             matches = await registry.finder.closest(prompt, room, undeclared)
@@ -100,8 +103,8 @@ class Toolsets:
             own |= {tool.name: tool.spec for tool in (*self._always, *matches)}
         if forced:
             own[forced] = offered[forced].spec
-        builtins = [registry.by_name[registry.reader].spec]
-        if finder or self._needs_search or len(own) + 1 > registry.max_tools:
+        builtins = [tool.spec for tool in registry.usual_builtins]
+        if finder or self._needs_search or len(own) > self._room:
             builtins[:0] = [finder or registry.finder.spec_for(offered), registry.caller.spec]
         # Where they do not fit, withdrawn tools make way first, and then the latest.
         by_claim = sorted(own, key=lambda name: (name != forced, name not in offered))

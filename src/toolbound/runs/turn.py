@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from toolbound.calls.budgets import cost_charges
 from toolbound.calls.probe import probed
 from toolbound.calls.process import process_call
 from toolbound.calls.session import Caller, RunSession
@@ -120,7 +121,8 @@ async def take_turn(
                 raise
     if turn is None:
         return
-    if run.limits.cost is not None and turn.usage.cost is None:
+    budgets = session.caller.cost_budgets
+    if (run.limits.cost is not None or budgets) and turn.usage.cost is None:
         model = next((m for m in config.model.fallbacks if m.name == turn.model), config.model)
         usage = replace(turn.usage, cost=model.cost(turn.usage))
         turn = replace(turn, usage=usage)
@@ -134,6 +136,8 @@ async def take_turn(
     fact = TurnTaken(
         run=run.id, step=step, turn=_storable(turn), calls=tuple(calls), seconds=seconds, last=last
     )
+    if budgets:
+        fact = replace(fact, charges=cost_charges(session, turn.usage.cost or 0))
     is_answer = turn.stop == "end" and not (turn.calls or last or config.output or run.served)
     if not (is_answer and await _end_with(fact, session)):
         await journal.append([fact], session.lease)

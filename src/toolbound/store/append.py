@@ -1,6 +1,7 @@
 """Appending facts to a conversation, with their index rows, in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,7 +13,8 @@ from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, NotFound, StoreError
 from toolbound.core.facts import CallFact, Fact, Secret
 from toolbound.core.redaction import secrets_revealed_by
-from toolbound.store import indexes
+from toolbound.store import indexes, outbox
+from toolbound.store.budgets import set_counted, spend
 from toolbound.store.database import Sql
 from toolbound.store.indexes import Place, Statement, encode, unit_of
 from toolbound.store.worker import Lease, LeaseLost
@@ -22,6 +24,12 @@ decode = msgspec.json.Decoder(Fact).decode
 _KEEP_RESULT = (
     "INSERT INTO results VALUES (?, ?, ?) ON CONFLICT (call_id) DO UPDATE SET body = excluded.body"
 )
+_DROP_GIVEN = "DELETE FROM results WHERE call_id = ?"
+
+
+def given_id(call_id: str) -> str:
+    """Return the name under which a completed call's result is kept, until its rules apply."""
+    return f"{call_id} as given"
 
 
 def place_of(conversation: int, seq: int, fact: Fact, state: Conversation) -> Place:
@@ -44,11 +52,13 @@ class Batch:
     ) -> None:
         self._conversation, self._seq, self._at = conversation, seq, new[-1].at
         self._starts_history = False
+        self.has_notifications = False
         self.facts: list[Fact] = []  # as the journal keeps them
         self.rows: list[tuple[Any, ...]] = []
         self.secrets: list[Secret] = []
         self._new_calls: list[tuple[Any, ...]] = []
         self._statements: list[Statement] = []
+        self._budget_work: list[Callable[[Sql], None]] = []
         for number, fact in enumerate(new, seq + 1):
             if isinstance(fact, facts.CallBase):
                 self._add_call_fact(number, fact, state)
@@ -61,21 +71,42 @@ class Batch:
         if secrets := secrets_revealed_by(fact, call):
             self._add_secrets(place, secrets)
         self._statements += indexes.index_call_guards(place, fact, call, state)
-        if call.started or not isinstance(fact, facts.CallFinished):
+        if call.started or call.detached or not isinstance(fact, facts.CallFinished):
+            self._notify(place, fact, state)
             self._statements += indexes.index_keys(fact, call)
             self._statements += indexes.index_wake_up(place, fact, state)
-        if isinstance(fact, facts.CallResult) and (whole := fact.outcome.whole):
-            values = (call.id, place.conversation, whole.encode())
-            self._statements.append(Statement(_KEEP_RESULT, values))
-            # The journal keeps what the model was shown, and the whole value has its own table.
-            fact = replace(fact, outcome=replace(fact.outcome, whole=None))
+        if isinstance(fact, facts.CallStarted) and fact.charges and not call.started:
+            self._budget_work.append(partial(spend, charges=fact.charges, call_id=call.id))
+        if isinstance(fact, facts.CallResult):
+            if call.started and (charges := call.started.charges):
+                counts = fact.outcome.applied in ("yes", "unknown")
+                if not counts or call.applied == "no":
+                    work = partial(set_counted, charges=charges, call_id=call.id, is_counted=counts)
+                    self._budget_work.append(work)
+            if call.completion:
+                self._statements.append(Statement(_DROP_GIVEN, (given_id(call.id),)))
+            if whole := fact.outcome.whole:
+                # The journal keeps what the model was shown, and the whole value has its own table.
+                self._keep(call.id, whole)
+                fact = replace(fact, outcome=replace(fact.outcome, whole=None))
+        elif isinstance(fact, facts.CallCompleted) and fact.whole is not None:
+            self._keep(given_id(call.id), fact.whole)
+            fact = replace(fact, whole=None)
         if isinstance(fact, facts.CallResult) or not isinstance(fact, REMARKS):
             row = indexes.call_row(place, fact, call)
-            if call.status == "proposed":
+            if call.status == "proposed" and not call.knows_id:
                 self._new_calls.append(row)
             else:
                 self._statements.append(Statement(indexes.UPSERT_CALL, row))
         self._add(place, fact)
+
+    def _notify(self, place: Place, fact: Fact, state: Conversation) -> None:
+        if entry := outbox.entry_for(place, fact, state):
+            self._statements.append(entry)
+            self.has_notifications = True
+
+    def _keep(self, name: str, text: str) -> None:
+        self._statements.append(Statement(_KEEP_RESULT, (name, self._conversation, text.encode())))
 
     def _add_run_fact(self, seq: int, fact: Fact, state: Conversation) -> None:
         place = place_of(self._conversation, seq, fact, state)
@@ -83,9 +114,24 @@ class Batch:
             self._add_secrets(place, secrets)
         self._statements += indexes.index_run(place, fact, state)
         self._statements += indexes.index_receipt(place, fact)
-        if isinstance(fact, facts.RunSubmitted) and fact.kind == "agent" and not fact.parent:
+        self._notify(place, fact, state)
+        if isinstance(fact, facts.TurnTaken):
+            if fact.charges:
+                self._budget_work.append(partial(spend, charges=fact.charges, call_id=None))
+            for proposal, wire in zip(fact.calls, fact.turn.calls, strict=True):
+                if proposal.knows_id:
+                    self._add_read(place, fact, proposal.id, proposal.tool or wire.name, state)
+        elif isinstance(fact, facts.CallProposed) and fact.knows_id:
+            self._add_read(place, fact, fact.call, fact.tool, state)
+        elif isinstance(fact, facts.RunSubmitted) and fact.kind == "agent" and not fact.parent:
             self._starts_history = True
         self._add(place, fact)
+
+    def _add_read(
+        self, place: Place, fact: Fact, call: str, tool: str, state: Conversation
+    ) -> None:
+        run = state.runs.get(fact.run)
+        self._new_calls.append(indexes.running_read_row(place, run, call, tool, fact.at))
 
     def _add_secrets(self, place: Place, secrets: tuple[Secret, ...]) -> None:
         self.secrets += secrets
@@ -119,6 +165,8 @@ class Batch:
         for cursor, or_else in sent:
             if or_else and not cursor.rowcount:
                 raise or_else
+        for work in self._budget_work:  # last, since they make others wait
+            work(sql)
         return True
 
     def _was_appended(self, sql: Sql, lease: Lease | None) -> bool:

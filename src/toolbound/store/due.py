@@ -78,6 +78,14 @@ async def leave(database: Database, run: str) -> None:
     await database.write(lambda sql: sql.executemany(statement, [(run,)]))
 
 
+async def leave_ended(database: Database, run: str) -> None:
+    """Take a run off the list if it has ended, and none of its calls goes on in the background."""
+    statement = (
+        "UPDATE runs SET wake_at = NULL WHERE id = ? AND ended IS NOT NULL AND background_calls = 0"
+    )
+    await database.write(lambda sql: sql.executemany(statement, [(run,)]))
+
+
 async def store_identity(database: Database) -> str:
     """A name for this store that is the same on every machine, whatever its URL is there."""
 

@@ -6,6 +6,7 @@ its conversation, so that nothing has to fold a conversation from its start:
 - `journal_writes`: each started write, to find repeats and unknown outcomes.
 - `write_keys`: each use of a key. They cross conversations, and are never deleted.
 - `journal_questions`: each question, until its answer has been acted on.
+- `journal_deferred`: each call that waits for its result, until its caller can be told of its end.
 - `journal_receipts`: the call, or the run, that a request or a message was recorded as.
 - `journal_remembered` and `journal_secrets`: what not to ask again, and what to mask.
 
@@ -107,14 +108,22 @@ def index_run(place: Place, fact: Fact, state: Conversation) -> Iterator[Stateme
             text = "UPDATE runs SET cancelling = 1, wake_at = ? WHERE id = ?"
             yield Statement(text, (fact.at, place.root))
         case facts.RunPaused():
-            wake_at = fact.wake_at if is_root else None
-            yield _totals(fact, state.runs[fact.run], "waiting", wake_at, None)
+            run = state.runs[fact.run]
+            wake_at = min(fact.wake_at, run.background_due(fact.at) or fact.wake_at)
+            yield _totals(fact, run, "waiting", wake_at if is_root else None, None)
+        case facts.BackgroundRested():
+            run = state.runs[fact.run]
+            times = [run.background_due(fact.at), *(call.waits_until for call in run.open_calls())]
+            is_idle = run.ended or (run.status == "waiting" and not run.has_news)
+            wake_at_most = min(filter(None, times), default=None) if is_idle else fact.at
+            yield Statement("UPDATE runs SET wake_at = ? WHERE id = ?", (wake_at_most, fact.run))
         case facts.RunEnded() if state.runs[fact.run].submitted.kind != "agent":
             text = "UPDATE runs SET status = ?, ended = ? WHERE id = ?"
             yield Statement(text, (fact.status, fact.at, fact.run))
         case facts.RunEnded():
             run = state.runs[fact.run]
-            yield _totals(fact, run, fact.status, None, fact.at)
+            due = fact.at if run.has_untold_ending else run.background_due(fact.at)
+            yield _totals(fact, run, fact.status, due, fact.at)
             # A child that fails takes the results of its writes with it.
             text = "UPDATE journal_writes SET told_at = NULL, is_late = 1 WHERE call_id = ?"
             for call in run.writes() if run.served and fact.status != "done" else ():
@@ -196,6 +205,13 @@ def call_row(place: Place, fact: CallFact, call: CallState) -> tuple[Any, ...]:
     )
 
 
+def running_read_row(place: Place, run: RunState | None, call: str, tool: str, at: float) -> Any:
+    """Return the row by which a read can be found, and so completed, before it has ended."""
+    run_id, parent = (run.id, run.submitted.parent) if run else (place.root, None)
+    row = (call, run_id, place.conversation, place.seq, indexable(tool[:200]), "", "proposed")
+    return (*row, None, None, 0, 0.0, at, None, parent)
+
+
 def _worker_after(fact: CallFact, call: CallState) -> str | None:
     if isinstance(fact, facts.CallFinished):
         return call.worker if fact.may_be_running else None
@@ -206,7 +222,7 @@ def index_keys(fact: CallFact, call: CallState) -> Iterator[Statement]:
     if isinstance(fact, facts.CallStarted):
         for entry in fact.key_entries:
             yield Statement(
-                "INSERT INTO write_keys VALUES (?, ?, ?, ?, ?, NULL, ?, ?, ?, ?, ?) "
+                "INSERT INTO write_keys VALUES (?, ?, ?, ?, ?, NULL, ?, ?, ?, ?, ?, NULL, NULL) "
                 "ON CONFLICT DO NOTHING",
                 (
                     *(entry.digest, entry.number, call.id, owner_digest(call.run.submitted.user)),
@@ -215,19 +231,43 @@ def index_keys(fact: CallFact, call: CallState) -> Iterator[Statement]:
                 ),
                 KeyTaken,
             )
-    elif isinstance(fact, facts.CallResult) and call.started:
-        applied, worker = fact.outcome.applied or "no", _worker_after(fact, call)
+    elif applied := _applied_after(fact, call):
+        worker = _worker_after(fact, call)
         for key in call.key_digests:
             yield Statement(
                 "UPDATE write_keys SET applied = ?, worker = ? WHERE digest = ? AND call_id = ?",
                 (applied, worker, key, call.id),
             )
+        yield from _index_freed_keys(call, applied == "yes")
+
+
+def _index_freed_keys(call: CallState, is_freed: bool) -> Iterator[Statement]:
+    """Free the uses that a write undoes, noting its own key for their successor to free."""
+    own = " ".join(call.key_digests)
+    for key, use in call.started.frees if call.started else ():
+        yield Statement(
+            "UPDATE write_keys SET freed_by = ?, then_frees = ? WHERE digest = ? AND call_id = ? "
+            "AND COALESCE(freed_by, ?) = ?",
+            (call.id if is_freed else None, own, key, use, call.id, call.id),
+        )
+
+
+def _applied_after(fact: CallFact, call: CallState) -> str | None:
+    if isinstance(fact, facts.CallResult):
+        return fact.outcome.applied or "no"
+    if isinstance(fact, facts.CallCompleted) and call.status == "deferred" and not fact.error:
+        return "yes"  # others need not wait until its result hook has been run
+    is_deferred = isinstance(fact, facts.CallDeferred) and call.status == "started"
+    return "deferred" if is_deferred else None
 
 
 def index_wake_up(place: Place, fact: CallFact, state: Conversation) -> Iterator[Statement]:
     """Make a run due in the very transaction that gives it something to do."""
-    current = state.current
-    if isinstance(fact, facts.CallDecided) and not place.top_call:
+    current, call = state.current, state.calls[fact.call]
+    if isinstance(fact, facts.CallDetached) or (call.detached and type(fact) is facts.CallFinished):
+        text = "UPDATE runs SET background_calls = background_calls + ?, wake_at = ? WHERE id = ?"
+        yield Statement(text, (-1 if call.detached else 1, fact.at, place.root))
+    elif isinstance(fact, facts.CallDecided | facts.CallCompleted) and not place.top_call:
         yield Statement("UPDATE runs SET wake_at = ? WHERE id = ?", (fact.at, place.root))
     elif isinstance(fact, facts.CallSettled) and current and current.status == "waiting":
         yield Statement("UPDATE runs SET wake_at = ? WHERE id = ?", (fact.at, current.id))
@@ -254,11 +294,12 @@ def index_call_guards(
         found.append(Statement(text, (place.seq, indexable(taint.tool), place.conversation)))
     # Most calls are reads that end without a question, and there is no more to say of those.
     if isinstance(fact, facts.CallFinished) and not (
-        call.started or call.question or fact.approval or fact.outcome.repeat_of
+        call.started or call.question or call.deferral or fact.approval or fact.outcome.repeat_of
     ):
         return found
     found += _index_writes(place, fact, call)
     found += _index_questions(place, fact, call)
+    found += _index_deferred(place, fact, call)
     return found + index_receipt(place, fact)
 
 
@@ -292,6 +333,9 @@ def _index_writes(place: Place, fact: CallFact, call: CallState) -> Iterator[Sta
                 call.identity(fact.original) if fact.original else None,
             ),
         )
+    elif isinstance(fact, facts.CallDeferred):
+        text = "UPDATE journal_writes SET status = ?, worker = NULL WHERE call_id = ?"
+        yield Statement(text, (call.after(fact), call.id))
     elif isinstance(fact, facts.CallDecided) and fact.approved and not fact.lapsed:
         assert call.question
         for reason in call.question.reasons:
@@ -320,6 +364,34 @@ def _write_ended(place: Place, fact: facts.CallResult, call: CallState) -> State
             *(None if is_settlement else place.seq, call.id),
         ),
     )
+
+
+def _index_deferred(place: Place, fact: CallFact, call: CallState) -> Iterator[Statement]:
+    """A row that needs attention from its toolbox is given an `expires` in the past."""
+    forget = "DELETE FROM journal_deferred WHERE call_id = ?"
+    change = "UPDATE journal_deferred SET status = ?, expires = 0, seq = ? WHERE call_id = ?"
+    if isinstance(fact, facts.CallDeferred) and call.status != "unknown":
+        root = call.run.root
+        user = root.submitted.user
+        yield Statement(
+            f"INSERT INTO journal_deferred VALUES ({', '.join('?' * 14)})",
+            (
+                *(call.id, place.conversation, place.seq, place.root, place.top_call, root.scope),
+                *(indexable(call.tool), user.tenant or "", user.id, call.at),
+                *((0, "completed") if call.completion else (fact.expires, "waiting")),
+                *(int(call.is_started_write), int(fact.is_background)),
+            ),
+        )
+    elif isinstance(fact, facts.NoticesDelivered):
+        yield from (Statement(f"{forget} AND status = 'untold'", (each,)) for each in fact.about)
+    elif call.status == "deferred" and isinstance(fact, facts.CallCompleted):
+        yield Statement(change, ("completed", place.seq, call.id))
+    elif call.status == "deferred" and isinstance(fact, facts.CallFinished):
+        # A write's notice is in `journal_writes`.
+        if fact.late_notice and call.is_direct and not call.is_started_write:
+            yield Statement(change, ("untold", place.seq, call.id))
+        else:
+            yield Statement(forget, (call.id,))
 
 
 def _index_questions(place: Place, fact: CallFact, call: CallState) -> Iterator[Statement]:

@@ -217,6 +217,9 @@ class Journal:
                 self._apply(self.seq + 1, fact)
                 for observe in observers:
                     observe(self.state, fact)
+        if batch.has_notifications:
+            for wake in list(self._worker.couriers.values()):
+                wake()
         if durable:
             await self._database.flush()
         return new

@@ -11,6 +11,7 @@ from toolbound.core.ids import digest
 from toolbound.core.precedents import Answers, EarlierWrite, EarlierWrites, KeyUse, WriteDetails
 from toolbound.core.principal import Principal
 from toolbound.core.results import unmarked
+from toolbound.store.append import given_id
 from toolbound.store.database import Database, Sql
 from toolbound.store.indexes import indexable
 from toolbound.store.reading import read_fact
@@ -137,7 +138,11 @@ class Lookups:
     async def key_uses(self, digests: Sequence[str]) -> list[KeyUse]:
         rows = await self._rows(
             "SELECT digest, claim, exact, is_alias, write_keys.call_id, owner, fingerprint, "
-            "applied, write_keys.worker, timeout, idempotency_key, details FROM write_keys "
+            "CASE WHEN applied = 'deferred' AND COALESCE(expires, 0) < epoch_now() THEN 'unknown' "
+            "ELSE applied END, write_keys.worker, timeout, idempotency_key, details, "
+            "freed_by, then_frees "
+            "FROM write_keys LEFT JOIN journal_deferred ON "
+            "journal_deferred.call_id = write_keys.call_id "
             "LEFT JOIN journal_writes ON journal_writes.call_id = write_keys.call_id "
             f"WHERE digest IN ({_marks(digests)}) ORDER BY claim",
             *digests,
@@ -225,6 +230,32 @@ class Lookups:
         rows = await self._rows("SELECT calls FROM runs WHERE id = ?", run)
         return rows[0][0] if rows else 0
 
+    async def deferred_calls(self, scope: str) -> list[Delivery]:
+        """List the Toolbox's deferred calls, with their root runs."""
+        query = (
+            "SELECT root, call_id FROM journal_deferred WHERE conversation = ? AND scope = ? "
+            "AND top_call <> '' AND status <> 'untold' ORDER BY seq"
+        )
+        return list(map(Delivery._make, await self._rows(query, self._id, scope)))
+
+    async def due_deferred(self, scope: str) -> list[str] | None:
+        """List the Toolbox's deferred calls that have been completed or have timed out.
+
+        None says that it has no deferred calls at all.
+        """
+        rows = await self._rows(
+            "SELECT call_id, expires < epoch_now() FROM journal_deferred WHERE conversation = ? "
+            "AND scope = ? AND top_call = call_id AND status <> 'untold' "
+            f"ORDER BY expires LIMIT {NOTICES_AT_ONCE}",
+            *(self._id, scope),
+        )
+        return [call for call, is_due in rows if is_due] if rows else None
+
+    async def given_result(self, call_id: str) -> str | None:
+        """Return the text that a call was completed with, unless it has been used already."""
+        rows = await self._rows("SELECT body FROM results WHERE call_id = ?", given_id(call_id))
+        return bytes(rows[0][0]).decode() if rows else None
+
     async def undelivered_notices(self, scope: str) -> list[Notice]:
         rows = await self._rows(
             "SELECT call_id, late.tool, late.status, facts.root, body FROM journal_writes AS late "
@@ -233,13 +264,19 @@ class Lookups:
             f"ORDER BY known_at LIMIT {NOTICES_AT_ONCE}",
             *(self._id, scope),
         )
+        rows += await self._rows(
+            "SELECT call_id, tool, status, facts.root, body FROM journal_deferred AS late "
+            "JOIN facts ON facts.conversation = late.conversation AND facts.seq = late.seq "
+            "WHERE late.conversation = ? AND scope = ? AND expires = 0 AND status = 'untold' "
+            f"ORDER BY late.seq LIMIT {NOTICES_AT_ONCE}",
+            *(self._id, scope),
+        )
         return [Notice(row[0], _notice(*row[1:])) for row in rows]
 
 
 def _key_use(*row: Any) -> KeyUse:
-    key, number, exact, alias, call, owner, fingerprint, applied, worker, timeout, sent, details = (
-        row
-    )
+    key, number, exact, alias, call, owner, fingerprint, applied, worker, timeout = row[:10]
+    sent, details, freed_by, then_frees = row[10:]
     return KeyUse(
         digest=key,
         number=number,
@@ -253,6 +290,8 @@ def _key_use(*row: Any) -> KeyUse:
         timeout=timeout,
         idempotency_key=sent or digest(key, fingerprint),  # as format 1 made it
         bindings=_read_details(details).bindings if details else {},
+        freed_by=freed_by,
+        then_frees=tuple((then_frees or "").split()),
     )
 
 

@@ -81,8 +81,9 @@ def head(sql: Sql, conversation: int) -> Head:
         "SELECT scope, tool, kind FROM journal_remembered WHERE conversation = ?", (conversation,)
     )
     scopes = sql.execute(
-        "SELECT DISTINCT scope FROM journal_writes WHERE conversation = ? AND has_notice = 1",
-        (conversation,),
+        "SELECT scope FROM journal_writes WHERE conversation = ? AND has_notice = 1 UNION "
+        "SELECT scope FROM journal_deferred WHERE conversation = ? AND top_call <> ''",
+        (conversation, conversation),
     )
     if (row := found.fetchone()) is None:
         raise NotFound("the conversation has been deleted")
@@ -114,6 +115,13 @@ def facts_after(sql: Sql, conversation: int, seq: int) -> tuple[int, int, list[F
     if (row := found.fetchone()) is None:
         raise NotFound("the conversation has been deleted")
     return row[0], row[1], list(map(FactRow._make, rows))
+
+
+def fact_at(sql: Sql, conversation: int, seq: int) -> Fact:
+    query = "SELECT body, root FROM facts WHERE conversation = ? AND seq = ?"
+    if (row := sql.execute(query, (conversation, seq)).fetchone()) is None:
+        raise NotFound("the conversation has been deleted")
+    return read_fact(*row)
 
 
 def history_facts(sql: Sql, conversation: int, after: int, until: int) -> list[FactRow]:

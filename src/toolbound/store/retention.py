@@ -12,6 +12,7 @@ from toolbound.core.background import in_thread
 from toolbound.core.errors import Conflict
 from toolbound.core.principal import Principal
 from toolbound.core.redaction import hashed
+from toolbound.store.append import given_id
 from toolbound.store.database import Sql
 from toolbound.store.indexes import encode
 from toolbound.store.reading import read_secret
@@ -20,7 +21,15 @@ from toolbound.store.worker import IS_ALIVE
 
 BATCH = 200
 
-_CONTENT = ("facts", "calls", "runs", "results", "journal_questions")
+_CONTENT = (
+    "facts",
+    "calls",
+    "runs",
+    "results",
+    "journal_questions",
+    "journal_deferred",
+    "journal_outbox",
+)
 # These hold only digests and names, and pruning keeps them.
 _GUARDS = (
     "journal_writes",
@@ -29,6 +38,11 @@ _GUARDS = (
     "journal_remembered",
 )
 _HAS = "EXISTS (SELECT 1 FROM {0} WHERE {0}.conversation = conversations.id{1})"
+_IS_OPEN_CALL = (
+    "(calls.status IN ('started', 'unknown') OR calls.status = 'deferred' AND EXISTS (SELECT 1 "
+    "FROM journal_deferred WHERE call_id = calls.id AND (is_write = 1 OR expires > epoch_now())))"
+)
+_IS_OPEN_RUN = "kind = 'agent' AND runs.root = runs.id AND (ended IS NULL OR background_calls > 0)"
 
 AT_REST = (
     f"(token IS NULL OR NOT {IS_ALIVE.format('conversations.worker')}) AND NOT "
@@ -38,8 +52,9 @@ AT_REST = (
 _HAS_NOTHING_TO_KEEP = " AND ".join(
     [
         "updated < ?",
-        "NOT " + _HAS.format("calls", " AND calls.status IN ('started', 'unknown')"),
-        "NOT " + _HAS.format("runs", " AND kind = 'agent' AND ended IS NULL"),
+        "NOT " + _HAS.format("calls", f" AND {_IS_OPEN_CALL}"),
+        "NOT " + _HAS.format("runs", f" AND {_IS_OPEN_RUN}"),
+        "NOT " + _HAS.format("journal_outbox", ""),
         "NOT "
         + _HAS.format("journal_questions", " AND status <> 'carried' AND expires > epoch_now()"),
         "(name LIKE '(run %)' OR tainted_at IS NULL AND NOT ("
@@ -110,8 +125,12 @@ async def set_aside(store: Store, row: RunRow) -> None:
             "WHERE conversation = ? AND root = ? AND ended IS NULL",
             (time.time(), row.conversation, row.root),
         )
-        query = "DELETE FROM journal_questions WHERE conversation = ? AND root = ?"
-        sql.execute(query, (row.conversation, row.root))
+        sql.execute(
+            "UPDATE runs SET wake_at = NULL, background_calls = 0 WHERE id = ?", (row.root,)
+        )
+        for table in ("journal_questions", "journal_deferred"):
+            query = f"DELETE FROM {table} WHERE conversation = ? AND root = ?"
+            sql.execute(query, (row.conversation, row.root))
 
     await store.database.write(mark, durable=True)
     await store.database.flush()
@@ -167,7 +186,7 @@ def _prune(conversation: int, cutoff: float, sql: Sql) -> Literal["all", "some",
     sql.execute(_KEEP_UNTOLD, (conversation, until))
     sql.execute("UPDATE conversations SET pruned_until = ? WHERE id = ?", (until, conversation))
     sql.executemany("DELETE FROM facts WHERE root = ? AND top_call = ?", old)
-    for table in ("calls", "runs", "journal_questions"):
+    for table in ("calls", "runs", "journal_questions", "journal_deferred"):
         sql.execute(
             f"DELETE FROM {table} WHERE conversation = ? AND NOT EXISTS (SELECT 1 FROM facts "
             f"WHERE facts.conversation = {table}.conversation AND facts.seq = {table}.seq)",
@@ -175,8 +194,8 @@ def _prune(conversation: int, cutoff: float, sql: Sql) -> Literal["all", "some",
         )
     sql.execute(
         "DELETE FROM results WHERE conversation = ? "
-        "AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = call_id)",
-        (conversation,),
+        "AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = REPLACE(call_id, ?, ''))",
+        (conversation, given_id("")),
     )
     _hash_secrets(sql, conversation, until)
     return "some" if kept else "all"
@@ -202,12 +221,13 @@ def _open_units(sql: Sql, conversation: int) -> set[tuple[str, str]]:
     )
     query = " UNION ".join(
         [
-            of_table.format("calls", "status IN ('started', 'unknown')"),
+            of_table.format("calls", _IS_OPEN_CALL),
             of_table.format("journal_questions", "status <> 'carried' AND expires > epoch_now()"),
-            of_table.format("runs", "kind = 'agent' AND runs.root = id AND ended IS NULL"),
+            of_table.format("runs", _IS_OPEN_RUN),
+            of_table.format("journal_outbox", "1 = 1"),
         ]
     )
-    return set(map(tuple, sql.execute(query, (conversation,) * 3).fetchall()))
+    return set(map(tuple, sql.execute(query, (conversation,) * 4).fetchall()))
 
 
 def _hash_secrets(sql: Sql, conversation: int, until: int) -> None:

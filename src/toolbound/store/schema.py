@@ -78,6 +78,7 @@ MIGRATIONS = [
     ALTER TABLE runs ADD COLUMN earlier_toolsets TEXT NOT NULL DEFAULT '';
     ALTER TABLE runs ADD COLUMN answered_at BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN is_damaged INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN background_calls INTEGER NOT NULL DEFAULT 0;
     DROP INDEX runs_of_conversation;
     CREATE INDEX runs_of_conversation ON runs (conversation, seq);
     CREATE INDEX runs_open_in_toolbox ON runs (conversation, agent, created)
@@ -107,6 +108,8 @@ MIGRATIONS = [
     ALTER TABLE write_keys ADD COLUMN is_alias INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE write_keys ADD COLUMN idempotency_key TEXT;
     ALTER TABLE write_keys ADD COLUMN timeout DOUBLE PRECISION NOT NULL DEFAULT 30;
+    ALTER TABLE write_keys ADD COLUMN freed_by TEXT;
+    ALTER TABLE write_keys ADD COLUMN then_frees TEXT;
     CREATE INDEX write_keys_of_format_1 ON write_keys (fingerprint) WHERE exact IS NULL;
 
     CREATE TABLE journal_questions (
@@ -125,6 +128,31 @@ MIGRATIONS = [
         WHERE status = 'waiting';
     CREATE INDEX questions_of_user ON journal_questions (tenant, user_id, created, seq)
         WHERE status = 'waiting';
+
+    CREATE TABLE journal_deferred (
+        call_id TEXT PRIMARY KEY, conversation BIGINT NOT NULL, seq BIGINT NOT NULL,
+        root TEXT NOT NULL, top_call TEXT NOT NULL, scope TEXT NOT NULL, tool TEXT NOT NULL,
+        tenant TEXT NOT NULL, user_id TEXT NOT NULL, created DOUBLE PRECISION NOT NULL,
+        expires DOUBLE PRECISION NOT NULL, status TEXT NOT NULL, is_write INTEGER NOT NULL,
+        is_background INTEGER NOT NULL);
+    CREATE INDEX deferred_of_conversation ON journal_deferred (conversation, scope, expires);
+    CREATE INDEX deferred_by_time ON journal_deferred (created, seq);
+    CREATE INDEX deferred_of_tenant ON journal_deferred (tenant, created, seq);
+    CREATE INDEX deferred_of_user ON journal_deferred (tenant, user_id, created, seq);
+
+    CREATE TABLE journal_budgets (account TEXT PRIMARY KEY, uses BIGINT NOT NULL);
+
+    CREATE TABLE journal_budget_uses (
+        account TEXT NOT NULL, number BIGINT NOT NULL, used DOUBLE PRECISION NOT NULL,
+        call_id TEXT, amount TEXT NOT NULL, is_counted INTEGER NOT NULL, total TEXT NOT NULL,
+        PRIMARY KEY (account, number));
+    CREATE INDEX budget_uses_by_time ON journal_budget_uses (account, used, number);
+    CREATE INDEX budget_uses_of_call ON journal_budget_uses (call_id) WHERE call_id IS NOT NULL;
+
+    CREATE TABLE journal_outbox (
+        conversation BIGINT NOT NULL, seq BIGINT NOT NULL, sender TEXT NOT NULL,
+        due DOUBLE PRECISION NOT NULL, attempts INTEGER NOT NULL, PRIMARY KEY (conversation, seq));
+    CREATE INDEX outbox_due ON journal_outbox (sender, due);
 
     CREATE TABLE journal_remembered (
         conversation BIGINT NOT NULL, scope TEXT NOT NULL, tool TEXT NOT NULL, kind TEXT NOT NULL,

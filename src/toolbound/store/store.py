@@ -45,13 +45,13 @@ class RunRow(NamedTuple):
     status: str
     agent: str
     kind: RunKind
+    is_due: bool = False  # a worker will come for it, now or later
 
     @classmethod
     def read(cls, row: Any) -> "RunRow":
-        conversation, name, root, user_id, tenant, status, agent, kind = row
-        return cls(
-            conversation, name, root, Principal(user_id, tenant=tenant or None), status, agent, kind
-        )
+        conversation, name, root, user_id, tenant, status, agent, kind, wake_at = row
+        owner = Principal(user_id, tenant=tenant or None)
+        return cls(conversation, name, root, owner, status, agent, kind, wake_at is not None)
 
 
 class Store:
@@ -146,11 +146,15 @@ class Store:
         found = await self.database.read(lambda sql: sql.execute(query, (conversation,)).fetchone())
         return found is not None
 
+    async def has_running_runs(self) -> bool:
+        query = "SELECT 1 FROM runs WHERE wake_at IS NOT NULL AND status = 'running' LIMIT 1"
+        return await self.database.read(lambda sql: sql.execute(query).fetchone()) is not None
+
     async def find_run(self, run_id: str) -> RunRow | None:
         query = (
-            "SELECT conversation, name, root, runs.user_id, runs.tenant, status, agent, kind "
-            "FROM runs "
-            "JOIN conversations ON conversations.id = conversation WHERE runs.id = ?"
+            "SELECT conversation, name, root, runs.user_id, runs.tenant, status, agent, kind, "
+            "wake_at FROM runs JOIN conversations ON conversations.id = conversation "
+            "WHERE runs.id = ?"
         )
         row = await self.database.read(lambda sql: sql.execute(query, (_an_id(run_id),)).fetchone())
         return RunRow.read(row) if row else None

@@ -56,6 +56,7 @@ class Worker:
         self.lease_seconds = _lease_seconds()
         self.leases: set[Lease] = set()
         self.attempts: set[str] = set()  # calls claimed here whose outcome is not yet recorded
+        self.couriers: dict[str, Callable[[], None]] = {}  # what wakes each, by its sender's name
         self._database = database
         self.is_draining = False  # runs are let go at their next step, for another worker to take
         self._renewed = float("-inf")

@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Never, NoReturn
+
+from pydantic import PydanticUserError, TypeAdapter
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import to_json
-from toolbound.tools.annotations import vocabulary
+from toolbound.tools.annotations import usable_by_pydantic, vocabulary
 from toolbound.tools.callables import callers_names, is_context, resolved
 from toolbound.tools.definition import SchemaSignature, declared_names, read_definition
 from toolbound.tools.options import Options
@@ -21,10 +23,14 @@ class Definition(NamedTuple):
     name: str
     description: str
     schema: JsonObject
+    result_schema: JsonObject | None = None
 
     @classmethod
     def read(cls, definition: Mapping[str, Any]) -> "Definition":
-        return cls(*read_definition(definition))
+        name, description, schema = read_definition(definition)
+        given = definition.get("function", definition)
+        result = given.get("outputSchema") or given.get("output_schema")
+        return cls(name, description, schema, dict(result) if isinstance(result, Mapping) else None)
 
 
 class Contract:
@@ -63,7 +69,7 @@ class Contract:
     @cached_property
     def signature(self) -> FunctionSignature | SchemaSignature:
         if self.definition:
-            _, description, schema = self.definition
+            _, description, schema, _ = self.definition
             return SchemaSignature(schema, description, self._function, self._options.bind)
         return FunctionSignature(self._function, self._options.bind, self._local_names)
 
@@ -85,6 +91,38 @@ class Contract:
                 self._options.secret | {n for n, place in places.items() if place.holds_secret()}
             )
         )
+
+    def check_is_number(self, name: str, later: bool) -> None:
+        """Refuse a budget on an argument that cannot be a number."""
+        if name not in self.names:
+            raise ConfigurationError(f"budget names {name!r}, which is not an argument")
+        if later or name in self._options.bind:  # its type is known only once there is a value
+            return
+        schema = self.signature.schema
+        if not Place([schema], schema, {}).properties[name].types & {"integer", "number"}:
+            raise ConfigurationError(f"budget names {name!r}, which is not a number")
+
+    @cached_property
+    def result_type(self) -> TypeAdapter[Any] | None:
+        """The declared type of what the function returns, if it says anything about a result."""
+        try:
+            annotation = inspect.signature(self._function).return_annotation
+            declared = resolved(annotation, self._function, self._local_names)
+            # A body that only defers returns nothing itself.
+            if declared in (Any, type(None), NoReturn, Never) or "Media" in repr(declared):
+                return None
+            adapter = TypeAdapter[Any](usable_by_pydantic(declared, self._local_names))
+            adapter.json_schema()
+        except (NameError, AttributeError, TypeError, ValueError, PydanticUserError):
+            return None
+        return adapter
+
+    @cached_property
+    def result_schema(self) -> JsonObject | None:
+        """The JSON Schema that a result given to `complete` must fit."""
+        if self.definition and self.definition.result_schema:
+            return self.definition.result_schema
+        return self.result_type.json_schema() if self.result_type else None
 
     def vocabulary_of(self, function: Callable[..., Any]) -> frozenset[str] | None:
         try:

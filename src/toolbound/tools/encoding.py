@@ -13,7 +13,15 @@ from toolbound.core.messages import Media
 from toolbound.core.values import clean
 from toolbound.tools.iterators import ResultTooLarge, finite, listed
 
-__all__ = ["ResultTooLarge", "encode_arguments", "encode_json", "encode_result", "finite", "listed"]
+__all__ = [
+    "Encoded",
+    "ResultTooLarge",
+    "encode_arguments",
+    "encode_json",
+    "encode_result",
+    "finite",
+    "listed",
+]
 
 MAX_RESULT_CHARACTERS = 100_000_000
 MAX_MEDIA_BYTES = 20_000_000
@@ -22,9 +30,15 @@ MAX_READING_SECONDS = 10.0
 _MAX_DIGITS = 4000  # JSON readers refuse a much longer integer, so it is written as text
 
 
+class Encoded(str):
+    """A result that is JSON text already."""
+
+
 def encode_result(value: Any) -> tuple[str, bool, tuple[Media, ...]]:
     """A result as (text, whether that is prose and not JSON, media). Raises if it has no form."""
     media: tuple[Media, ...] = ()
+    if type(value) is Encoded:
+        return str(value), False, media
     if isinstance(value, Media):
         value = [value]
     if isinstance(value, (list, tuple)) and any(isinstance(item, Media) for item in value):

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import names
+from toolbound.tools.budget import Budget, budgets_in
 from toolbound.tools.context import Context
 
 Effect = Literal["read", "write"]
@@ -71,6 +72,7 @@ class ReadOptions(TypedDict, total=False):
     secret: Iterable[str]
     secret_result: bool
     deferred: bool
+    background: bool
 
 
 class WriteOptions(ReadOptions, total=False):
@@ -79,6 +81,8 @@ class WriteOptions(ReadOptions, total=False):
     idempotent: bool
     repeatable: bool
     destinations: Iterable[str]
+    budget: Budget | Iterable[Budget]
+    frees: Mapping[str, str | Callable[..., Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,11 +104,14 @@ class Options:
     secret: frozenset[str] = frozenset()
     secret_result: bool = False
     deferred: bool = False
+    background: bool = False
     key: str | Callable[..., Any] | None = None
     renamed_from: frozenset[str] = frozenset()
     idempotent: bool = False
     repeatable: bool = False
     destinations: frozenset[str] = frozenset()
+    budget: tuple[Budget, ...] = ()
+    frees: Mapping[str, str | Callable[..., Any]] = field(default_factory=dict)
 
     @property
     def seconds_for_all_attempts(self) -> float:
@@ -113,6 +120,10 @@ class Options:
 
 def _number(least: float, *kinds: type) -> Callable[[Any], bool]:
     return lambda value: type(value) in kinds and least <= value < float("inf")
+
+
+def _is_key(value: Any) -> bool:
+    return callable(value) or (isinstance(value, str) and bool(value))
 
 
 _FLAG = ("True or False", lambda value: isinstance(value, bool))
@@ -127,15 +138,20 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "retries": ("a whole number, 0 or more", _number(0, int)),
     "concurrency": ("a whole number, 1 or more", _number(1, int)),
     "max_result": ("a positive number of characters", _number(1, int)),
-    "key": (
-        "a template or a function",
-        lambda value: callable(value) or (isinstance(value, str) and bool(value)),
+    "key": ("a template or a function", _is_key),
+    "frees": (
+        "a mapping of tools' names to their keys",
+        lambda value: (
+            isinstance(value, Mapping)
+            and all(isinstance(name, str) and _is_key(key) for name, key in value.items())
+        ),
     ),
     "bind": (
         "a mapping of arguments to functions of the context",
         lambda value: isinstance(value, Mapping) and all(map(callable, value.values())),
     ),
-    **dict.fromkeys(["trusted", "idempotent", "repeatable", "secret_result", "deferred"], _FLAG),
+    **dict.fromkeys(["trusted", "idempotent", "repeatable", "secret_result"], _FLAG),
+    **dict.fromkeys(["deferred", "background"], _FLAG),
 }
 _SETS_OF_NAMES = {"scopes", "approvers", "secret", "destinations", "volatile", "renamed_from"}
 _KNOWN = [option.name for option in fields(Options)]
@@ -159,6 +175,8 @@ def checked_options(effect: str, given: Mapping[str, Any]) -> Options:
         values[option] = names(values[option])
     if "version" in values:
         values["version"] = str(values["version"])
+    if "budget" in values:
+        values["budget"] = budgets_in(values["budget"])
     if "rate" in values:
         rates = (
             values["rate"] if isinstance(values["rate"], list | tuple | set) else [values["rate"]]

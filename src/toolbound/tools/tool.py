@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 
 import pydantic_core
 
-from toolbound.core.errors import ConfigurationError
+from toolbound.core.errors import ConfigurationError, Deferred
 from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject, ToolSpec
 from toolbound.core.principal import Principal
@@ -58,6 +58,8 @@ class Tool(Generic[P, R]):
     """
 
     is_builtin = False
+    is_external = False  # it has no body, and its user may complete it
+    asks_user = False
 
     def __init__(
         self,
@@ -103,6 +105,13 @@ class Tool(Generic[P, R]):
                 self.hooks[role] = Hook(role, option, self.contract.names)
         if isinstance(self.options.key, str):
             check_template(self.options.key, self.contract.names)
+        for name, key in self.options.frees.items():
+            if isinstance(key, str):
+                check_template(key, self.contract.names)
+            else:
+                self.hooks[f"frees {name}"] = Hook("frees", key, self.contract.names)
+        for budget in self.options.budget:
+            self.contract.check_is_number(budget.argument, later=self.needs_instance)
 
     @staticmethod
     def from_schema(
@@ -116,6 +125,18 @@ class Tool(Generic[P, R]):
             raise ConfigurationError('say what the tool does: effect="read" or effect="write"')
         return Tool(handler, effect, options, Definition.read(definition))
 
+    @staticmethod
+    def external(
+        definition: Mapping[str, Any], effect: Effect | None = None, **options: Unpack[WriteOptions]
+    ) -> "AnyTool":
+        """A tool with no body. A call passes every check, and then waits for `complete`.
+
+        Its `timeout` is how long it waits, seven days by default.
+        """
+        made = Tool.from_schema(definition, _wait_for_completion, effect, **options)
+        made.is_external = True
+        return made
+
     def with_options(
         self, effect: Effect | None = None, **options: Unpack[WriteOptions]
     ) -> "Tool[P, R]":
@@ -123,14 +144,13 @@ class Tool(Generic[P, R]):
         merged: dict[str, Any] = {**self._given, **options}
         merged["bind"] = {**self.options.bind, **options.get("bind", {})}
         changed = copy.copy(self)
-        for cached in ("spec", "revision", "vocabulary"):
+        for cached in ("spec", "revision", "vocabulary", "knows_call_id"):
             changed.__dict__.pop(cached, None)
         Tool.__init__(
             changed, self.function, effect or self.effect, merged, self.contract.definition
         )
-        changed.hooks = {
-            r: h for r, h in self.hooks.items() if r not in ("approval", "key")
-        } | changed.hooks
+        kept = ("check", "preview", "reconcile", "result")
+        changed.hooks = {r: h for r, h in self.hooks.items() if r in kept} | changed.hooks
         return changed
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -216,6 +236,16 @@ class Tool(Generic[P, R]):
         last = self.hooks["result"].function if "result" in self.hooks else self.function
         return self.contract.vocabulary_of(last)
 
+    @functools.cached_property
+    def knows_call_id(self) -> bool:
+        """Whether its body can learn the id of its call, and so hand it to another service."""
+        return bool(self.contract.signature.context or self.options.bind)
+
+    @property
+    def own_timeout(self) -> float | None:
+        """The timeout, if one was declared."""
+        return self.options.timeout if self._given.get("timeout") else None
+
     def allows(self, user: Principal) -> bool:
         return self.options.scopes <= user.scopes
 
@@ -260,3 +290,7 @@ class Tool(Generic[P, R]):
 
 
 AnyTool = Tool[..., Any]
+
+
+async def _wait_for_completion(**arguments: Any) -> Any:
+    raise Deferred

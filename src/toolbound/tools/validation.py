@@ -99,6 +99,11 @@ class Validator:
             )
         return arguments
 
+    def faults_of(self, value: Any) -> Invalid | None:
+        """Check any JSON value as it is, with no repairs."""
+        is_valid = self._compiled.is_valid(value)
+        return None if is_valid else Invalid(self._faults(self._compiled.iter_errors(value)))
+
     def _admits(self, name: str) -> bool:
         if name in self.root.properties:
             return True

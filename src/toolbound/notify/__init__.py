@@ -1,0 +1,1 @@
+"""Telling people and systems of questions, unknown outcomes and ended runs."""

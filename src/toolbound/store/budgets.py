@@ -1,0 +1,88 @@
+"""Budgets in the store: exact sums over sliding windows, the same for every process.
+
+Each use holds the running total of its account. So what was spent in a window is the difference of
+two rows, however many lie between. Amounts are text, because SQLite has no exact decimals.
+"""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from toolbound.core.amounts import EXACT, plain
+from toolbound.core.facts import BudgetState, Charge
+from toolbound.core.views import BudgetLeft, budget_view
+from toolbound.store.database import Sql
+
+# Changing its row makes other transactions on an account wait for this one.
+_LOCK = (
+    "INSERT INTO journal_budgets VALUES (?, ?) ON CONFLICT (account) "
+    "DO UPDATE SET uses = journal_budgets.uses + excluded.uses RETURNING uses"
+)
+_LATEST = (
+    "SELECT total FROM journal_budget_uses WHERE account = ?{} "
+    "ORDER BY used DESC, number DESC LIMIT 1"
+)
+# One statement, so that both totals are of one moment.
+_TOTALS = f"SELECT ({_LATEST.format('')}), ({_LATEST.format(' AND used <= epoch_now() - ?')})"
+_FOR_EVER = 1e12
+
+
+class OverBudget(Exception):
+    """Another call has just used what this one needed."""
+
+
+def left_of(sql: Sql, charge: Charge) -> Decimal:
+    """Return what is left of a charge's budget. It is negative after an approved excess."""
+    values = (charge.account, charge.account, charge.seconds or _FOR_EVER)
+    total, before = sql.execute(_TOTALS, values).fetchone()
+    spent = EXACT.subtract(Decimal(total or 0), Decimal(before or 0))
+    return EXACT.subtract(Decimal(charge.limit), spent)
+
+
+def states_of(sql: Sql, charges: Sequence[Charge]) -> tuple[BudgetState, ...]:
+    return tuple(BudgetState(charge, plain(left_of(sql, charge))) for charge in charges)
+
+
+def with_current_budgets(sql: Sql, states: Sequence[BudgetState]) -> tuple[BudgetLeft, ...]:
+    return tuple(map(budget_view, states_of(sql, [state.charge for state in states])))
+
+
+def spend(sql: Sql, charges: Sequence[Charge], call_id: str | None) -> None:
+    """Count a use in each account. Raises `OverBudget`, which undoes the transaction."""
+    amounts = {charge.account: charge.amount for charge in charges}
+    numbers = {name: sql.execute(_LOCK, (name, 1)).fetchall()[0][0] for name in sorted(amounts)}
+    for charge in charges:
+        if not charge.may_pass and Decimal(charge.amount) > max(left_of(sql, charge), Decimal(0)):
+            raise OverBudget
+    for account, amount in amounts.items():
+        query = _LATEST.format("").replace("SELECT total", "SELECT total, used")
+        total, used = sql.execute(query, (account,)).fetchone() or (0, 0.0)
+        # A clock that is set back must not put the uses out of order.
+        sql.execute(
+            "INSERT INTO journal_budget_uses VALUES "
+            "(?, ?, CASE WHEN epoch_now() > ? THEN epoch_now() ELSE ? END, ?, ?, 1, ?)",
+            (
+                *(account, numbers[account], used, used, call_id, amount),
+                plain(EXACT.add(Decimal(total), Decimal(amount))),
+            ),
+        )
+
+
+def set_counted(sql: Sql, charges: Sequence[Charge], call_id: str, is_counted: bool) -> None:
+    """Give a call's amounts back, or count them again if it turns out to have happened."""
+    for account in sorted({charge.account for charge in charges}):
+        sql.execute(_LOCK, (account, 0)).fetchall()
+        changed = sql.execute(
+            "UPDATE journal_budget_uses SET is_counted = ? WHERE call_id = ? AND account = ? "
+            "AND is_counted <> ? RETURNING number, amount",
+            (int(is_counted), call_id, account, int(is_counted)),
+        )
+        for number, amount in changed.fetchall():
+            move = EXACT.add if is_counted else EXACT.subtract
+            query = (
+                "SELECT number, total FROM journal_budget_uses WHERE account = ? AND number >= ?"
+            )
+            later = sql.execute(query, (account, number)).fetchall()
+            sql.executemany(
+                "UPDATE journal_budget_uses SET total = ? WHERE account = ? AND number = ?",
+                [(plain(move(Decimal(total), Decimal(amount))), account, n) for n, total in later],
+            )

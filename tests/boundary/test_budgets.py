@@ -1,0 +1,216 @@
+"""Budgets on an argument, and on what a model costs."""
+
+import multiprocessing
+import random
+import time
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from tests.boundary.common import ANA, LEE, codes, plain_code, scripted
+from toolbound import (
+    Agent,
+    Budget,
+    ConfigurationError,
+    NotAllowed,
+    NotFound,
+    Principal,
+    Records,
+    ToolError,
+    Usage,
+    tool,
+)
+from toolbound.testing import ScriptedModel, Turn, call
+
+DAILY = Budget("amount", 500, per="day", by="user")
+
+
+def refunding(budget=DAILY, kind=Decimal, **options):
+    """A write that ends as its argument says, and the amounts that took effect."""
+    paid = []
+
+    def refund(amount: kind, ending: str = "ok") -> bool:
+        if ending == "declined":
+            raise ToolError("DECLINED", "No.")
+        paid.append(amount)
+        if ending == "lost":
+            raise ConnectionError
+        return True
+
+    return tool.write(refund, budget=budget, **{"repeatable": True} | options), paid
+
+
+def code(box, amount, ending="ok", name="refund", **options):
+    error = box.call(name, {"amount": amount, "ending": ending}, **options).error
+    return error and error.code
+
+
+def test_exactly_what_fits_is_spent(any_store):
+    refund, _ = refunding(Budget("amount", 0.3), float)
+    box = plain_code(refund, store=any_store)
+    assert [code(box, n) for n in (0.1, 0.2, 0.01, 0)] == [None, None, "BUDGET_EXHAUSTED", None]
+    assert box.budget_left("refund") == Records(any_store).budget_left(refund) == 0
+
+
+@pytest.mark.parametrize(
+    ("by", "left"), [("user", [100, 500, 500]), ("tenant", [100, 100, 500]), (None, [100] * 3)]
+)
+def test_whose_budget_it_is(by, left):
+    users = [Principal(name, tenant=t) for name, t in (("a", "x"), ("b", "x"), ("a", "y"))]
+    box = plain_code(refunding(Budget("amount", 500, by=by))[0])
+    assert code(box, 400, user=users[0]) is None
+    assert [box.budget_left("refund", user=user) for user in users] == left
+
+
+def test_the_window_slides(monkeypatch):
+    now = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    dice, box = random.Random(7), plain_code(refunding(Budget("amount", 500, per="hour"))[0])
+    spent = []
+    for _ in range(300):
+        now[0] += dice.choice([0, 1, 400, 1700])
+        amount, ending = Decimal(dice.randrange(20000)) / 100, dice.choice(["ok", "ok", "declined"])
+        fits = amount + sum(each for at, each in spent if at > now[0] - 3600) <= 500
+        assert (code(box, amount, ending) != "BUDGET_EXHAUSTED") == fits
+        if fits and ending == "ok":
+            spent.append((now[0], amount))
+
+
+def test_an_unknown_outcome_counts_until_it_is_known_not_to_have_happened(any_store):
+    budget = Budget("amount", 500, name="refunds")
+    box = plain_code(refunding(budget)[0], refunding(budget, name="credit")[0], store=any_store)
+    assert (code(box, 300, "lost"), code(box, 150, name="credit")) == ("OUTCOME_UNKNOWN", None)
+    assert box.budget_left("refunds") == 50
+    box.resolve(lost := box.unresolved()[0].id, happened=False)
+    assert box.budget_left(budget) == 350
+    box.complete(lost, True)
+    assert box.budget_left(budget) == 50
+
+
+def test_a_duplicate_a_dry_run_and_a_question_spend_nothing():
+    refund, _ = refunding(repeatable=False, approval=lambda amount: amount > 400)
+    steps = [call(refund, amount=n) for n in (50, 50, 450)]
+    agent, _ = scripted(steps, [refund])
+    agent.run("Refund.", dry_run=True)
+    assert codes(agent.run("Refund.")) == [None, "DUPLICATE", None]
+    assert agent.budget_left(DAILY) == 450
+
+
+@pytest.mark.parametrize("amount", [-1, "-0.01", "1e40"])
+def test_an_amount_that_is_negative_or_absurd_is_refused(amount):
+    refund, paid = refunding()
+    assert (code(plain_code(refund), amount), paid) == ("INVALID_ARGUMENTS", [])
+
+
+def test_an_edit_is_what_is_counted_and_the_approver_sees_what_is_left_now():
+    refund, paid = refunding(approval=lambda amount: amount > 100)
+    agent, _ = scripted([call(refund, amount=300)], [refund])
+    runs = [agent.run("Refund.") for _ in range(2)]
+    agent.approve(runs[0].pending[0].id, arguments={"amount": 450})
+    agent.resume(runs[0].id)
+    (budget,) = agent.pending()[0].budgets
+    assert (budget.left, budget.limit, budget.amount) == (50, 500, 300)
+    agent.approve(runs[1].pending[0].id)
+    assert (codes(agent.resume(runs[1].id)), paid) == (["BUDGET_EXHAUSTED"], [450])
+
+
+def test_passing_a_budget_takes_someone_other_than_the_user_each_time():
+    refund, paid = refunding(Budget("amount", 500, over="ask"))
+    agent, _ = scripted([call(refund, amount=n) for n in (400, 200, 1)], [refund])
+    run = agent.run("Refund.", user=ANA, conversation="chat")
+    assert "100 is left of 500 per day" in run.pending[0].reason
+    with pytest.raises(NotAllowed, match="over a budget"):
+        agent.approve(run.pending[0].id, ANA)
+    agent.approve(run.pending[0].id, LEE, remember=True)
+    assert (agent.resume(run.id).pending[0].questions, paid) == (("budget",), [400, 200])
+
+
+def test_the_users_yes_does_not_pass_a_budget_that_has_run_out_since():
+    refund, paid = refunding(Budget("amount", 500, over="ask"), approval="always")
+    agent, _ = scripted([call(refund, amount=300)], [refund])
+    runs = [agent.run("Refund.", user=ANA) for _ in range(2)]
+    for run in runs:
+        agent.approve(run.pending[0].id, ANA)
+    assert [agent.resume(run.id).status for run in runs] == ["done", "waiting"]
+    assert paid == [300]
+
+
+def test_a_child_spends_of_its_roots_budget_per_run():
+    refund, _ = refunding([Budget("amount", 100, per="run"), Budget("amount", 150, per="month")])
+    helper = scripted([call(refund, amount=60)], [refund])[0].as_tool("helper")
+    agent, _ = scripted([call(refund, amount=60), call(helper, prompt="Go.")], [refund, helper])
+    run = agent.run("Refund.")
+    assert codes(run.calls[1].child) == ["BUDGET_EXHAUSTED"]
+    assert agent.budget_left("refund", run_id=run.id) == 40
+    assert [codes(agent.run("Refund."))[0] for _ in range(2)] == [None, "BUDGET_EXHAUSTED"]
+
+
+def test_uses_outlast_deletion():
+    box = plain_code(refunding()[0])
+    code(box, 400, user=ANA)
+    box.prune(timedelta(0))
+    box.delete_user(ANA)
+    assert box.budget_left("refund", user=ANA) == 100
+
+
+def test_declarations_are_checked():
+    for make in (
+        lambda: refunding(Budget("ending", 5)),
+        lambda: refunding(Budget("sum", 5)),
+        lambda: refunding(5),
+        lambda: Budget("amount", -1),
+        lambda: Budget("amount", "5"),
+        lambda: Budget("amount", 5, per="week"),
+        lambda: tool.read(lambda amount=1: 1, name="look", budget=DAILY),
+        lambda: Agent(ScriptedModel([]), budget=DAILY),
+    ):
+        with pytest.raises(ConfigurationError):
+            make()
+    with pytest.raises(NotFound, match=r"refund\.amount"):
+        plain_code(refunding()[0]).budget_left("refnud")
+
+
+def spend(store, seed, gate):
+    refund, paid = refunding(Budget("amount", 500, by=None))
+    box, dice = plain_code(refund, store=store), random.Random(seed)
+    gate.wait()
+    for n in range(25):
+        ending = dice.choice(["ok", "ok", "declined"])
+        code(box, Decimal(dice.randrange(1, 1500)) / 100, ending, conversation=f"{seed} {n}")
+    return sum(paid)
+
+
+def test_eight_processes_spend_no_more_than_fits_and_lose_nothing(any_store):
+    context = multiprocessing.get_context("spawn")
+    Records(any_store).runs()
+    with context.Manager() as manager, context.Pool(8) as pool:
+        gate = manager.Barrier(8)
+        total = sum(pool.starmap(spend, [(any_store, n, gate) for n in range(8)], chunksize=1))
+    left = Records(any_store).budget_left(refunding(Budget("amount", 500, by=None))[0])
+    assert (total + left, left < 15) == (500, True)
+
+
+class Priced(ScriptedModel):
+    def cost(self, usage):
+        return usage.total_tokens / 100
+
+
+def test_a_cost_budget_stops_runs_and_counts_children():
+    def priced(*steps):
+        return Priced([Turn(*step, usage=Usage(10, 0)) for step in steps])
+
+    helper = Agent(priced(["Done."]), name="helper").as_tool()
+    model = priced(["", (call(helper, prompt="Go."),)], ["Done."])
+    agent = Agent(model, [helper], budget=Budget("cost", 0.5, by="user"))
+    runs = [agent.run("Go.", user=user) for user in (ANA, ANA, ANA, LEE)]
+    assert [(run.status, run.steps) for run in runs] == [
+        ("done", 3),
+        ("stopped", 2),
+        ("stopped", 0),
+        ("done", 3),
+    ]
+    assert "$0.5 per day" in runs[1].reason
+    assert agent.budget_left("agent", user=LEE) == Decimal("0.2")
+    with pytest.raises(ConfigurationError, match="needs a price"):
+        Agent(ScriptedModel(["Done."]), budget=Budget("cost", 1)).run("Go.")

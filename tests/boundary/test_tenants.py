@@ -1,0 +1,99 @@
+"""`deps_for`, a model for each user, and lists by tenant."""
+
+import time
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from datetime import timedelta
+
+import pytest
+
+from tests.boundary.common import recorder, scripted
+from toolbound import Agent, ConfigurationError, Context, Principal, tool
+from toolbound.testing import ScriptedModel, call
+
+ANA, BEN = Principal("ana", tenant="acme"), Principal("ben", tenant="globex")
+
+
+@tool.write(approval="always")
+def whose(ctx: Context) -> str:
+    return ctx.deps
+
+
+@pytest.mark.parametrize("kind", ["function", "coroutine", "manager", "async manager"])
+def test_whoever_advances_a_run_makes_its_users_deps(kind):
+    is_open = []
+
+    @contextmanager
+    def manager(user):
+        is_open.append(user)
+        yield user.tenant
+        is_open.pop()
+
+    @asynccontextmanager
+    async def async_manager(user):
+        with manager(user) as deps:
+            yield deps
+
+    async def coroutine(user):
+        return user.tenant
+
+    forms = {"manager": manager, "async manager": async_manager, "coroutine": coroutine}
+    options = {"deps_for": forms.get(kind, lambda user: user.tenant)}
+
+    def agent():
+        return scripted([call(whose)], [whose], instructions=lambda ctx: ctx.deps, **options)
+
+    for user in (ANA, BEN):
+        run, (other, model) = agent()[0].run("Go.", user=user), agent()
+        other.approve(run.pending[0].id)
+        assert other.resume(run.id).calls[0].result == model.requests[0].instructions == user.tenant
+    assert is_open == []
+
+
+def test_a_client_that_the_function_keeps_is_not_closed():
+    class Client(nullcontext):
+        def __exit__(self, *error):
+            raise AssertionError
+
+    client = Client()
+    look = tool.read(lambda ctx: ctx.deps is client, name="look", bind={"ctx": lambda ctx: ctx})
+    agent, _ = scripted([call(look)], [look], deps_for=lambda user: client)
+    assert agent.run("Look.").calls[0].result is True
+
+
+def test_a_child_has_its_own_deps_and_a_runs_own_come_first():
+    helper = scripted([call(whose)], [whose], deps_for=lambda user: user.id)[0].as_tool("helper")
+    steps = [call(helper, prompt="Go."), call(whose.name + "_too")]
+    tools = [helper, whose.with_options(name="whose_too")]
+    agent, _ = scripted(steps, tools, deps_for=lambda user: user.tenant, on_approval=lambda _: True)
+    for given, expected in (({}, "acme"), ({"deps": "mine"}, "mine")):
+        run = agent.run("Go.", user=ANA, **given)
+        assert (run.calls[0].child.calls[0].result, run.calls[1].result) == ("ana", expected)
+
+
+def test_each_user_gets_their_own_model_also_on_resuming():
+    send, _ = recorder(approval="always")
+    agent = Agent(lambda user: ScriptedModel([call(send), f"From {user.tenant}."]), [send])
+    for user in (ANA, BEN):
+        run = agent.run("Send.", user=user)
+        agent.approve(run.pending[0].id)
+        assert agent.resume(run.id).output == f"From {user.tenant}."
+    with pytest.raises(ConfigurationError, match="returned NoneType"):
+        Agent(lambda user: None).run("Hello.")
+
+
+def test_lists_are_narrowed_by_tenant_tool_and_time(any_store):
+    (send, _), (wire, _) = recorder(approval="always"), recorder("wire", approval="always")
+    first = scripted([call(send)], [send], store=any_store)[0].run("Send.", user=ANA).id
+    between = time.time()
+    agent, _ = scripted([call(wire)], [wire], store=any_store)
+    second = agent.run("Wire.", user=BEN).id
+    for wanted, expected in (
+        ({"tenant": "acme"}, [first]),
+        ({"tool": "wire"}, [second]),
+        ({"since": between}, [second]),
+        ({"until": between}, [first]),
+        ({"until": timedelta(days=1)}, []),
+        ({"user": ANA, "tenant": "globex"}, []),
+    ):
+        assert [run.id for run in agent.runs(**wanted)] == expected
+        assert [question.run_id for question in agent.pending(**wanted)] == expected
