@@ -38,6 +38,27 @@ def test_random_histories_do_only_what_people_wanted(interface):
     assert findings.effects > 0 and findings.faults.total() > 0
 
 
+@pytest.mark.parametrize(
+    "history",
+    [
+        "agent: ask pay habit=circle; ask pay",
+        "agent: ask pay next_after=0.012; ask pay",
+        "agent: ask transfer; fault crash-after-commit n=2; again",
+        "agent: fault late-answer; ask pay; wait n=20; prune; again",
+        "agent: fault lost-answer n=3; ask light-on; ask light-off; answer; resume; ask light-on",
+        "langchain: ask pay habit=circle; again",
+        "mcp-elicit remote: fault crash-after-effect; ask light-on; ask light-off; ask light-on",
+        "respond: fault crash-before-effect; ask add; resume; fault ack-lost n=8; "
+        "chat habit=repeat",
+        "toolbox: fault cut-during-write; ask blink next_after=0.5; again",
+        "toolbox: fault lost-request; ask pay habit=repeat; ask pay chat=tab; fee; answer; resume",
+    ],
+)
+def test_histories_that_random_ones_seldom_reach(history):
+    outcome = simulate(History.parse(history))
+    assert not outcome.violation, "\n".join(report.story(outcome))
+
+
 @pytest.mark.parametrize("fault", [*AT_SERVICE, *AT_COMMIT])
 def test_a_fault_counts_only_where_it_lands(fault):
     assert simulate(History.parse(f"agent: fault {fault}; ask wire")).faults == {fault: 1}

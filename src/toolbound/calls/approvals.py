@@ -22,7 +22,7 @@ from toolbound.core.reasons import Reason, kinds_of
 from toolbound.core.redaction import MASK
 from toolbound.core.results import to_json
 from toolbound.core.values import clean
-from toolbound.store.indexes import edit_digest
+from toolbound.store.guard_indexes import edit_digest
 from toolbound.store.journal import Journal
 from toolbound.store.store import Store
 from toolbound.tools.encoding import encode_result

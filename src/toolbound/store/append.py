@@ -13,7 +13,7 @@ from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, NotFound, StoreError
 from toolbound.core.facts import CallFact, Fact, Secret
 from toolbound.core.redaction import secrets_revealed_by
-from toolbound.store import indexes, outbox
+from toolbound.store import guard_indexes, indexes, outbox
 from toolbound.store.budgets import set_counted, spend
 from toolbound.store.database import Sql
 from toolbound.store.indexes import Place, Statement, encode, unit_of
@@ -70,10 +70,10 @@ class Batch:
         place = Place(self._conversation, seq, *unit_of(call))
         if secrets := secrets_revealed_by(fact, call):
             self._add_secrets(place, secrets)
-        self._statements += indexes.index_call_guards(place, fact, call, state)
+        self._statements += guard_indexes.index_call_guards(place, fact, call, state)
         if call.started or call.detached or not isinstance(fact, facts.CallFinished):
             self._notify(place, fact, state)
-            self._statements += indexes.index_keys(fact, call)
+            self._statements += guard_indexes.index_keys(fact, call)
             self._statements += indexes.index_wake_up(place, fact, state)
         if isinstance(fact, facts.CallStarted) and fact.charges and not call.started:
             self._budget_work.append(partial(spend, charges=fact.charges, call_id=call.id))
@@ -113,7 +113,7 @@ class Batch:
         if secrets := secrets_revealed_by(fact, None):
             self._add_secrets(place, secrets)
         self._statements += indexes.index_run(place, fact, state)
-        self._statements += indexes.index_receipt(place, fact)
+        self._statements += guard_indexes.index_receipt(place, fact)
         self._notify(place, fact, state)
         if isinstance(fact, facts.TurnTaken):
             if fact.charges:
@@ -135,7 +135,7 @@ class Batch:
 
     def _add_secrets(self, place: Place, secrets: tuple[Secret, ...]) -> None:
         self.secrets += secrets
-        self._statements += indexes.index_secrets(place, secrets)
+        self._statements += guard_indexes.index_secrets(place, secrets)
 
     def _add(self, place: Place, fact: Fact) -> None:
         self.facts.append(fact)

@@ -4,7 +4,7 @@ from toolbound.core.errors import StoreError
 from toolbound.store.database import Sql
 
 # `facts` is the journal. The other tables of a conversation are indexes into it, which
-# `indexes.py` explains and keeps up in the same transaction. A `seq` is a fact's position.
+# `indexes.py` and `guard_indexes.py` keep up in the same transaction. A `seq` is a fact's position.
 # The later ones have a prefix, so that an upgrade meets no table of an application's own.
 # Each database replaces BLOB with its own name for bytes.
 MIGRATIONS = [
