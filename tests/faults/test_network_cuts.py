@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass
+from multiprocessing.util import get_temp_dir
 from pathlib import Path
 
 import psycopg
@@ -80,6 +81,7 @@ def relay(postgres_url):
 def machines(tmp_path, monkeypatch):
     """Two temporary folders, which stand for machines. The test itself runs on the first."""
     folders = {place: tempfile.mkdtemp(dir=tmp_path) for place in ("here", "elsewhere")}
+    get_temp_dir()  # chosen now, since a socket in the test's folder would have too long a path
     monkeypatch.setattr(tempfile, "tempdir", folders["here"])
     return folders
 
