@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from toolbound.agent import AsyncAgent
     from toolbound.blocking import Agent, Records, Toolbox
     from toolbound.calls.decisions import Decision
+    from toolbound.calls.middleware import Middleware
     from toolbound.core.errors import (
         AlreadyDecided,
         CallError,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         NotFound,
         OutcomeUnknown,
         RunUnfinished,
+        Stop,
         StoreError,
         ToolboundError,
         ToolError,
@@ -52,7 +54,7 @@ _HOMES = {
     "blocking": "Agent Records Toolbox",
     "core.errors": "AlreadyDecided CallError Code ConfigurationError Conflict ContextOverflow "
     "Deferred MissingExtra ModelError NotAllowed NotFound OutcomeUnknown RunUnfinished "
-    "StoreError ToolboundError ToolError",
+    "Stop StoreError ToolboundError ToolError",
     "core.limits": "Limits",
     "core.messages": "Media Usage",
     "core.principal": "Principal",
@@ -62,6 +64,7 @@ _HOMES = {
     "notify.notification": "Notification",
     "notify.webhook": "Webhook",
     "records": "AsyncRecords",
+    "calls.middleware": "Middleware",
     "calls.decisions": "Decision",
     "toolbox": "AsyncToolbox Result",
     "tools.sources": "ToolSource",
@@ -74,6 +77,7 @@ _HOMES = {
 }
 _MODULES = {
     "adapters",
+    "backends",
     "documents",
     "evals",
     "events",
@@ -102,6 +106,7 @@ __all__ = [
     "Deferred",
     "Limits",
     "Media",
+    "Middleware",
     "MissingExtra",
     "Model",
     "ModelError",
@@ -117,6 +122,7 @@ __all__ = [
     "Result",
     "Run",
     "RunUnfinished",
+    "Stop",
     "StoreError",
     "Tool",
     "ToolError",

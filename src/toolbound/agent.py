@@ -6,6 +6,7 @@ from typing import Any, Generic, TypedDict, Unpack
 
 from typing_extensions import TypeVar
 
+from toolbound.calls.middleware import Middleware, checked_middleware
 from toolbound.calls.session import Caller, CurrentScopes, OnEvent
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, refuse_unknown
@@ -47,6 +48,7 @@ class AgentOptions(TypedDict, total=False):
     deps: Any
     deps_for: Callable[[Principal], Any] | None
     budget: Budget | Iterable[Budget] | None
+    middleware: Iterable[Middleware] | None
     notify: Callable[[Any], object] | None
     on_approval: OnApproval | None
     current_scopes: CurrentScopes | None
@@ -257,4 +259,5 @@ def _usual_caller(name: str, options: AgentOptions) -> Caller:
         deps_for=deps_for,
         cost_budgets=tuple((budget, name) for budget in budgets),
         notifies=options.get("notify") is not None,
+        middleware=checked_middleware(options.get("middleware")),
     )

@@ -1,10 +1,11 @@
 """The same boundary with no loop and no model, for your own loop or for plain code."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from toolbound.calls.decisions import shown_question
+from toolbound.calls.middleware import Middleware, checked_middleware
 from toolbound.calls.process import ask_in_advance
 from toolbound.calls.results import refusal
 from toolbound.calls.session import Caller, CurrentScopes, OnEvent, RunSession
@@ -73,6 +74,7 @@ class AsyncToolbox(AsyncRecords):
         max_tools: int = 128,
         search: Mode | None = None,
         notify: Callable[[Any], object] | None = None,
+        middleware: Iterable[Middleware] | None = None,
     ) -> None:
         super().__init__(store)
         self.name = checked_name("a toolbox's name", name) or DEFAULT_TOOLBOX
@@ -83,6 +85,7 @@ class AsyncToolbox(AsyncRecords):
             current_scopes=current_scopes,
             model_in_loop=model_in_loop,
             notifies=notify is not None,
+            middleware=checked_middleware(middleware),
         )
         self._send_to(self.name, notify)
 

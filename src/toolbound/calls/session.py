@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from toolbound.calls.middleware import Middleware
 from toolbound.core.events import Event
 from toolbound.core.principal import Principal
 from toolbound.core.run import RunState
@@ -76,6 +77,7 @@ class Caller:
     deps_for: Callable[[Principal], Any] | None = None  # until it has given the deps
     cost_budgets: tuple[tuple[Budget, str], ...] = ()  # each with the name of its agent
     notifies: bool = False
+    middleware: tuple[Middleware, ...] = ()  # in a child run, its parents' come first
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)  # one question at a time
     asked: set[str] = field(default_factory=set)  # each only once
 
@@ -92,6 +94,7 @@ class Caller:
             deps_for=self.deps_for if deps is None else None,
             cost_budgets=self.cost_budgets,
             notifies=self.notifies,
+            middleware=self.middleware,
         )
 
     async def current(self, user: Principal) -> Principal:

@@ -3,12 +3,14 @@
 import dataclasses
 import time
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
 from toolbound.calls.binding import bind
 from toolbound.calls.hooks import guarded
 from toolbound.calls.logs import log_failure
+from toolbound.calls.middleware import hooked, run_middleware
 from toolbound.calls.results import Refused, failure, refusal
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import RuntimeTool, ValidatedCall
@@ -19,7 +21,9 @@ from toolbound.core.facts import CallHeld, Checked, Outcome
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.core.results import to_json
+from toolbound.core.values import copied
 from toolbound.tools.context import Context
+from toolbound.tools.encoding import encode_arguments
 from toolbound.tools.repair import is_shallow
 from toolbound.tools.tool import AnyTool, Arguments
 from toolbound.tools.validation import Invalid, parse
@@ -50,7 +54,13 @@ async def validate(
     if not tool.is_offered(user, state.run.submitted.only):
         raise _refused(refusal(Code.FORBIDDEN, NOT_AVAILABLE), state, tool, text)
     try:
-        arguments = tool.validate(parse(text))
+        given = parse(text)
+        if session.caller.middleware and not (tool.is_builtin or state.started or state.deferral):
+            changed = await _through_middleware(state, tool, given, user, session)
+            given = changed if edited is None else given  # what a person has chosen stands
+        arguments = tool.validate(given)
+    except Refused:
+        raise
     except Invalid as faults:
         raise _refused(_invalid(faults, tool), state, tool, text) from None
     except Exception as error:  # from the tool's own validators, or its schema
@@ -100,6 +110,21 @@ def _validated(
     deadline = time.time() + options.timeout
     context = Context(user, caller.deps, state.run.id, state.id, state.id, deadline)
     return ValidatedCall(state, tool, arguments, context, checked, checked.effect == "write")
+
+
+async def _through_middleware(
+    state: CallState, tool: AnyTool, given: Any, user: Principal, session: RunSession
+) -> Any:
+    checked = state.checked or unvalidated(state.raw_arguments, [tool], tool.options.version)
+    context = Context(user, session.caller.deps, state.run.id, state.id)
+    call = ValidatedCall(state, tool, Arguments({}, {}, dict), context, checked)
+    for each in hooked(session.caller.middleware, "call"):
+        # Repaired and valid, so that a rule on an amount cannot be passed by writing it as text.
+        arguments = copied(tool.validate(given).given)
+        hook = run_middleware(each, "call", tool.name, arguments, context)
+        changed = await guarded("middleware", hook, call, session)
+        given = parse(encode_arguments(arguments if changed is None else changed))
+    return given
 
 
 async def _current_user(state: CallState, tool: AnyTool, session: RunSession) -> Principal:

@@ -3,7 +3,7 @@
 from toolbound.core import facts
 from toolbound.core.call import CallState
 from toolbound.core.facts import CallFact, Fact
-from toolbound.core.guards import Guards
+from toolbound.core.guards import Guards, Taint
 from toolbound.core.history import History
 from toolbound.core.redaction import Redactor
 from toolbound.core.run import CUT_OFF, NO_LIMITS, RunState
@@ -76,6 +76,8 @@ class Conversation:
             self.ledger.add(source_of_prompt(position, fact))
             if fact.kind != "agent":
                 self.toolbox_runs[fact.agent] = self.runs[fact.run]
+        elif isinstance(fact, facts.TextAdded):
+            self.guards.taint = self.guards.taint or Taint(position, fact.source)
         elif receipt := getattr(fact, "receipt", ""):
             self.receipts[receipt] = position
 

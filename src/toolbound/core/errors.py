@@ -87,6 +87,10 @@ class ToolboundError(Exception):
     """Base of the errors that toolbound raises to an application."""
 
 
+class Stop(ToolboundError):
+    """Raised by middleware: "end this run". The message becomes the run's `reason`."""
+
+
 class ConfigurationError(ToolboundError, ValueError, TypeError):
     """A tool, a model or an option is declared in a way that cannot work."""
 

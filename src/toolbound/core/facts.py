@@ -151,6 +151,7 @@ class RunSubmitted(Base, frozen=True, kw_only=True):
     parent: str | None = None  # the call that a child run serves
     needs: tuple[str, ...] = ()  # "deps" or "model", given for this run and not storable
     vouches: bool = True  # the prompt is known to be the user's own words
+    added_by: str = ""  # the middleware that has added untrusted words to the prompt
     follows: str | None = None  # it has no message, and tells of this run's background calls
     notifies: bool = False  # someone is to hear of its questions, unknown outcomes and end
 
@@ -183,6 +184,12 @@ class TurnTaken(Base, frozen=True, kw_only=True):
     seconds: float = 0.0
     last: str = ""  # why this turn had to be call-free
     charges: tuple[Charge, ...] = ()
+
+
+class TextAdded(Base, frozen=True, kw_only=True):
+    """Middleware has given the model untrusted words."""
+
+    source: str
 
 
 class ModelCorrected(Base, frozen=True, kw_only=True):
@@ -396,6 +403,7 @@ Fact = (
     | RunResumed
     | ToolsDeclared
     | TurnTaken
+    | TextAdded
     | ModelCorrected
     | Compacted
     | RunPaused

@@ -88,7 +88,13 @@ async def _under_lease(
         await journal.append([BackgroundRested(run=run.id)], lease)
         return None
     submitted = replace(
-        run.submitted, run=new_id("run"), at=time.time(), prompt="", choice="auto", follows=run.id
+        run.submitted,
+        run=new_id("run"),
+        at=time.time(),
+        prompt="",
+        added_by="",
+        choice="auto",
+        follows=run.id,
     )
     with reporting(journal, submitted.run, caller.events):
         session = await lifecycle.activate(store, journal, config, caller, lease, submitted)

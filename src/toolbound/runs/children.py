@@ -61,6 +61,8 @@ class AgentTool(RuntimeTool):
             deps=parent.deps if own.deps is None else own.deps,
             has_own_deps=parent.has_own_deps and own.deps is None and not own.deps_for,
             deps_for=own.deps_for,
+            middleware=parent.middleware
+            + tuple(m for m in own.middleware if m not in parent.middleware),
             cost_budgets=parent.cost_budgets + own.cost_budgets,
             on_approval=parent.on_approval or own.on_approval,
             model_in_loop=True,

@@ -7,7 +7,7 @@ import time
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
-import msgspec
+from msgspec.structs import replace
 
 from toolbound.calls.approvals import release_if_obsolete
 from toolbound.calls.closing import CANCELLED, OVERTAKEN, close_background_calls, close_run
@@ -33,6 +33,7 @@ from toolbound.runs import toolbox_runs
 from toolbound.runs.loop import advance_root
 from toolbound.runs.provision import with_deps, with_model
 from toolbound.runs.reporting import replay, reporting
+from toolbound.runs.rewriting import rewrite_text
 from toolbound.runs.toolsets import Toolsets
 from toolbound.runs.turn import AgentConfig
 from toolbound.store.indexes import RunIdTaken, ToolsetMissing
@@ -46,7 +47,7 @@ Rested = tuple[RunState, Conversation]  # a run, and the state that it is part o
 
 
 async def prepare(config: AgentConfig, caller: Caller, submitted: RunSubmitted) -> RunSubmitted:
-    """Refuse a run that cannot work before anything is recorded, and fill in its instructions."""
+    """Refuse a run that cannot work before anything is recorded, and fill in its words."""
     assert submitted.limits
     if submitted.limits.cost is not None or caller.cost_budgets:
         chosen = (await with_model(config, submitted.user)).model
@@ -70,14 +71,17 @@ async def prepare(config: AgentConfig, caller: Caller, submitted: RunSubmitted) 
                 f'tool_choice is "auto", "none", "required" or a tool on offer, '
                 f"not {submitted.choice!r}"
             )
-    instructions = config.instructions
-    if callable(instructions):
-        hook = Hook("instructions", instructions, (), leading=1)
+    instructions, own = config.instructions, config.caller.middleware
+    if callable(instructions) or own:
         async with AsyncExitStack() as stack:
             deps = (await with_deps(caller, submitted.user, stack)).deps
             context = Context(submitted.user, deps, submitted.run)
-            instructions = await hook({}, context, context)
-    return msgspec.structs.replace(submitted, instructions=clean(str(instructions or "")))
+            prompt, added_by = await rewrite_text(own, "prompt", submitted.prompt, context)
+            submitted = replace(submitted, prompt=prompt, added_by=added_by, vouches=not added_by)
+            if callable(instructions):
+                hook = Hook("instructions", instructions, (), leading=1)
+                instructions = await hook({}, context, context)
+    return replace(submitted, instructions=clean(str(instructions or "")))
 
 
 async def start(

@@ -11,7 +11,7 @@ from toolbound.calls.closing import CANCELLED, close_run
 from toolbound.calls.decisions import ask_in_place
 from toolbound.calls.probe import probed
 from toolbound.calls.session import RunSession
-from toolbound.core.errors import ModelError, StoreError
+from toolbound.core.errors import ModelError, Stop, StoreError
 from toolbound.core.facts import (
     Ending,
     Fact,
@@ -59,6 +59,8 @@ async def advance(config: AgentConfig, session: RunSession) -> None:
                 await take_turn(config, session, toolset, step, early)
     except (StoreError, LeaseLost):
         raise  # the run itself is sound, and can be resumed
+    except Stop as stop:
+        await _append_last(session, _ended(run, "stopped", str(stop) or "middleware stopped it"))
     except Exception as error:
         await _fail(session, error)
     finally:

@@ -9,15 +9,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolbound.calls.budgets import cost_charges
+from toolbound.calls.middleware import hooked
 from toolbound.calls.probe import probed
 from toolbound.calls.process import process_call
 from toolbound.calls.session import Caller, RunSession
 from toolbound.calls.validated import RuntimeTool
 from toolbound.core.background import in_thread
 from toolbound.core.call import CallState
-from toolbound.core.errors import ContextOverflow
+from toolbound.core.errors import ContextOverflow, Stop
 from toolbound.core.events import TextDelta, TextDiscarded
-from toolbound.core.facts import Compacted, Fact, Proposal, RunEnded, Totals, TurnTaken
+from toolbound.core.facts import Compacted, Fact, Proposal, RunEnded, TextAdded, Totals, TurnTaken
 from toolbound.core.limits import Limits
 from toolbound.core.messages import ToolCall, Turn
 from toolbound.models.base import Backend, Request, Toolset
@@ -30,6 +31,8 @@ from toolbound.runs.proposals import (
     with_users_secrets,
 )
 from toolbound.runs.registry import ToolRegistry
+from toolbound.runs.rewriting import rewrite_request, rewrite_text
+from toolbound.tools.context import Context
 
 COMPACT_AT = 0.8  # of the context window
 SMALLEST_WINDOW = 3000  # below this many tokens the window is not even looked up
@@ -54,9 +57,9 @@ class AgentConfig:
 
 
 class _Listener:
-    def __init__(self, session: RunSession, early: EarlyReads, last: str) -> None:
+    def __init__(self, session: RunSession, early: EarlyReads, last: str, is_held: bool) -> None:
         self._session, self._early, self._last = session, early, last
-        self._events = None if session.run.served else session.caller.events
+        self._events = None if session.run.served or is_held else session.caller.events
         self._may_start = True
         self._heard: list[tuple[ToolCall, Proposal]] = []
 
@@ -107,11 +110,16 @@ async def take_turn(
     run, last = session.run, session.run.reason_for_last_turn()
     if await _is_near_the_limit(config, run.history.tokens):
         await _compact(session, keep_latest=True)
-    listener, began = _Listener(session, early, last), time.monotonic()
+    # Text that middleware may change is not streamed until it has seen all of it.
+    is_held = bool(config.caller.middleware) and any(hooked(config.caller.middleware, "answer"))
+    listener, began = _Listener(session, early, last, is_held), time.monotonic()
     turn = None
     while run.own_steps == step:
         try:
-            turn = await _ask(config, session, _request(config, session, toolset, last), listener)
+            request = _request(config, session, toolset, last)
+            if session.caller.middleware or run.submitted.added_by:
+                request = await _rewritten_request(request, session)
+            turn = await _ask(config, session, request, listener)
             break
         except ContextOverflow:
             if not (
@@ -126,6 +134,9 @@ async def take_turn(
         model = next((m for m in config.model.fallbacks if m.name == turn.model), config.model)
         usage = replace(turn.usage, cost=model.cost(turn.usage))
         turn = replace(turn, usage=usage)
+    stop = None
+    if is_held and turn.text.strip():
+        turn, stop = await _rewritten_answer(turn, config, session)
     # With one step in all and nothing to call, nothing was cut short.
     last = last if run.own_steps or toolset.specs else ""
     seconds = round(time.monotonic() - began, 6)
@@ -138,9 +149,48 @@ async def take_turn(
     )
     if budgets:
         fact = replace(fact, charges=cost_charges(session, turn.usage.cost or 0))
+    if stop:
+        await journal.append([fact], session.lease)
+        raise stop
     is_answer = turn.stop == "end" and not (turn.calls or last or config.output or run.served)
     if not (is_answer and await _end_with(fact, session)):
         await journal.append([fact], session.lease)
+
+
+def _context(session: RunSession) -> Context:
+    return Context(session.user, session.caller.deps, session.run.id)
+
+
+async def _note_added_text(added_by: str, session: RunSession) -> None:
+    if added_by and not session.journal.state.guards.taint:
+        await session.journal.append(
+            [TextAdded(run=session.run.id, source=added_by)], session.lease
+        )
+
+
+async def _rewritten_request(request: Request, session: RunSession) -> Request:
+    request, added_by = await rewrite_request(session.caller.middleware, request, _context(session))
+    await _note_added_text(session.run.submitted.added_by or added_by, session)
+    return request
+
+
+async def _rewritten_answer(
+    turn: Turn, config: AgentConfig, session: RunSession
+) -> tuple[Turn, Stop | None]:
+    """Return the turn to record. One that is stopped is recorded too, for what it has cost."""
+    try:
+        text, added_by = await rewrite_text(
+            config.caller.middleware, "answer", turn.text, _context(session)
+        )
+    except Stop as stop:
+        return Turn("(withheld)", usage=turn.usage, model=turn.model, hosted=turn.hosted), stop
+    await _note_added_text(added_by, session)
+    if session.caller.events and not session.run.served:
+        session.caller.events.emit(TextDelta(text))
+    if text == turn.text:
+        return turn, None
+    # A provider may refuse calls without the signed bytes that came with them.
+    return replace(turn, text=text, native=turn.native if turn.calls else Turn().native), None
 
 
 async def _end_with(answer: TurnTaken, session: RunSession) -> bool:

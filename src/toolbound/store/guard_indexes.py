@@ -26,7 +26,15 @@ from toolbound.core.precedents import WriteDetails
 from toolbound.core.principal import owner_digest
 from toolbound.core.redaction import hashed
 from toolbound.core.values import comparable_json
-from toolbound.store.indexes import KeyTaken, Place, Statement, encode, indexable, worker_after
+from toolbound.store.indexes import (
+    KeyTaken,
+    Place,
+    Statement,
+    encode,
+    index_taint,
+    indexable,
+    worker_after,
+)
 
 
 def edit_digest(call: CallState, arguments: Any) -> str:
@@ -91,11 +99,7 @@ def index_call_guards(
     """Index what later calls may ask about this one."""
     found: list[Statement] = []
     if not state.guards.taint and (taint := taint_from(place.seq, fact, call)):
-        text = (
-            "UPDATE conversations SET tainted_at = ?, tainted_by = ? "
-            "WHERE id = ? AND tainted_at IS NULL"
-        )
-        found.append(Statement(text, (place.seq, indexable(taint.tool), place.conversation)))
+        found.append(index_taint(place, taint.tool))
     # Most calls are reads that end without a question, and there is no more to say of those.
     if isinstance(fact, facts.CallFinished) and not (
         call.started or call.question or call.deferral or fact.approval or fact.outcome.repeat_of

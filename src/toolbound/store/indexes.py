@@ -82,6 +82,8 @@ def index_run(place: Place, fact: Fact, state: Conversation) -> Iterator[Stateme
             text = "UPDATE {} SET answered_at = ? WHERE id = ?"
             yield Statement(text.format("runs"), (place.seq, fact.run))
             yield Statement(text.format("conversations"), (place.seq, place.conversation))
+        case facts.TextAdded():
+            yield index_taint(place, fact.source)
         case facts.CancelRequested():
             text = "UPDATE runs SET cancelling = 1, wake_at = ? WHERE id = ?"
             yield Statement(text, (fact.at, place.root))
@@ -106,6 +108,13 @@ def index_run(place: Place, fact: Fact, state: Conversation) -> Iterator[Stateme
             text = "UPDATE journal_writes SET told_at = NULL, is_late = 1 WHERE call_id = ?"
             for call in run.writes() if run.served and fact.status != "done" else ():
                 yield Statement(text, (call.id,))
+
+
+def index_taint(place: Place, source: str) -> Statement:
+    text = "UPDATE conversations SET tainted_at = ?, tainted_by = ? WHERE id = ?"
+    return Statement(
+        f"{text} AND tainted_at IS NULL", (place.seq, indexable(source), place.conversation)
+    )
 
 
 def _submission(place: Place, fact: facts.RunSubmitted, state: Conversation) -> Statement:

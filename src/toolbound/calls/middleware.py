@@ -1,0 +1,63 @@
+"""The application's hooks on a prompt, a request to the model, a call and an answer."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, Literal
+
+from toolbound.core.errors import ConfigurationError
+from toolbound.core.messages import JsonObject
+from toolbound.models.base import Request
+from toolbound.tools import callables
+from toolbound.tools.context import Context
+
+Place = Literal["prompt", "request", "call", "answer"]
+
+_RETURNS = {"prompt": str, "request": Request, "call": dict, "answer": str}
+
+
+class Middleware:
+    """Override the hooks that you need. Each may be async, and returns None to change nothing.
+
+    Words that a hook adds for the model are untrusted, unless `trusted` says that no outsider can
+    have chosen them.
+    """
+
+    trusted = False
+
+    def prompt(self, text: str, ctx: Context) -> Any:
+        """Return the prompt to record and send in place of this one, or raise `Stop`."""
+
+    def request(self, request: Request, ctx: Context) -> Any:
+        """Return the request to send in place of this one, or raise `Stop`."""
+
+    def call(self, tool: str, arguments: JsonObject, ctx: Context) -> Any:
+        """Return the arguments to validate in place of these, or raise `ToolError`."""
+
+    def answer(self, text: str, ctx: Context) -> Any:
+        """Return the text to record and show in place of the model's, or raise `Stop`."""
+
+
+def checked_middleware(given: Iterable[Middleware] | None) -> tuple[Middleware, ...]:
+    found = (given,) if isinstance(given, Middleware | type) else tuple(given or ())
+    for each in found:
+        if not isinstance(each, Middleware):
+            raise ConfigurationError(f"middleware takes instances of Middleware, not {each!r:.60}")
+    return found
+
+
+def hooked(middleware: Iterable[Middleware], place: Place) -> Iterator[Middleware]:
+    """Yield those that have a hook at this place."""
+    usual = getattr(Middleware, place)
+    return (each for each in middleware if getattr(type(each), place) is not usual)
+
+
+async def run_middleware(middleware: Middleware, place: Place, *arguments: Any) -> Any:
+    """Run one hook, and return what it gives in place of its input, or None."""
+    hook = getattr(middleware, place)
+    changed = await callables.run(partial(hook, *arguments), callables.is_async(hook))
+    if changed is not None and not isinstance(changed, _RETURNS[place]):
+        raise ConfigurationError(
+            f"{type(middleware).__name__}.{place} returns a {_RETURNS[place].__name__} or None, "
+            f"not {type(changed).__name__}"
+        )
+    return changed

@@ -1,0 +1,94 @@
+"""Putting what a model reads and says through middleware, and noticing any words that it adds."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from toolbound.calls.middleware import Middleware, Place, hooked, run_middleware
+from toolbound.core.errors import ConfigurationError
+from toolbound.core.messages import Message, Results, Turn
+from toolbound.core.values import clean
+from toolbound.models.base import Request
+from toolbound.tools.context import Context
+
+T = TypeVar("T")
+
+_WORDS = re.compile(r"\w+").findall
+
+
+class Rewritten(NamedTuple, Generic[T]):
+    value: T
+    added_by: str = ""  # the first middleware that added words, and is not trusted
+
+
+async def rewrite_text(
+    middleware: Iterable[Middleware], place: Place, text: str, context: Context
+) -> Rewritten[str]:
+    added_by = ""
+    for each in hooked(middleware, place):
+        changed = await run_middleware(each, place, text, context)
+        if changed is None or changed == text:
+            continue
+        if not changed.strip():
+            name = type(each).__name__
+            raise ConfigurationError(f"{name}.{place} has left no text; raise Stop to end a run")
+        if not (added_by or each.trusted) and _adds_words([text], [changed]):
+            added_by = type(each).__name__
+        text = clean(changed)
+    return Rewritten(text, added_by)
+
+
+async def rewrite_request(
+    middleware: Iterable[Middleware], request: Request, context: Context
+) -> Rewritten[Request]:
+    added_by = ""
+    for each in hooked(middleware, "request"):
+        # A hook may change its copy in place, and the run's own history must stay as it is.
+        given = dataclasses.replace(request, history=list(request.history), cache={})
+        changed = await run_middleware(each, "request", given, context) or given
+        known = set(map(id, request.history))
+        new = [message for message in changed.history if id(message) not in known]
+        if not (added_by or each.trusted) and _adds_to(request, changed, new):
+            added_by = type(each).__name__
+        if new or len(changed.history) != len(request.history):
+            history = [m if id(m) in known else without_native(m) for m in changed.history]
+            request = dataclasses.replace(changed, history=history)
+        else:  # what was encoded once still holds
+            is_in_order = all(a is b for a, b in zip(changed.history, request.history, strict=True))
+            kept = dataclasses.replace(changed, history=request.history, cache=request.cache)
+            request = kept if is_in_order else changed
+    return Rewritten(request, added_by)
+
+
+def without_native(message: Message) -> Message:
+    """Drop a changed turn's own bytes, or its dialect would replay those."""
+    return replace(message, native=Turn().native) if isinstance(message, Turn) else message
+
+
+def _adds_to(request: Request, changed: Request, new: list[Message]) -> bool:
+    if changed.tools is not request.tools and any(
+        spec not in request.tools.specs for spec in changed.tools.specs
+    ):
+        return True
+    if not new and changed.instructions == request.instructions:
+        return False
+    before = [request.instructions, *_texts(request.history)]
+    return _adds_words(before, [changed.instructions, *_texts(new)])
+
+
+def _texts(messages: Iterable[Message]) -> Iterator[str]:
+    for message in messages:
+        if isinstance(message, Results):
+            yield from (item.content for item in message.items)
+            yield from (str(hash(m.data)) for item in message.items for m in item.media)
+        else:
+            yield message.text
+        if isinstance(message, Turn):
+            yield from (call.arguments for call in message.calls)
+
+
+def _adds_words(before: Iterable[str], after: Iterable[str]) -> bool:
+    return not set(_WORDS(" ".join(after))) <= set(_WORDS(" ".join(before)))
