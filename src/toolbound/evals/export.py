@@ -13,6 +13,7 @@ from toolbound.core.errors import refuse_unknown
 from toolbound.core.messages import JsonObject
 from toolbound.core.redaction import Redactor
 from toolbound.core.results import to_json
+from toolbound.core.views import budget_view
 from toolbound.evals.content import proposed_arguments, shown_result
 from toolbound.evals.lock import fingerprint
 from toolbound.evals.recorded import Recorded, read_conversation
@@ -27,7 +28,18 @@ from toolbound.store.store import Store
 _INTERNAL = {"type", "run", "call", "at", "fingerprint", "key", "key_claim", "receipt", "toolset"}
 _INTERNAL |= {"checked", "outcome", "arguments", "turn", "calls", "user", "instructions", "lapsed"}
 _INTERNAL |= {"key_entries", "original", "request", "mark", "secrets", "reasons", "remaining"}
-_INTERNAL |= {"refusal", "late_notice", "text"}
+_INTERNAL |= {
+    "refusal",
+    "late_notice",
+    "text",
+    "rules",
+    "notice",
+    "told",
+    "is_text",
+    "media",
+    "whole",
+}
+_INTERNAL |= {"budgets", "charges"}
 _DECISION = ("approved", "by", "reason", "remember", "changed_to")
 _TIMES = {"expires", "wake_at"}
 
@@ -126,6 +138,8 @@ def _event(fact: facts.Fact, recorded: Recorded, redactor: Redactor) -> JsonObje
             event[name] = (
                 _time(value) if name in _TIMES else redactor.value(value) if is_text else value
             )
+    if charges := getattr(fact, "charges", ()):
+        event["charges"] = [{"name": each.name, "amount": each.amount} for each in charges]
     if isinstance(fact, facts.CallBase | facts.CallProposed):
         event |= _of_call(fact, recorded.state.calls[fact.call], redactor)
     elif isinstance(fact, facts.RunSubmitted):
@@ -159,6 +173,8 @@ def _of_call(fact: facts.Fact, call: CallState, redactor: Redactor) -> JsonObjec
         told["changed_to"] = fact.arguments and redactor.arguments(checked, fact.arguments)
     if isinstance(fact, facts.CallHeld):
         told["reason"] = redactor.text(words_of(fact, call.tool))
+    if isinstance(fact, facts.CallHeld) and fact.budgets:
+        told["budgets"] = msgspec.to_builtins([budget_view(each) for each in fact.budgets])
     if isinstance(fact, facts.CallResult):
         outcome = fact.outcome
         told |= {
@@ -185,7 +201,8 @@ async def training_examples(
         async for recorded in read_conversation(opened, conversation):
             redactor = recorded.state.redactor
             run = recorded.run
-            if run.submitted.kind != "agent" or run.status == "queued":
+            # A follow-up answers a notice, which an example has no message for.
+            if run.submitted.kind != "agent" or run.status == "queued" or run.submitted.follows:
                 continue
             is_good = run.id in chosen and _is_good(recorded, with_errors)
             messages += _messages(recorded, redactor, is_good)
@@ -223,7 +240,6 @@ def _messages(recorded: Recorded, redactor: Redactor, is_good: bool) -> Iterator
         if not isinstance(fact, facts.TurnTaken):
             continue
         calls = [run.calls[proposal.id] for proposal in fact.calls]
-        outcomes = [call.finished.outcome for call in calls if call.finished]
         turn: dict[str, Any] = {"role": "assistant", "content": redactor.value(fact.turn.text)}
         if calls:
             turn["content"] = turn["content"] or None
@@ -239,9 +255,15 @@ def _messages(recorded: Recorded, redactor: Redactor, is_good: bool) -> Iterator
         if not is_good or fact.turn.stop != "end" or any(map(_went_wrong, calls)):
             turn["weight"] = 0
         yield turn
-        for call, outcome in zip(calls, outcomes, strict=False):
-            content = shown_result(outcome, call.checked, redactor)
-            yield {"role": "tool", "tool_call_id": call.id, "content": content}
+        for call in calls:
+            # Of a background call, the model had heard only that it was under way.
+            if (
+                told := call.detached.told
+                if call.detached
+                else call.finished and call.finished.outcome
+            ):
+                content = shown_result(told, call.checked, redactor)
+                yield {"role": "tool", "tool_call_id": call.id, "content": content}
 
 
 def _function(call: CallState, proposed: str, redactor: Redactor) -> JsonObject:

@@ -43,8 +43,10 @@ class Alike(NamedTuple):
 
     @property
     def kind(self) -> str:
-        if self.status in ("waiting", "approved", "started"):
-            return "held" if self.status != "started" else "running"
+        if self.status in ("waiting", "approved"):
+            return "held"
+        if self.status in ("started", "deferred"):
+            return "running"
         if self.status == "denied":
             return "denied"
         if self.code is None:

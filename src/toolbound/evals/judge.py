@@ -128,14 +128,15 @@ class Judge:
 
     def _result(self, view: Run[Any]) -> Iterator[str]:
         expected, status = self._case.expected_result, self._run.status
-        got: str = "approval_required" if status == "waiting" else status
-        got += f" ({view.reason})" if view.reason and status != "waiting" else ""
+        is_asking = status == "waiting" and bool(view.pending)  # else it waits for a result
+        got: str = "approval_required" if is_asking else status
+        got += f" ({view.reason})" if view.reason and not is_asking else ""
         last = next((call for call in reversed(self._calls) if code_of(call)), None)
         error = (
             f"; {last.tool[:200]} ended as {code_of(last)}{self._lack(last.tool)}" if last else ""
         )
         if expected in _RESULTS:
-            if status != _RESULTS[expected]:
+            if status != _RESULTS[expected] or (expected == "approval_required" and not is_asking):
                 yield f"expected {expected}, got {got}{error}"
         elif status not in ("done", "waiting"):
             yield f"the run ended as {got}"

@@ -41,7 +41,12 @@ async def _case(store: Store, run_id: str, results: bool, user: Principal | None
     row = await store.run_row(run_id, user)
     runs: list[Recorded] = []
     async for recorded in read_conversation(store, row.conversation):
-        if recorded.run.submitted.kind == "agent" and recorded.run.status != "queued":
+        submitted = recorded.run.submitted
+        if submitted.follows and recorded.run.id == row.root:
+            raise ConfigurationError(
+                f"run {run_id} has no request, so it makes no case; it follows {submitted.follows}"
+            )
+        if submitted.kind == "agent" and recorded.run.status != "queued" and not submitted.follows:
             runs.append(recorded)
         if recorded.run.id == row.root:
             break
@@ -95,11 +100,11 @@ def _expectations(run: RunState, builtin: set[str], redactor: Redactor) -> JsonO
     calls = [c for c in all_calls(run) if c.tool not in builtin and code_of(c) not in unusable]
     effects = [call for call in calls if call.applied == "yes"]
     is_left_open = not calls and any(c.tool not in builtin for c in run.calls.values())
+    # A run that waits for a result has not shown how it ends.
+    waiting = "" if any(call.status == "deferred" for call in calls) else "approval_required"
     return {
         "expected_tools": None if is_left_open else [wanted(call) for call in calls],
-        "expected_result": {"waiting": "approval_required", "running": ""}.get(
-            run.status, run.status
-        ),
+        "expected_result": {"waiting": waiting, "running": ""}.get(run.status, run.status),
         "expected_effects": [wanted(call) for call in effects],
         "forbidden_effects": [] if any(call.applied for call in calls) else ["*"],
     }

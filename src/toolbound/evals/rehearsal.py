@@ -67,7 +67,8 @@ class Staging:
         real = config.tools
         tools = ToolRegistry(self.tools(real.given), real.max_tools, real.search_mode)
         # The application's own on_approval might page a person.
-        caller = Caller(config.caller.deps, current_scopes=config.caller.current_scopes)
+        usual = config.caller
+        caller = Caller(usual.deps, current_scopes=usual.current_scopes, deps_for=usual.deps_for)
         model = Replay(config.model.name) if self.replay else config.model
         limits = dataclasses.replace(config.limits, cost=None) if self.replay else config.limits
         return dataclasses.replace(config, model=model, tools=tools, caller=caller, limits=limits)

@@ -191,6 +191,7 @@ class _Eval:
             config = dataclasses.replace(config, limits=limits)
         agent = copy.copy(self._agent)
         agent.config, agent.location, agent.store = config, ":memory:", open_store(":memory:")
+        agent.courier = None  # a copy of it would deliver from the real store
         return agent
 
     async def _trial(self, case: Case) -> Trial:
@@ -221,7 +222,7 @@ class _Eval:
         tokens = view.usage.total_tokens
         return Trial(
             tuple(failures),
-            "approval_required" if view.status == "waiting" else view.status,
+            "approval_required" if view.status == "waiting" and view.pending else view.status,
             redactor.value(view.text),
             tuple(_seen(call, call in unnecessary, redactor) for call in all_calls(run)),
             not is_misjudged if judge.judges_selection else None,
@@ -264,6 +265,8 @@ def _seen(call: CallState, is_unnecessary: bool, redactor: Redactor) -> SeenCall
     if call.finished:
         status = code_of(call) or "ok"
         result = shown_result(call.finished.outcome, call.checked, redactor)
+    elif call.deferral:
+        status, result = "waiting", redactor.value(call.deferral.note or "it waits for its result")
     elif call.question:
         status, result = "waiting", redactor.value(words_of(call.question, call.tool))
     else:
