@@ -1,6 +1,7 @@
-"""Approval at the prompt."""
+"""Approvals, and the model's questions to the user, at the prompt."""
 
 from toolbound.blocking import wait_for
+from toolbound.calls.decisions import find_call
 from toolbound.cli.terminal import one_line, say
 from toolbound.core.errors import AlreadyDecided, ConfigurationError, NotAllowed
 from toolbound.core.messages import JsonObject
@@ -26,8 +27,28 @@ def ask(records: AsyncRecords, call: Pending, by: Principal | None) -> bool:
             return False
 
 
+def asks_user(records: AsyncRecords, call: Pending) -> bool:
+    """Whether this is `ask_user`, under whatever name."""
+    _, state = wait_for(lambda: find_call(records.store, call.id, None, None))
+    return bool(state.deferral and state.deferral.asks_user)
+
+
+def take_answer(records: AsyncRecords, call: Pending) -> bool:
+    """Whether the question is now over, by this person's answer or otherwise."""
+    try:
+        if not (answer := input("Your answer, or nothing to leave it for later: ").strip()):
+            return False
+        wait_for(lambda: records.complete(call.id, answer, by=call.user))
+    except AlreadyDecided as refusal:
+        say((one_line(str(refusal)), "warn"))
+    except EOFError:
+        say()
+        return False
+    return True
+
+
 def _ask_once(records: AsyncRecords, call: Pending, by: Principal | None) -> bool:
-    can_remember = not {"declared", "unknown"} & set(call.questions)
+    can_remember = not {"declared", "unknown", "budget"} & set(call.questions)
     choices = ["yes", "no", "edit", *(["always"] if can_remember else []), "later"]
     menu = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
     question = one_line(f"Approve as {by.id}?" if by else "Approve?")

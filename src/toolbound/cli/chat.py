@@ -87,7 +87,7 @@ def resume(
 ) -> None:
     """Go on with a run after a decision, a crash or a failure of the model.
 
-    Finished calls never run again. Exits with 3 if the run still waits for a person.
+    Finished calls never run again. Exits with 3 if the run still waits.
     """
     agent = load_agent(target, store=store, model=model)
     existing_store(agent.location)

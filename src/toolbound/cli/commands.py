@@ -16,10 +16,11 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "cancel": Command("decide:cancel", "End a run."),
     },
     "Decide": {
-        "pending": Command("pending:pending", "List the calls that wait for a person."),
+        "pending": Command("pending:pending", "List the calls that wait for a person or a result."),
         "approve": Command("decide:approve", "Let a waiting call run once."),
         "deny": Command("decide:deny", "Refuse a waiting call."),
         "resolve": Command("decide:resolve", "Say whether a write in doubt took effect."),
+        "complete": Command("decide:complete", "Give a deferred call its result or its error."),
         "console": Command("console:console", "Open the inbox, runs and charts in a browser."),
     },
     "Look": {

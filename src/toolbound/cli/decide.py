@@ -1,4 +1,4 @@
-"""`toolbound approve`, `deny`, `resolve` and `cancel`."""
+"""`toolbound approve`, `deny`, `resolve`, `complete` and `cancel`."""
 
 from typing import Annotated
 
@@ -6,6 +6,7 @@ import typer
 
 from toolbound.agent import AsyncAgent
 from toolbound.blocking import wait_for
+from toolbound.calls.completion import find_completable
 from toolbound.calls.decisions import find_call, objection, shown_question
 from toolbound.cli import advice
 from toolbound.cli.describe import call_line
@@ -23,12 +24,13 @@ from toolbound.cli.options import (
 )
 from toolbound.cli.terminal import print_json, room_for_json, say
 from toolbound.core.call import CallState
-from toolbound.core.errors import ConfigurationError, NotAllowed
+from toolbound.core.errors import ConfigurationError, NotAllowed, ToolError
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.core.redaction import MASK
-from toolbound.core.views import Pending
-from toolbound.display.edits import json_or_text, typed_changes
+from toolbound.core.views import Pending, pending_view
+from toolbound.display.edits import json_or_text, typed_changes, typed_result
+from toolbound.display.timeline import has_background_calls
 from toolbound.records import AsyncRecords
 
 CallArgument = Annotated[
@@ -129,16 +131,64 @@ def resolve(
         print_json(wait_for(lambda: records.get(call.run_id)))
 
 
+def complete(
+    call_id: CallArgument,
+    result: Annotated[
+        str | None, typer.Option(metavar="JSON|TEXT", help="Its result; null if it has none.")
+    ] = None,
+    error: Annotated[
+        str | None, typer.Option(metavar="CODE", help="It failed, and did not take effect.")
+    ] = None,
+    message: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="With --error: what the model is told.")
+    ] = None,
+    by: ByOption = None,
+    scope: ScopeOption = None,
+    tenant: TenantOption = None,
+    target: ResumeOption = None,
+    model: ModelOption = None,
+    store: StoreOption = None,
+    as_json: RunAsJsonOption = False,
+) -> None:
+    """Give a deferred call its result, or the error that says it did not take effect."""
+    if (result is None) == (error is None):
+        raise typer.BadParameter("give either --result, or --error with --message")
+    if (error is not None or message is not None) and not (error and message):
+        raise typer.BadParameter("an error needs both --error CODE and --message TEXT")
+    who, records = person(by, scope, tenant), _records(store, target, model, as_json)
+    failure = ToolError(error, message) if error and message else None
+
+    async def record() -> Pending:
+        journal, call = await find_completable(records.store, call_id, who, None)
+        if call.status == "waiting":
+            raise ConfigurationError(f"call {call_id} waits for approval, and not for a result")
+        # The library also takes a result ahead of its deferral, which by hand is a mistake.
+        if not call.deferral:
+            hint = "; if its outcome is unknown, resolve it" if call.is_started_write else ""
+            raise ConfigurationError(f"call {call_id} was not deferred{hint}")
+        value = None if result is None else typed_result(call, result)
+        await records.complete(call.id, value, error=failure, by=who)
+        return pending_view(call, await journal.redactor())
+
+    call = wait_for(record)
+    what = "the error" if failure else "the result"
+    say(f"Recorded {what} of {call_line(call.tool, call.arguments)}.", err=as_json)
+    _go_on(records, call, target, model, as_json)
+
+
 def cancel(
     run_id: RunArgument, store: StoreOption = None, as_json: RunAsJsonOption = False
 ) -> None:
     """End a run and its children, wherever it is running. What has been done stays done."""
     records = AsyncRecords(existing_store(store))
+    was_open = wait_for(lambda: has_background_calls(records.store, run_id))
     run = wait_for(lambda: records.cancel(run_id))
     if as_json:
         print_json(run)
     elif run.status == "cancelled":
         say(f"Run {run.id} is cancelled.")
+    elif was_open:
+        say(f"Run {run.id} had ended as {run.status}; its background calls are cancelled.")
     else:
         say(f"Run {run.id} had already ended as {run.status}.")
 
@@ -199,7 +249,8 @@ def _go_on(
     with room_for_json(as_json):
         if target and isinstance(records, AsyncAgent):
             run = Session.of_target(records, target, model).resume(call.run_id)
-        elif (run := wait_for(lambda: records.get(call.run_id))).status == "waiting":
+        # A run that is done has still to go on if the call was in the background.
+        elif (run := wait_for(lambda: records.get(call.run_id))).status in ("waiting", "done"):
             resumers = "a worker, your application or 'toolbound resume'"
             needs = wait_for(lambda: records.store.needs_of(call.run_id))
             sequel = f"goes on once it is resumed, by {resumers}"

@@ -1,10 +1,12 @@
 """Calls and questions as lines of text."""
 
 import textwrap
+import time
 
 from toolbound.cli.terminal import one_line, say
 from toolbound.core.principal import Principal
 from toolbound.core.views import Call, Pending
+from toolbound.display.waiting import budget_words, kind_of, second_person_scopes
 from toolbound.display.wording import age, as_json, call_state, duration, listed
 
 GLIMPSE = 200  # how much of a value a passing line shows
@@ -50,8 +52,16 @@ def say_question(call: Pending, heading: str) -> None:
     if call.preview:
         say_field("preview", call.preview)
     say_field("why", call.reason)
+    if call.note:
+        say_field("note", call.note)
+    for budget in call.budgets:
+        say_field("budget", budget_words(budget))
     say_field("asked by", f"{name_of(call.user)}, {age(call.at)} ago, in {call.run_id}")
-    if call.approvers:
-        say_field("needs", f"a second person who holds {', '.join(call.approvers)}")
+    for message in call.later_messages:
+        say_field("said since", message)
+    if call.expires and kind_of(call) == "deferred":
+        say_field("times out", f"in {duration(max(call.expires - time.time(), 0))}")
+    elif scopes := second_person_scopes(call):
+        say_field("needs", f"a second person who holds {', '.join(scopes)}")
     if call.idempotency_key:
         say_field("look for", f"idempotency key {call.idempotency_key}")

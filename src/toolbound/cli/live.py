@@ -10,13 +10,14 @@ from toolbound.agent import AsyncAgent
 from toolbound.blocking import wait_for
 from toolbound.calls.session import OnEvent
 from toolbound.cli import advice
-from toolbound.cli.asking import ask
+from toolbound.cli.asking import ask, asks_user, take_answer
 from toolbound.cli.describe import GLIMPSE, call_line, outcome_of, say_question, state_of
-from toolbound.cli.pending import approval_command
+from toolbound.cli.pending import approval_command, completion_command
 from toolbound.cli.terminal import has_colour, is_interactive, one_line, say
 from toolbound.core import events
 from toolbound.core.principal import Principal
 from toolbound.core.views import Pending, Run
+from toolbound.display.waiting import second_person_scopes
 
 STILL_WAITING = 3
 PROGRESS_EVERY_SECONDS = 0.5
@@ -51,6 +52,8 @@ class LiveView:
                 say(("  → ", "faint"), (call_line(event.tool, event.arguments), "accent"))
             case events.CallProgress():
                 self._say_progress(event)
+            case events.CallDeferred():
+                self._say_deferral(event.deferred)
             case events.CallFinished():
                 self._say_result(event)
         if isinstance(event, events.RunStarted | events.CallFinished) and not self._running:
@@ -67,6 +70,13 @@ class LiveView:
             self._progress_at = time.monotonic()
             share = f" ({event.done / event.total:.0%})" if event.done and event.total else ""
             say((f"    {one_line(f'{event.tool}: {event.message}', GLIMPSE)}{share}", "faint"))
+
+    def _say_deferral(self, call: Pending) -> None:
+        what = call.tool if call.id in self._running else call_line(call.tool, call.arguments)
+        self._running.discard(call.id)
+        note = call.note and f"  {one_line(call.note, GLIMPSE)}"
+        state = ("waits for its result", "accent")
+        say(("  … ", "faint"), f"{one_line(what)} ", state, (note, "faint"))
 
     def _say_result(self, event: events.CallFinished) -> None:
         call = event.call
@@ -122,11 +132,11 @@ class Session:
 
     def _see_through(self, work: Callable[[OnEvent], Awaitable[Run[Any]]]) -> Run[Any]:
         run = _watch(work)
-        while run.status == "waiting" and run.pending and self._ask_about(run.pending):
-            run = _watch(self._resumption(run.id))
-        if run.status == "waiting":
-            self._say_how_to_finish(run)
-        elif run.status != "done":
+        while self._ask_about(asked := self._still_open(run)):
+            run = _watch(self._resumption(asked.id))
+        if asked.status == "waiting" or asked.pending or asked.deferred:
+            self._say_how_to_finish(asked)
+        if run.status not in ("done", "waiting"):
             verb = "is still" if run.status in ("queued", "running") else "ended as"
             reason = run.reason and f": {one_line(run.reason)}"
             say(f"toolbound: run {run.id} {verb} {run.status}{reason}", err=True)
@@ -135,12 +145,24 @@ class Session:
             say((f"A write may or may not have taken effect. To settle it, see: {listing}", "warn"))
         return run
 
-    def _ask_about(self, pending: list[Pending]) -> bool:
-        """Put the questions in turn, until one is decided. Whether one was."""
-        for call in pending:
+    def _still_open(self, run: Run[Any]) -> Run[Any]:
+        """The run to ask about. A follow-up may leave other background calls of the one before."""
+        if (earlier := run.follows) and not (run.pending or run.deferred):
+            return wait_for(lambda: self.agent.get(earlier))
+        return run
+
+    def _ask_about(self, run: Run[Any]) -> bool:
+        """Put the questions in turn, until one is answered. Whether one was."""
+        for call in run.deferred:
+            if asks_user(self.agent, call):
+                say()
+                say(("Question: ", "warn"), one_line(str(call.arguments.get("question", ""))))
+                if is_interactive() and take_answer(self.agent, call):
+                    return True
+        for call in run.pending:
             say()
             say_question(call, "Approval needed")
-            if is_interactive() and (self.approver or not call.approvers):
+            if is_interactive() and (self.approver or not second_person_scopes(call)):
                 by = self.approver and Principal(
                     self.approver, call.approvers or "approve", call.user.tenant
                 )
@@ -150,15 +172,22 @@ class Session:
 
     def _say_how_to_finish(self, run: Run[Any]) -> None:
         store = self.agent.location
+        who = "The run" if run.status == "waiting" else "A call in the background"
         if store == ":memory:":
-            say("\nThe run waits, but its store is in memory: give --store to finish it later.")
+            say(f"\n{who} waits, but its store is in memory: give --store to finish it later.")
             return
-        say("\nThe run waits for a person. To approve and go on:\n")
+        if run.pending or not run.deferred:
+            say(f"\n{who} waits for a person. To approve and go on:\n")
+        else:
+            say(f"\n{who} waits for a result. To give it and go on:\n")
         for call in run.pending:
             say("  ", (approval_command(call, store, self.approver), "accent"))
+        for call in run.deferred:
+            say("  ", (completion_command(call, store), "accent"))
         model = ["--model", self.model] if self.model else []
         say("  ", (advice.command(*self.resume_words, run.id, *model, store=store), "accent"))
-        say(("\nTo refuse, put deny in place of approve.", "faint"))
+        if run.pending:
+            say(("\nTo refuse, put deny in place of approve.", "faint"))
 
 
 def _watch(work: Callable[[OnEvent], Awaitable[Run[Any]]]) -> Run[Any]:

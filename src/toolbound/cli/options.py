@@ -2,12 +2,17 @@
 
 import os
 from contextlib import closing
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolbound.core.errors import StoreError
+from toolbound.core.errors import ConfigurationError, StoreError
 from toolbound.core.principal import Principal
+
+if TYPE_CHECKING:
+    from toolbound.notify.webhook import Webhook
+
+WEBHOOK_SECRET = "TOOLBOUND_WEBHOOK_SECRET"
 
 StoreOption = Annotated[
     str | None,
@@ -37,6 +42,23 @@ ScopeOption = Annotated[
     list[str] | None,
     typer.Option("--scope", metavar="NAME", help="A scope that the person holds. Repeatable."),
 ]
+NotifyOption = Annotated[
+    str | None,
+    typer.Option(
+        "--notify", metavar="URL", help=f"Send notifications here, signed with {WEBHOOK_SECRET}."
+    ),
+]
+
+
+def webhook(url: str | None) -> "Webhook | None":
+    """The secret is no option, because other users of a machine can read a command line."""
+    if url is None:
+        return None
+    if not (secret := os.environ.get(WEBHOOK_SECRET)):
+        raise ConfigurationError(f"--notify signs what it sends: set {WEBHOOK_SECRET} to a secret")
+    from toolbound.notify.webhook import Webhook
+
+    return Webhook(url, secret)
 
 
 def person(name: str | None, scopes: list[str] | None, tenant: str | None) -> Principal | None:

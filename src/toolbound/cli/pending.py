@@ -8,14 +8,31 @@ import typer
 from toolbound.cli import advice
 from toolbound.cli.describe import say_field, say_question
 from toolbound.cli.options import JsonOption, StoreOption, existing_store
+from toolbound.cli.periods import (
+    OfTenantOption,
+    OfToolOption,
+    OfUserOption,
+    SinceOption,
+    UntilOption,
+    unix_time,
+)
 from toolbound.cli.terminal import plain, print_json, say
 from toolbound.core.views import Pending
-from toolbound.records import AsyncRecords
+from toolbound.display.waiting import Kind, second_person_scopes
+from toolbound.store.database import Database
+from toolbound.store.listings import Filter
+from toolbound.store.store import open_store
+from toolbound.store.waiting import list_unresolved, list_waiting
 
 SCREENFUL = 20
 
 
 def pending(
+    user: OfUserOption = None,
+    tenant: OfTenantOption = None,
+    tool: OfToolOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -29,30 +46,58 @@ def pending(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the calls that need approval and the writes whose outcome is unknown, oldest first."""
-    records = AsyncRecords(existing_store(store))
+    """List the calls that need approval, the writes whose outcome is unknown and the calls that
+    wait for a result, oldest first."""
+    wanted = Filter(tenant, user, tool, unix_time(since, "--since"), unix_time(until, "--until"))
+    database = open_store(existing_store(store)).database
     limit = limit or (None if as_json else SCREENFUL)
-    waiting = asyncio.run(records.pending(limit=limit and limit + 1))
-    unknown = asyncio.run(records.unresolved(limit=limit and limit + 1))
+    found = asyncio.run(_find(database, wanted, limit and limit + 1))
     if as_json:
-        kinds = {"approval": waiting[:limit], "unknown_outcome": unknown[:limit]}
-        print_json([{"kind": kind, **plain(call)} for kind in kinds for call in kinds[kind]])
+        print_json([{"kind": k, **plain(call)} for k in found for call in found[k][:limit]])
         return
-    for call in waiting[:limit]:
+    for call in found["approval"][:limit]:
         say_question(call, "Approval needed")
         say_field("approve", approval_command(call, store) + "\n")
-    for call in unknown[:limit]:
+    for call in found["unknown_outcome"][:limit]:
         say_question(call, "Outcome unknown")
         resolve = advice.command("resolve", call.id, "--happened", store=store)
         say_field("resolve", f"{resolve}  # or --not-happened\n")
-    if not waiting and not unknown:
-        say("Nothing waits for a person.")
-    elif limit and max(len(waiting), len(unknown)) > limit:
+    for call in found["deferred"][:limit]:
+        say_question(call, "Result awaited")
+        complete = completion_command(call, store)
+        say_field("complete", f"{complete}  # or --error CODE --message TEXT\n")
+    if not any(found.values()):
+        say("Nothing waits for a person." if wanted == Filter() else "No waiting call matches.")
+    elif limit and max(map(len, found.values())) > limit:
         say(("There are more: raise --limit to see them.", "faint"), err=True)
+
+
+async def _find(database: Database, wanted: Filter, limit: int | None) -> dict[Kind, list[Pending]]:
+    """By the listings, since `Records` takes a user as a reader with rights and not as a filter."""
+
+    def matches(call: Pending) -> bool:  # the list of unknown outcomes takes no filter
+        return (
+            wanted.tenant in (None, call.user.tenant or "")
+            and wanted.user_id in (None, call.user.id)
+            and wanted.tool in (None, call.tool)
+            and (wanted.since is None or call.at >= wanted.since)
+            and (wanted.until is None or call.at < wanted.until)
+        )
+
+    questions, deferred = [
+        await list_waiting(database, table, None, lambda _: True, wanted, None, limit)
+        for table in ("journal_questions", "journal_deferred")
+    ]
+    unknown = await list_unresolved(database, None, matches, limit)
+    return {"approval": questions, "unknown_outcome": unknown, "deferred": deferred}
 
 
 def approval_command(call: Pending, store: str | None, approver: str | None = None) -> str:
     words = []
-    if call.approvers:
-        words = advice.person_words(approver or "YOUR_NAME", call.approvers, call.user.tenant)
+    if scopes := second_person_scopes(call):
+        words = advice.person_words(approver or "YOUR_NAME", scopes, call.user.tenant)
     return advice.command("approve", call.id, *words, store=store)
+
+
+def completion_command(call: Pending, store: str | None) -> str:
+    return advice.command("complete", call.id, "--result", "RESULT", store=store)

@@ -1,6 +1,7 @@
 """Times and lengths of time, as typed."""
 
 import re
+import time
 from datetime import datetime, timedelta
 from typing import Annotated
 
@@ -14,6 +15,9 @@ UntilOption = Annotated[str | None, typer.Option(metavar="WHEN", help="Up to, no
 OfUserOption = Annotated[str | None, typer.Option("--user", metavar="NAME", help="This user's.")]
 OfTenantOption = Annotated[
     str | None, typer.Option("--tenant", metavar="NAME", help="This tenant's.")
+]
+OfToolOption = Annotated[
+    str | None, typer.Option("--tool", metavar="NAME", help="Only those with this tool.")
 ]
 
 LONG_UNITS = ("hours", "days", "weeks")
@@ -38,3 +42,10 @@ def moment(text: str | None, option: str) -> datetime | timedelta | None:
         raise typer.BadParameter(
             f"{option} is an age such as 24h or 7d, or a date such as 2026-03-01, not '{text}'"
         ) from None
+
+
+def unix_time(text: str | None, option: str) -> float | None:
+    when = moment(text, option)
+    if isinstance(when, timedelta):
+        return time.time() - when.total_seconds()
+    return when.timestamp() if when else None

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from toolbound.cli.options import JsonOption, StoreOption, existing_store
+from toolbound.cli.periods import OfToolOption, SinceOption, UntilOption, unix_time
 from toolbound.cli.terminal import Piece, print_json, print_table, say
-from toolbound.display.wording import RUN_TONES, age
+from toolbound.display.wording import FOLLOW_UP, RUN_TONES, age
 from toolbound.store.listings import Filter, RunSummary, list_runs
 from toolbound.store.store import open_store
 
@@ -24,6 +25,9 @@ def runs(
     conversation: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this conversation's.")
     ] = None,
+    tool: OfToolOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     before: Annotated[
         float | None, typer.Option(metavar="TIME", help="Only those before this Unix time.")
     ] = None,
@@ -36,11 +40,12 @@ def runs(
     """List runs, newest first."""
     if status is not None and status.lower() not in RUN_TONES:
         raise typer.BadParameter(f"--status is one of {', '.join(RUN_TONES)}, not '{status}'")
+    wanted = Filter(tenant, user, tool, unix_time(since, "--since"), unix_time(until, "--until"))
     opened = open_store(existing_store(store))
     found = asyncio.run(
         list_runs(
             opened.database,
-            Filter(tenant, user),
+            wanted,
             status=status and status.lower(),
             conversation=conversation,
             search=search,
@@ -68,5 +73,5 @@ def _row(run: RunSummary) -> list[Piece]:
         age(run.at),
         f"{run.tenant}/{run.user}" if run.tenant else run.user,
         str(run.calls),
-        run.prompt,
+        run.prompt or (FOLLOW_UP if run.model else "", "faint"),
     ]

@@ -56,6 +56,7 @@ def _say_heading(timeline: Timeline) -> None:
     run = timeline.run
     status = run.status + (" (dry run)" if timeline.is_dry else "")
     say((run.id, "strong"), "  ", (status, RUN_TONES[run.status]))
+    still_open = [f"{call.tool} ({call.id})" for call in (*run.pending, *run.deferred)]
     fields = {
         "why": run.reason,
         "user": name_of(run.user),
@@ -63,6 +64,8 @@ def _say_heading(timeline: Timeline) -> None:
         "part of": timeline.conversation and f"conversation {timeline.conversation}",
         "started": f"{datetime.fromtimestamp(run.at).astimezone():%Y-%m-%d %H:%M:%S %Z}",
         "request": run.prompt,
+        "follows": run.follows and f"{run.follows}, to tell the model of its background calls",
+        "still open": "" if run.status == "waiting" else ", ".join(still_open),
     }
     for label, text in fields.items():
         if text:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from toolbound.cli.loading import load_agent
-from toolbound.cli.options import AgentArgument, ModelOption, StoreOption
+from toolbound.cli.options import AgentArgument, ModelOption, NotifyOption, StoreOption, webhook
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.exit import waive_grace
 from toolbound.core.visible import visible
@@ -30,6 +30,7 @@ def worker(
     grace: Annotated[
         float, typer.Option(min=0, help="Seconds for steps under way to end, when told to stop.")
     ] = 25,
+    notify: NotifyOption = None,
 ) -> None:
     """Advance an agent's submitted, decided and abandoned runs. Start as many as you need.
 
@@ -38,12 +39,18 @@ def worker(
     """
     from toolbound.engines import serve
 
+    receiver = webhook(notify)
     agent = load_agent(target, store=store, model=model)
     if agent.location == ":memory:":
         raise ConfigurationError('no other process can reach the store ":memory:"; give --store')
     _log_to_stderr()
     work = serve(
-        agent, temporal=temporal, task_queue=task_queue, concurrency=concurrency, grace=grace
+        agent,
+        temporal=temporal,
+        task_queue=task_queue,
+        concurrency=concurrency,
+        grace=grace,
+        notify=receiver,
     )
     asyncio.run(_until_signalled(work))
 

@@ -1,10 +1,11 @@
-"""Arguments that an approver types."""
+"""Arguments and results that a person types."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
+from toolbound.core.call import CallState
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.redaction import MASK
@@ -19,6 +20,13 @@ def typed_changes(arguments: JsonObject, typed: Mapping[str, str]) -> JsonObject
         name: text if isinstance(arguments.get(name), str) else json_or_text(text)
         for name, text in typed.items()
     }
+
+
+def typed_result(call: CallState, text: str) -> Any:
+    """JSON where it is JSON, except that "42" stays text for a tool that returns text."""
+    value, schema = json_or_text(text), call.deferral.rules.schema if call.deferral else None
+    returns_text = bool(schema and schema.get("type") == "string")
+    return text if returns_text and not isinstance(value, str) else value
 
 
 def json_or_text(text: str) -> Any:

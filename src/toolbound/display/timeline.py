@@ -1,11 +1,13 @@
 """One run as a list of what happened, in order, with child runs in place."""
 
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from toolbound.core.call import CallState, words_of
+from toolbound.core.errors import DamagedRecord
 from toolbound.core.facts import TurnTaken
 from toolbound.core.messages import Usage
 from toolbound.core.principal import Principal
@@ -26,7 +28,7 @@ class Entry:
     id: str
     depth: int  # 0 in the root run, 1 in its children
     work: Span | None = None
-    wait: Span | None = None  # for a person
+    wait: Span | None = None  # for a person, or for a result
     call: Call | None = None
     notes: list[str] = field(default_factory=list)  # of a call: why it was held, who decided
     text: str = ""  # of a turn
@@ -63,9 +65,19 @@ async def load_timeline(store: Store, run_id: str, user: Principal | None = None
     return Timeline(run, entries, _can_resume(state), state.submitted.dry_run)
 
 
+async def has_background_calls(store: Store, run_id: str) -> bool:
+    try:
+        return bool((await store.load_run(run_id))[0].background)
+    except DamagedRecord:  # such a run can still be cancelled
+        return False
+
+
 def _can_resume(run: RunState) -> bool:
     if run.ended:
-        return run.ended.resumable and not run.submitted.needs
+        now = time.time()
+        is_due = run.has_untold_ending or (run.background_due(now) or now + 1) <= now
+        is_ours = run.submitted.kind == "agent" and is_due
+        return (run.ended.resumable or is_ours) and not run.submitted.needs
     return (
         run.submitted.kind == "agent"
         and not run.submitted.needs
@@ -110,12 +122,18 @@ def _entries(
 def _work(call: CallState) -> Span | None:
     if call.child:
         return call.child.submitted.at, call.finished.at if call.finished else call.child.updated
+    if call.deferral:  # the rest of its time is a wait
+        return (call.started or call.deferral).at, call.deferral.at
     if call.finished:
         return call.finished.at - call.finished.seconds, call.finished.at
     return (call.started.at, call.started.at) if call.started else None
 
 
 def _wait(call: CallState) -> Span | None:
+    if call.deferral:
+        end = call.finished or call.completion
+        since = (call.question or call.deferral).at
+        return since, max(end.at, since) if end else float("inf")
     if not call.question:
         return None
     answer = call.decision or call.finished
@@ -140,9 +158,15 @@ def _notes(call: CallState, view: Call, redactor: Redactor) -> Iterator[str]:
             yield f"{verdict} by {decided.by} after {after}{told(decided.reason)}"
             if decided.arguments:
                 yield f"Changed: {_changes(held.checked.arguments, call, redactor)}"
+    if call.detached:
+        yield "It went on in the background, and the model was told that it was under way."
+    if call.deferral:
+        yield f"Deferred{told(call.deferral.note)}"
+    if call.completion:
+        yield f"Completed by {call.completion.by}."
     if view.attempts > 1:
         yield f"It took {view.attempts} attempts."
-    if settled := call.settlement:
+    if (settled := call.settlement) and settled.how != "completed":
         how = f"Resolved by {settled.by}" if settled.by else f"Settled ({settled.how})"
         yield f"{how}{told(settled.note)}"
 

@@ -8,6 +8,7 @@ from toolbound.core.errors import Code
 from toolbound.core.views import Call
 
 NOTHING = "–"
+FOLLOW_UP = "Follow-up on background calls"  # stands for the prompt that such a run lacks
 RUN_TONES = {
     "queued": "accent",
     "running": "accent",
