@@ -17,6 +17,7 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.ids import digest
 from toolbound.core.principal import Principal
 from toolbound.core.views import Pending
+from toolbound.display.waiting import is_over_budget, kind_of
 from toolbound.records import checked_user
 
 Login = Callable[[Request], Principal | Awaitable[Principal | None] | None]
@@ -46,6 +47,13 @@ class Viewer:
         return self.user is None or self.user.is_same_user(owner)
 
     def objection(self, call: Pending) -> str:
+        """What the runtime would say, so that no form is offered in vain."""
+        is_own = self.person is not None and self.person.is_same_user(call.user)
+        if kind_of(call) == "deferred" and (is_own or self.person is None):
+            may = call.is_external or not is_own
+            return "" if may else "its result comes from elsewhere, not from the user who asked"
+        if is_own and is_over_budget(call):
+            return "it is over a budget, so it needs someone other than the one who asked"
         return objection_to(self.person, call.user, call.approvers).replace(" (by=)", "")
 
 

@@ -6,12 +6,14 @@ from starlette.responses import Response
 
 from toolbound.calls.decisions import find_call, shown_question
 from toolbound.console.rendering import Visit, editable_arguments, message_page, question_mark
-from toolbound.core.errors import AlreadyDecided, Conflict, NotAllowed, NotFound
-from toolbound.core.views import Pending
-from toolbound.display.edits import json_or_text, typed_changes
+from toolbound.core.errors import AlreadyDecided, Conflict, NotAllowed, NotFound, ToolError
+from toolbound.core.views import Pending, pending_view
+from toolbound.display.edits import json_or_text, typed_changes, typed_result
+from toolbound.display.timeline import has_background_calls
 from toolbound.store.store import RunRow
 
 LARGEST_FORM = 10_000_000
+_CHANGED = "the call has changed since this page was shown; look at it again"
 
 
 async def approve(visit: Visit) -> Response:
@@ -60,6 +62,36 @@ async def resolve(visit: Visit) -> Response:
     return message_page(visit.request, verdict, run_id=_run_to_link(visit, call))
 
 
+async def complete(visit: Visit) -> Response:
+    form = await _form(visit)
+    journal, state = await find_call(
+        visit.desk.store, form.get("call", ""), None, visit.viewer.user
+    )
+    if not state.deferral:
+        raise Conflict(f"call {state.id} does not wait for a result")
+    call = pending_view(state, await journal.redactor())
+    if state.can_be_completed and form.get("seen") != question_mark(call):
+        raise AlreadyDecided(_CHANGED)
+    text, error = _result_or_error(form)
+    records = await visit.desk.agent_of(call.run_id) or visit.desk.records
+    # The viewer's reach is checked above. As `user=`, it would leave out those who may decide.
+    await records.complete(
+        state.id, None if error else typed_result(state, text), error=error, by=visit.viewer.person
+    )
+    return await _go_on(visit, call, f"The {'error' if error else 'result'} is recorded.")
+
+
+def _result_or_error(form: dict[str, str]) -> tuple[str, ToolError | None]:
+    result, code, message = (form.get(name, "").strip() for name in ("result", "code", "message"))
+    if result and not (code or message):
+        return result, None
+    if code and message and not result:
+        return "", ToolError(code, message)
+    raise HTTPException(
+        400, "Give either a result (null for none), or an error's code and message."
+    )
+
+
 async def resume(visit: Visit) -> Response:
     row = await _own_run(visit)
     agent = await visit.desk.agent_of(row.root)
@@ -74,10 +106,12 @@ async def resume(visit: Visit) -> Response:
 
 async def cancel(visit: Visit) -> Response:
     row = await _own_run(visit)
+    was_open = await has_background_calls(visit.desk.store, row.root)
     run = await visit.desk.records.cancel(row.root)
-    if run.status != "cancelled":
+    if run.status != "cancelled" and not was_open:
         raise Conflict(f"the run had already ended as {run.status}")
-    return message_page(visit.request, "The run is cancelled.", run_id=row.root)
+    what = "The run is" if run.status == "cancelled" else "Its background calls are"
+    return message_page(visit.request, f"{what} cancelled.", run_id=row.root)
 
 
 async def _form(visit: Visit) -> dict[str, str]:
@@ -96,7 +130,7 @@ async def _answer(visit: Visit) -> tuple[dict[str, str], Pending]:
     if (question := await shown_question(journal, call)) is None:
         raise NotFound(f"there is no call {call_id}")
     if call.status == "waiting" and form.get("seen") != question_mark(question):
-        raise AlreadyDecided("the call has changed since this page was shown; look at it again")
+        raise AlreadyDecided(_CHANGED)
     return form, question
 
 

@@ -75,6 +75,7 @@ class Console:
                 self._route("POST", "/approve", actions.approve),
                 self._route("POST", "/deny", actions.deny),
                 self._route("POST", "/resolve", actions.resolve),
+                self._route("POST", "/complete", actions.complete),
                 self._route("POST", "/resume", actions.resume),
                 self._route("POST", "/cancel", actions.cancel),
                 Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),

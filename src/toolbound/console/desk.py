@@ -43,10 +43,11 @@ class Desk:
         self.figures = FigureCache(self.records)
 
     async def inbox(self, viewer: Viewer, limit: int) -> list[Pending]:
-        """Approvals and unknown outcomes together, oldest first."""
+        """Approvals, unknown outcomes and deferred calls together, oldest first."""
         waiting = await self.records.pending(user=viewer.user, limit=limit)
         unknown = await self.records.unresolved(user=viewer.user, limit=limit)
-        return sorted([*waiting, *unknown], key=lambda call: call.at)[:limit]
+        deferred = await self.records.deferred(user=viewer.user, limit=limit)
+        return sorted([*waiting, *unknown, *deferred], key=lambda call: call.at)[:limit]
 
     async def readable_run(self, viewer: Viewer, run_id: str) -> RunRow:
         """A run beyond the viewer's reach is reported exactly as one that does not exist."""

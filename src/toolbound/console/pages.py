@@ -66,6 +66,8 @@ async def run(visit: Visit) -> Response:
     start = int(_number(visit, "start", 0, 1e9) or 0)
     entries = timeline.entries[start : start + ENTRIES]
     may_steer = visit.viewer.may_steer(row.owner)
+    has_waits = bool(timeline.run.pending or timeline.run.deferred)
+    is_open = has_waits or timeline.run.status in ("queued", "running", "waiting")
     is_idle = timeline.can_resume and not await visit.desk.is_being_advanced(row)
     return await _page(
         visit,
@@ -74,10 +76,12 @@ async def run(visit: Visit) -> Response:
         run=timeline.run,
         cost=await cost_if_quick(timeline.run),
         entries=entries,
+        # An overdue write is an unknown outcome, and an overdue read needs nobody.
+        deferred=[call for call in timeline.run.deferred if call.expires or call.idempotency_key],
         scale=TimeScale(entries),
         earlier=max(start - ENTRIES, 0) if start else None,
         later=start + ENTRIES if start + ENTRIES < len(timeline.entries) else None,
-        may_cancel=may_steer and timeline.run.status in ("queued", "running", "waiting"),
+        may_cancel=may_steer and is_open,
         may_resume=may_steer and is_idle and timeline.run.agent in visit.desk.agents,
     )
 

@@ -17,7 +17,7 @@ from toolbound.console.desk import Desk
 from toolbound.core.ids import digest
 from toolbound.core.views import Pending
 from toolbound.core.visible import visible
-from toolbound.display import wording
+from toolbound.display import waiting, wording
 
 LONGEST_EDITABLE = 20_000
 
@@ -77,11 +77,15 @@ _templates = jinja2.Environment(
 )
 _templates.globals.update(
     tones=wording.RUN_TONES,
+    follow_up=wording.FOLLOW_UP,
+    kind_of=waiting.kind_of,
+    second_person_scopes=waiting.second_person_scopes,
     call_state=wording.call_state,
     question_mark=question_mark,
     editable_arguments=editable_arguments,
 )
 _templates.filters.update(
+    budget_words=waiting.budget_words,
     duration=wording.duration,
     dollars=wording.dollars,
     counted=wording.counted,
