@@ -123,6 +123,7 @@ def test_reports_tell_of_deferred_and_background_calls(agent, toolbound, folder)
     assert "waits for its result" in toolbound("show", waiting.id)
     assert '"running": 1' in toolbound("stats", "--json")
     assert "it follows" in toolbound.refuses("case", told.id)
+    assert "waits for its result" in toolbound.refuses("case", waiting.id)
 
     facts = {fact["event"]: fact for fact in map(json.loads, toolbound("export").splitlines())}
     assert {"call_deferred", "call_completed", "call_detached", "background_rested"} <= set(facts)

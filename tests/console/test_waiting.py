@@ -1,13 +1,16 @@
 """Deferred calls, background calls and budgets in the console."""
 
+import time
+
 import pytest
 from starlette.testclient import TestClient
 
 from tests.cli import backoffice
 from tests.cli.helpdesk import HOSTILE, asking, effects
 from tests.console.test_access import PEOPLE, form, mounted, opened
-from toolbound import Principal
+from toolbound import Agent, Deferred, Principal, tool
 from toolbound.console import Console
+from toolbound.testing import ScriptedModel, call
 
 ANA = PEOPLE["ana"]
 EXPORT, CREDIT = asking(export={"table": "orders"}), asking(credit={"amount": 5})
@@ -39,6 +42,18 @@ def test_a_deferred_call_is_completed_once_and_its_run_goes_on(agent):
     assert [status(), status()] == [200, 409]
     assert (agent.get(run.id).status, agent.get(run.id).calls[0].result) == ("done", {"rows": 3})
     assert "Completed by" in client.get(f"/run?id={run.id}").text
+
+
+@pytest.mark.parametrize("effect", ["read", "write"])
+def test_an_overdue_call_is_not_offered_for_completing(agent, effect):
+    def late() -> str:
+        raise Deferred(timeout=0.3)
+
+    agent = Agent(ScriptedModel([call("late"), "Done."]), [getattr(tool, effect)(late)])
+    run = agent.run("Go.")
+    time.sleep(0.4)
+    page = opened(Console(agent)).get(f"/run?id={run.id}").text
+    assert ("/complete" in page, "/resolve" in page) == (False, effect == "write")
 
 
 def test_who_may_complete(agent):

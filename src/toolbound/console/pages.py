@@ -1,5 +1,6 @@
 """What the console shows. Each page is limited to the viewer's reach."""
 
+import time
 from datetime import timedelta
 from typing import Any
 
@@ -76,14 +77,18 @@ async def run(visit: Visit) -> Response:
         run=timeline.run,
         cost=await cost_if_quick(timeline.run),
         entries=entries,
-        # An overdue write is an unknown outcome, and an overdue read needs nobody.
-        deferred=[call for call in timeline.run.deferred if call.expires or call.idempotency_key],
+        deferred=list(filter(_needs_a_card, timeline.run.deferred)),
         scale=TimeScale(entries),
         earlier=max(start - ENTRIES, 0) if start else None,
         later=start + ENTRIES if start + ENTRIES < len(timeline.entries) else None,
         may_cancel=may_steer and is_open,
         may_resume=may_steer and is_idle and timeline.run.agent in visit.desk.agents,
     )
+
+
+def _needs_a_card(call: Pending) -> bool:
+    """An overdue write is an unknown outcome, and an overdue read needs nobody."""
+    return bool(call.idempotency_key) or (call.expires or 0) > time.time()
 
 
 async def metrics(visit: Visit) -> Response:

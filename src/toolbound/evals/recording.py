@@ -57,6 +57,11 @@ async def _case(store: Store, run_id: str, results: bool, user: Principal | None
     declared = {await store.toolset_of(run) for run in runs_in}
     builtin = {s.name for each in declared for s in await store.load_toolset(each) if s.builtin}
     run, calls = runs[-1].run, [call for r in runs for call in all_calls(r.run)]
+    # A replay has no result to mock such a call with, and would go on past its recording.
+    if waits := next((call for call in calls if call.status == "deferred"), None):
+        raise ConfigurationError(
+            f"run {run_id} makes no case while call {waits.id} waits for its result"
+        )
     case = {
         "name": run.id,
         "user": _user(run.submitted.user),
@@ -100,11 +105,11 @@ def _expectations(run: RunState, builtin: set[str], redactor: Redactor) -> JsonO
     calls = [c for c in all_calls(run) if c.tool not in builtin and code_of(c) not in unusable]
     effects = [call for call in calls if call.applied == "yes"]
     is_left_open = not calls and any(c.tool not in builtin for c in run.calls.values())
-    # A run that waits for a result has not shown how it ends.
-    waiting = "" if any(call.status == "deferred" for call in calls) else "approval_required"
     return {
         "expected_tools": None if is_left_open else [wanted(call) for call in calls],
-        "expected_result": {"waiting": waiting, "running": ""}.get(run.status, run.status),
+        "expected_result": {"waiting": "approval_required", "running": ""}.get(
+            run.status, run.status
+        ),
         "expected_effects": [wanted(call) for call in effects],
         "forbidden_effects": [] if any(call.applied for call in calls) else ["*"],
     }
