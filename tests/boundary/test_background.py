@@ -8,7 +8,18 @@ import pytest
 
 from tests.boundary.common import ANA, LEE, assert_valid, codes, recorder, skip_ahead
 from tests.boundary.test_deferred import exporting
-from toolbound import Agent, AsyncAgent, ConfigurationError, Records, Toolbox
+from toolbound import (
+    Agent,
+    AsyncAgent,
+    Budget,
+    ConfigurationError,
+    Context,
+    Deferred,
+    Limits,
+    Records,
+    Toolbox,
+    tool,
+)
 from toolbound.engines.worker import serve
 from toolbound.testing import ScriptedModel, call
 
@@ -124,8 +135,9 @@ def test_cancel_ends_it_and_prune_does_not():
     refund, refunded = refunding()
     agent, _ = chatting([call(refund)], [refund])
     first = say(agent, "Refund me.")
+    say(agent, "Wait, do not.")
     agent.prune(timedelta(0))
-    assert len(agent.pending()) == 1
+    assert agent.pending()[0].later_messages == ("Wait, do not.",)
     assert (codes(agent.cancel(first.id)), agent.pending()) == (["DENIED"], [])
     assert (agent.resume(first.id).id, refunded) == (first.id, [])
 
@@ -186,3 +198,20 @@ async def test_a_worker_finishes_it_once_and_then_rests(any_store, caplog):
         await asyncio.gather(worker, return_exceptions=True)
     assert (len(refunded), "has ended" in last_words(model)) == (1, True)
     assert not (await agent.store.run_row(first.id)).is_due
+
+
+@pytest.mark.parametrize(("calls", "paid"), [(2, 2), (50, 3)])
+def test_a_chain_of_runs_shares_the_first_ones_limits_and_budget(calls, paid):
+    jobs = []
+
+    @tool.write(background=True, repeatable=True, budget=Budget("amount", 3, per="run"))
+    def pay(ctx: Context, amount: int = 1) -> bool:
+        jobs.append(ctx.call_id)
+        raise Deferred
+
+    agent, _ = chatting([call(pay), "Under way."] * 5, [pay], limits=Limits(calls=calls))
+    run = say(agent, "Pay them all.")
+    while run.deferred:
+        agent.complete(run.deferred[0].id, True)
+        run = agent.resume(run.id)
+    assert len(jobs) == paid

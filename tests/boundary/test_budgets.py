@@ -214,3 +214,24 @@ def test_a_cost_budget_stops_runs_and_counts_children():
     assert agent.budget_left("agent", user=LEE) == Decimal("0.2")
     with pytest.raises(ConfigurationError, match="needs a price"):
         Agent(ScriptedModel(["Done."]), budget=Budget("cost", 1)).run("Go.")
+
+
+def test_budgets_of_one_name_must_be_counted_alike():
+    tools = [
+        refunding(Budget("amount", 1, by=by, name="x"), name=by)[0] for by in ("user", "tenant")
+    ]
+    with pytest.raises(ConfigurationError, match="share the budget"):
+        plain_code(*tools)
+
+
+def test_the_retry_of_an_idempotent_write_in_doubt_is_counted_once():
+    answers = iter([False, True])
+
+    @tool.write(idempotent=True, retries=0, budget=Budget("amount", 100))
+    def refund(amount: int, ending: str) -> bool:
+        return next(answers) or 1 / 0
+
+    box = plain_code(refund)
+    assert [code(box, 60), code(box, 60)] == ["OUTCOME_UNKNOWN", "APPROVAL_REQUIRED"]
+    box.approve(box.pending()[0].id)
+    assert (code(box, 60), box.budget_left(refund), box.unresolved()) == (None, 40, [])

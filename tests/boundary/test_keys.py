@@ -140,7 +140,9 @@ def test_a_cancellation_frees_only_the_use_that_stood_when_it_started():
     box = Toolbox(travel(lose=["cancel"])[0])
     assert outcomes(box, "cancel", "book") == ["OUTCOME_UNKNOWN", None]
     box.resolve(box.unresolved()[0].id, happened=True)
-    assert outcomes(box, "book") == ["DUPLICATE"]
+    assert outcomes(box, "book", "cancel") == ["DUPLICATE", "APPROVAL_REQUIRED"]
+    box.approve(box.pending()[0].id)
+    assert outcomes(box, "cancel", "cancel", "book", "cancel") == [None, "DUPLICATE", None, None]
 
 
 def test_a_slip_in_frees_is_an_error():

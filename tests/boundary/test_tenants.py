@@ -1,12 +1,13 @@
 """`deps_for`, a model for each user, and lists by tenant."""
 
+import threading
 import time
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from datetime import timedelta
 
 import pytest
 
-from tests.boundary.common import recorder, scripted
+from tests.boundary.common import eventually, recorder, scripted
 from toolbound import Agent, ConfigurationError, Context, Principal, tool
 from toolbound.testing import ScriptedModel, call
 
@@ -97,3 +98,18 @@ def test_lists_are_narrowed_by_tenant_tool_and_time(any_store):
     ):
         assert [run.id for run in agent.runs(**wanted)] == expected
         assert [question.run_id for question in agent.pending(**wanted)] == expected
+
+
+def test_deps_stay_open_under_a_write_that_outlasts_its_timeout():
+    gate, steps = threading.Event(), []
+
+    @contextmanager
+    def deps_for(user):
+        yield
+        steps.append("closed")
+
+    slow = tool.write(lambda: gate.wait(10) and steps.append("wrote"), name="slow", timeout=0.05)
+    run = scripted([call(slow)], [slow], deps_for=deps_for)[0].run("Go.")
+    assert (run.calls[0].error.code, steps) == ("OUTCOME_UNKNOWN", [])
+    gate.set()
+    assert eventually(lambda: len(steps) == 2 and steps) == ["wrote", "closed"]

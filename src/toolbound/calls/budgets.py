@@ -35,7 +35,7 @@ def charge_of(
     ]
     if budget.per == "run":
         assert run
-        whose = [run.root.id, run.root.submitted.at]
+        whose = [run.first_run]
     account = digest(name, budget.per == "run", whose)
     return Charge(name, account, plain(amount), plain(limit), budget.per, PERIODS[budget.per])
 

@@ -98,7 +98,7 @@ def decide(call: ValidatedCall, evidence: Evidence) -> Verdict:
         found = _compare_with_earlier_writes(call, evidence)
         if not isinstance(found, list):
             return found
-        over = _compare_with_budgets(call, evidence) if evidence.budgets else []
+        over = _compare_with_budgets(call, found, evidence) if evidence.budgets else []
         if isinstance(over, Reject):
             return over
         reasons += [*found, *over]
@@ -271,6 +271,9 @@ def _compare_key(
     """Let a key be used once for good. Only the same user's identical call gets the result."""
     if evidence.key is None:
         return []
+    done = [use for use in evidence.key.same if use.status == "yes"]
+    if evidence.undoes_something and done and len(done) == len(evidence.key.same):
+        return [Reason("not undone", done[-1].call)]  # the cancellation came before the booking
     for use in sorted(evidence.key.same, key=lambda use: use.status != "yes"):
         is_identical = use.fingerprint == call.arguments.fingerprint()
         is_own = use.owner == owner_digest(call.context.user)
@@ -289,7 +292,14 @@ def _compare_key(
     ]
 
 
-def _compare_with_budgets(call: ValidatedCall, evidence: Evidence) -> Reject | list[Reason]:
+def _compare_with_budgets(
+    call: ValidatedCall, doubts: list[Reason], evidence: Evidence
+) -> Reject | list[Reason]:
+    # Its twin in doubt is counted already. So it waits for that, or is a retry of it.
+    is_passed = evidence.approval is not None and evidence.approval.is_given
+    has_twin = any(reason.cause == "same write" for reason in doubts)
+    if has_twin and (not is_passed or _allow_write(call, evidence).retry_of):
+        return []
     reasons = []
     for budget, state in zip(call.tool.options.budget, evidence.budgets, strict=True):
         if is_over(state) and budget.over == "refuse":
@@ -358,7 +368,7 @@ def _idempotency_key(call: ValidatedCall, evidence: Evidence) -> str:
     options, writes, state = call.tool.options, evidence.writes, call.state
     if evidence.key:
         first = evidence.key.entries[0]
-        in_doubt = [use.idempotency_key for use in evidence.key.same]
+        in_doubt = [use.idempotency_key for use in evidence.key.same if use.status != "yes"]
         return (
             in_doubt[0]
             if in_doubt

@@ -9,7 +9,7 @@ from msgspec import Struct
 from toolbound.calls.approvals import Approval
 from toolbound.calls.budgets import budgets_of
 from toolbound.calls.hooks import run_hook
-from toolbound.calls.keys import KeyUses, key_of, uses_of, uses_to_free
+from toolbound.calls.keys import KeyUses, key_of, superseded_by, undone_by, uses_of
 from toolbound.calls.order import Predecessor
 from toolbound.calls.origin import origin_of
 from toolbound.calls.recover import earlier_writes, recover_unfinished_writes, wait_for_key
@@ -38,7 +38,8 @@ class Evidence(Struct, frozen=True, gc=False):
     writes: EarlierWrites = EarlierWrites()
     key: KeyUses | None = None
     budgets: tuple[BudgetState, ...] = ()  # in the order of the tool's own
-    frees: tuple[tuple[str, str], ...] = ()
+    frees: tuple[tuple[str, str], ...] = ()  # as in `CallStarted`
+    undoes_something: bool = False  # a key that its `frees` names is in use
     recovered: str | None = None  # an identical write that had crashed, and was just finished
     is_twin_running: bool = False  # an earlier attempt at this very write may still be running
     can_ask: bool = False
@@ -77,6 +78,7 @@ async def gather_evidence(
     uses = await uses_of(key, call, session) if key else None
     if key and uses and any(use.status == "started" for use in uses.same):
         uses = await wait_for_key(key, call, session)
+    undone = await undone_by(call, session) if call.tool.options.frees else set()
     return Evidence(
         now=time.time(),
         predecessor=predecessor,
@@ -89,7 +91,8 @@ async def gather_evidence(
         writes=writes,
         key=uses,
         budgets=await budgets_of(call, session) if call.tool.options.budget else (),
-        frees=await uses_to_free(call, session, uses) if uses or call.tool.options.frees else (),
+        frees=tuple(sorted(undone | superseded_by(uses) if uses else undone)),
+        undoes_something=bool(undone),
         recovered=recovered,
         is_twin_running=await _is_twin_running(call, writes, uses, session),
         can_ask=session.caller.can_ask,

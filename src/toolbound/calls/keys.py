@@ -55,16 +55,16 @@ async def key_of(call: ValidatedCall, session: RunSession) -> WriteKey:
     return await _key(call, session, tool.options.key, "key", names)
 
 
-async def uses_to_free(
-    call: ValidatedCall, session: RunSession, own: KeyUses | None
-) -> tuple[tuple[str, str], ...]:
-    """Return the uses of keys that a write frees if it takes effect, by digest and call.
+def superseded_by(own: KeyUses) -> set[tuple[str, str]]:
+    """Return what a new use of a key frees: its earlier uses, and the key of what freed those."""
+    found = {(key, use.freed_by or "") for use in own.freed for key in use.then_frees}
+    earlier = [use.call for use in own.same if use.status == "yes"]
+    return found | {(entry.digest, call) for entry in own.entries for call in earlier}
 
-    Those are what it declares, and the key of the write that had freed its own.
-    """
-    found = (
-        {(key, use.freed_by or "") for use in own.freed for key in use.then_frees} if own else set()
-    )
+
+async def undone_by(call: ValidatedCall, session: RunSession) -> set[tuple[str, str]]:
+    """Return the uses of keys that a write's `frees` names, by digest and call."""
+    found: set[tuple[str, str]] = set()
     for name, declared in call.tool.options.frees.items():
         other = session.tools.by_name.get(name)
         names = (name, *sorted(other.options.renamed_from if other else ()))
@@ -72,7 +72,7 @@ async def uses_to_free(
         uses = await uses_of(key, call, session)
         digests = [*(entry.digest for entry in key.entries), *key.format_1]
         found |= {(each, use.call) for use in uses.same if use.status == "yes" for each in digests}
-    return tuple(sorted(found))
+    return found
 
 
 async def _key(

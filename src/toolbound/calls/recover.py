@@ -177,7 +177,7 @@ async def settle_by_retry(call_id: str, retry: CallState, session: RunSession) -
     journal, state = session.journal, await session.journal.find_call(call_id)
     if state and state.status == "unknown":
         done = success({"done_by": retry.id}, "neutral", 1000, "", state.id, "yes")
-        await journal.append([settlement(state, done, "reconciled")])
+        await journal.append([settlement(state, done, "reconciled", is_by_retry=True)])
         await release_obsolete_approvals(session.store, journal, state)
 
 

@@ -126,6 +126,7 @@ class Write:
             await asyncio.sleep(0.002)
             return False
         self._worker.attempts.add(call_id)
+        self._session.caller.running_writes.add(call_id)
         is_recorded = False
         try:
             if not await self._take_claim(still_valid, also):
@@ -141,9 +142,13 @@ class Write:
             raise
         finally:
             if is_recorded:
-                self._worker.attempts.discard(call_id)
+                self._let_go()
             else:
                 self._report_when_ended(slot)
+
+    def _let_go(self) -> None:
+        self._worker.attempts.discard(self._call.state.id)
+        self._session.caller.running_writes.discard(self._call.state.id)
 
     def _report_when_ended(self, slot: Slot) -> None:
         wait_in_child_process(running_writes)
@@ -295,4 +300,4 @@ class Write:
         except NotFound:
             pass  # the conversation has been deleted
         finally:
-            self._worker.attempts.discard(self._call.state.id)
+            self._let_go()

@@ -153,6 +153,7 @@ class RunSubmitted(Base, frozen=True, kw_only=True):
     vouches: bool = True  # the prompt is known to be the user's own words
     added_by: str = ""  # the middleware that has added untrusted words to the prompt
     follows: str | None = None  # it has no message, and tells of this run's background calls
+    first_run: str = ""  # of such a run: names the one with the message, for budgets per run
     notifies: bool = False  # someone is to hear of its questions, unknown outcomes and end
 
 
@@ -367,6 +368,7 @@ class CallSettled(CallBase, frozen=True, kw_only=True):
     by: str = ""
     note: str = ""
     late_notice: str = ""  # what to tell the model
+    is_by_retry: bool = False  # another call has had its effect, and is charged for it
 
 
 class NoticesDelivered(CallBase, frozen=True, kw_only=True):

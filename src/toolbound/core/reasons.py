@@ -27,6 +27,10 @@ _CAUSES: dict[str, tuple[ReasonKind | None, str]] = {
     "bound differs": ("repeat", _REPEATS + ", but the bound value of {detail} differs" + _VOLATILE),
     "other origin": ("repeat", _REPEATS + ", which was made with other deps or by another agent"),
     "edited": ("repeat", _REPEATS + " as it was before an approver changed it"),
+    "not undone": (
+        "repeat",
+        _REPEATS + ", but what it frees has taken effect since that one began",
+    ),
     "settled late": ("repeat", _REPEATS + ", which was in doubt but did take effect"),
     "same words": ("repeat", _REPEATS + ", which took effect for a message with the same words"),
     "similar key": (

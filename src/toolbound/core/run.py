@@ -187,6 +187,23 @@ class RunState:
             within(wanted.seconds, limits.seconds and self.seconds_left(now), 0, ways=1),
         )
 
+    def limits_left(self) -> Limits:
+        """Return the limits for a run that goes on from this one, with a step to answer in."""
+        limits, usage = self.limits, self.usage
+        return Limits(
+            limits.steps and max(1, limits.steps - self.steps),
+            limits.calls and max(0, limits.calls - self.call_count),
+            limits.tokens and max(0, limits.tokens - usage.total_tokens),
+            limits.cost and max(0.0, limits.cost - (usage.cost or 0.0)),
+            limits.seconds,
+        )
+
+    @property
+    def first_run(self) -> str:
+        """Name the run whose message this one serves. Its id alone may be used again."""
+        root = self.root.submitted
+        return root.first_run or f"{root.run} {root.at}"
+
     @property
     def _step_limit(self) -> str:
         return f"the limit of {self.limits.steps} steps was reached"

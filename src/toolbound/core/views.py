@@ -239,9 +239,11 @@ def _reason(run: RunState) -> str:
             f"{call.tool} ({call.id if call.deferral else call.question_id}) {needs[call.status]}"
             for call in waiting
         )
+    is_decided = any(call.decision for call in run.open_calls())
+    news = "it has been decided" if is_decided else "its result has come"
     if run.submitted.needs:
-        return f"it has been decided, but {needs_in_words(run.submitted)}"
-    return "it has been decided and can be resumed"
+        return f"{news}, but {needs_in_words(run.submitted)}"
+    return f"{news} and can be resumed" if is_decided else f"{news}, and it can be resumed"
 
 
 def needs_in_words(submitted: RunSubmitted) -> str:

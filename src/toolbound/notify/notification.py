@@ -54,7 +54,9 @@ async def notification_of(store: Store, entry: Entry) -> Notification:
     if isinstance(fact, RunEnded):
         run, state = await store.load_run(row.root)
         shown = dataclasses.replace(
-            run_view(run, state), status=fact.status, reason=state.redactor.text(fact.reason)
+            run_view(run, state, state.redactor.text),
+            status=fact.status,
+            reason=state.redactor.text(fact.reason),
         )
         return Notification(about[0], "run_ended", *about[1:], state.name, shown.user, run=shown)
 

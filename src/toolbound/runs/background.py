@@ -95,6 +95,9 @@ async def _under_lease(
         added_by="",
         choice="auto",
         follows=run.id,
+        # Or one message could start a chain of runs with no end.
+        first_run=run.first_run,
+        limits=run.limits_left(),
     )
     with reporting(journal, submitted.run, caller.events):
         session = await lifecycle.activate(store, journal, config, caller, lease, submitted)

@@ -1,5 +1,6 @@
 """The deps and the model of one user, made by whichever process works on that user's run."""
 
+import asyncio
 import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
@@ -19,6 +20,7 @@ from toolbound.tools import callables
 ModelChoice = str | Backend | Callable[[Principal], Any]
 
 _named = lru_cache(maxsize=64)(Model)
+_closing: set[asyncio.Task[None]] = set()  # a loop holds its tasks weakly
 
 
 class PerUser(Backend):
@@ -64,15 +66,32 @@ async def with_deps(caller: Caller, user: Principal, stack: AsyncExitStack) -> C
     if (make := caller.deps_for) is None:
         return caller
     deps = await callables.run(partial(make, user), callables.is_async(make))
+    own = AsyncExitStack()
     # A client that the function keeps may be a context manager too, and must stay open.
     is_made_to_enter = isinstance(make, type) or type(deps).__module__ == "contextlib"
     if is_made_to_enter and isinstance(deps, AbstractAsyncContextManager):
-        deps = await stack.enter_async_context(deps)
+        deps = await own.enter_async_context(deps)
     elif is_made_to_enter and isinstance(manager := deps, AbstractContextManager):
         deps = await in_thread(manager.__enter__)  # it may connect to something
 
         async def leave(*error: Any) -> None:
             await in_thread(lambda: manager.__exit__(*error))
 
-        stack.push_async_exit(leave)
+        own.push_async_exit(leave)
+    stack.push_async_exit(partial(_close_after_writes, own, caller))
     return dataclasses.replace(caller, deps=deps, deps_for=None)
+
+
+async def _close_after_writes(own: AsyncExitStack, caller: Caller, *error: Any) -> None:
+    """Close a run's deps, but not under a write that has outlasted its timeout or its run."""
+
+    async def close_later() -> None:
+        while caller.running_writes:
+            await asyncio.sleep(0.05)
+        await own.aclose()
+
+    if caller.running_writes:
+        _closing.add(task := asyncio.create_task(close_later()))
+        task.add_done_callback(_closing.discard)
+    else:
+        await own.__aexit__(*error)

@@ -58,6 +58,7 @@ class ToolRegistry:
         tools = list(by_name.values())
         for tool in tools:
             _check_frees(tool, by_name)
+        _check_shared_budgets(tools)
         finder, caller, reader = ToolFinder(tools, self.search_mode), ToolCaller(), ResultReader()
         withdrawal = Withdrawal() if any(tool.options.background for tool in tools) else None
         for builtin in filter(None, (finder, caller, reader, withdrawal)):
@@ -124,3 +125,21 @@ def _check_frees(tool: AnyTool, by_name: dict[str, AnyTool]) -> None:
             raise ConfigurationError(
                 f"{tool.name} frees a key of {name!r}; did you mean {near[0]}?"
             )
+
+
+def _check_shared_budgets(tools: list[AnyTool]) -> None:
+    """Refuse budgets of one name that would not count each other's uses."""
+    first: dict[str, tuple[str, set[object]]] = {}
+    for tool in tools:
+        for name in {budget.name for budget in tool.options.budget if budget.name}:
+            own: set[object] = {
+                "run" if each.per == "run" else each.by
+                for each in tool.options.budget
+                if each.name == name
+            }
+            other, theirs = first.setdefault(name, (tool.name, own))
+            if own != theirs:
+                raise ConfigurationError(
+                    f"{other} and {tool.name} share the budget {name!r}, so both must count it by "
+                    "the same: by user, by tenant, for everyone or per run"
+                )

@@ -79,7 +79,8 @@ class Batch:
             self._budget_work.append(partial(spend, charges=fact.charges, call_id=call.id))
         if isinstance(fact, facts.CallResult):
             if call.started and (charges := call.started.charges):
-                counts = fact.outcome.applied in ("yes", "unknown")
+                is_by_retry = isinstance(fact, facts.CallSettled) and fact.is_by_retry
+                counts = fact.outcome.applied in ("yes", "unknown") and not is_by_retry
                 if not counts or call.applied == "no":
                     work = partial(set_counted, charges=charges, call_id=call.id, is_counted=counts)
                     self._budget_work.append(work)

@@ -43,6 +43,12 @@ _IS_OPEN_CALL = (
     "FROM journal_deferred WHERE call_id = calls.id AND (is_write = 1 OR expires > epoch_now())))"
 )
 _IS_OPEN_RUN = "kind = 'agent' AND runs.root = runs.id AND (ended IS NULL OR background_calls > 0)"
+# Its approver is shown what the user has written since.
+_FOLLOWS_A_QUESTION = (
+    "runs.prompt <> '' AND EXISTS (SELECT 1 FROM journal_questions AS asked JOIN runs AS own "
+    "ON own.id = asked.root WHERE asked.conversation = runs.conversation AND own.seq < runs.seq "
+    "AND asked.status = 'waiting' AND expires > epoch_now())"
+)
 
 AT_REST = (
     f"(token IS NULL OR NOT {IS_ALIVE.format('conversations.worker')}) AND NOT "
@@ -225,9 +231,10 @@ def _open_units(sql: Sql, conversation: int) -> set[tuple[str, str]]:
             of_table.format("journal_questions", "status <> 'carried' AND expires > epoch_now()"),
             of_table.format("runs", _IS_OPEN_RUN),
             of_table.format("journal_outbox", "1 = 1"),
+            of_table.format("runs", _FOLLOWS_A_QUESTION),
         ]
     )
-    return set(map(tuple, sql.execute(query, (conversation,) * 4).fetchall()))
+    return set(map(tuple, sql.execute(query, (conversation,) * 5).fetchall()))
 
 
 def _hash_secrets(sql: Sql, conversation: int, until: int) -> None:
