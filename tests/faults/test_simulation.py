@@ -47,6 +47,9 @@ def test_random_histories_do_only_what_people_wanted(interface):
         "agent: fault late-answer; ask pay; wait n=20; prune; again",
         "agent: fault lost-answer n=3; ask light-on; ask light-off; answer; resume; ask light-on",
         "langchain: ask pay habit=circle; again",
+        "mcp-elicit: ask browse; ask add; again next_after=0.012; again",
+        "openai-agents call-0: ask wire habit=circle; ask wire; resume; ask wire",
+        "pydantic-ai: fault cut-during-write; ask pay next_after=0.5; again",
         "mcp-elicit remote: fault crash-after-effect; ask light-on; ask light-off; ask light-on",
         "respond: fault crash-before-effect; ask add; resume; fault ack-lost n=8; "
         "chat habit=repeat",

@@ -1,5 +1,6 @@
 """What the adapters share: whose call it is, which run it joins, and what the model has read."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypedDict
@@ -70,9 +71,10 @@ class Bridge:
 
         `key` names this delivery of the message. `continue_run` finds the run by it or by `alias`.
         """
+        seen_at = time.time()  # before the store, which may be slow to answer
         journal = await self._journal(context)
         is_named = self.conversation(context) is not None
-        run_id = await self._see(context, journal, words, key, is_named)
+        run_id = await self._see(context, journal, words, key, is_named, seen_at)
         if alias:
             await self.add_key(context, run_id, alias)
         return run_id
@@ -96,7 +98,7 @@ class Bridge:
         journal = await self._journal(context)
         known = await journal.lookups.deliveries([self._receipt(key) for key in keys])
         key = next((key for key in keys if self._receipt(key) in known), keys[-1])
-        return await self._see(context, journal, words, key, is_named=False)
+        return await self._see(context, journal, words, key, is_named=False, seen_at=time.time())
 
     async def session(self, context: Any, run_id: str | None, deps: Any = None) -> RunSession:
         """Open a run for calls. Without one, or if it was erased, they join the latest."""
@@ -136,11 +138,18 @@ class Bridge:
         return await self.box.journal(self.user(context), self.conversation(context))
 
     async def _see(
-        self, context: Any, journal: Journal, words: str, key: str, is_named: bool
+        self, context: Any, journal: Journal, words: str, key: str, is_named: bool, seen_at: float
     ) -> str:
         box, user, receipt = self.box, self.user(context), self._receipt(key)
         return await see_message(
-            box.store, journal, user, box.name, words, is_named=is_named, receipt=receipt
+            box.store,
+            journal,
+            user,
+            box.name,
+            words,
+            is_named=is_named,
+            receipt=receipt,
+            seen_at=seen_at,
         )
 
     def _receipt(self, key: str) -> str:

@@ -189,10 +189,9 @@ def _was_answered(earlier: EarlierWrite, state: CallState, evidence: Evidence) -
         return False
     if not (here.mark and there.mark):
         return True
-    # A framework's run may have failed or paused. Then only a later one can have told of it.
-    could_tell = earlier.is_late or there.mark in evidence.marks_in_history
-    answers = evidence.answers
-    return told_at < (answers.in_conversation if could_tell else answers.in_its_run)
+    # A framework's run may have failed or paused, or been under way when the message came.
+    answer = evidence.last_answer
+    return told_at < answer.position and answer.at <= state.run.root.submitted.at
 
 
 def _has_other_target(call: ValidatedCall, earlier: EarlierWrite, evidence: Evidence) -> bool:

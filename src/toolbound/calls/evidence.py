@@ -17,7 +17,7 @@ from toolbound.calls.session import RunSession
 from toolbound.calls.trust import untrusted_reason
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.facts import BudgetState, Origin
-from toolbound.core.precedents import Answers, EarlierWrites
+from toolbound.core.precedents import EarlierWrites, LastAnswer
 from toolbound.core.reasons import REMEMBERABLE, Reason, ReasonKind
 
 # "ask" puts any question but runs nothing. "early" runs a read while its turn still streams.
@@ -44,7 +44,7 @@ class Evidence(Struct, frozen=True, gc=False):
     is_twin_running: bool = False  # an earlier attempt at this very write may still be running
     can_ask: bool = False
     marks_in_history: Collection[str] = ()
-    answers: Answers = Answers()  # as to an identical write that came through an adapter
+    last_answer: LastAnswer = LastAnswer()  # as to an identical write that came through an adapter
 
 
 async def gather_evidence(
@@ -97,15 +97,17 @@ async def gather_evidence(
         is_twin_running=await _is_twin_running(call, writes, uses, session),
         can_ask=session.caller.can_ask,
         marks_in_history=session.caller.marks_in_history,
-        answers=await _answers(writes, session),
+        last_answer=await _last_answer(writes, session),
     )
 
 
-async def _answers(writes: EarlierWrites, session: RunSession) -> Answers:
+async def _last_answer(writes: EarlierWrites, session: RunSession) -> LastAnswer:
     earlier = writes.identical or writes.edited
     if earlier is None or not earlier.details.placement.mark:
-        return Answers()
-    return await session.journal.lookups.answers(earlier.details.placement.request)
+        return LastAnswer()
+    # A late settlement is told in whichever run comes next.
+    run = None if earlier.is_late else earlier.details.placement.request
+    return await session.journal.lookups.last_answer(run)
 
 
 def _twin_in_background(call: ValidatedCall, session: RunSession) -> str | None:

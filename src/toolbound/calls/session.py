@@ -79,6 +79,7 @@ class Caller:
     notifies: bool = False
     middleware: tuple[Middleware, ...] = ()  # in a child run, its parents' come first
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)  # one question at a time
+    claimed_writes: set[str] = field(default_factory=set)  # by this caller, and not by a rival
     running_writes: set[str] = field(default_factory=set)  # they may outlast the run
     asked: set[str] = field(default_factory=set)  # each only once
 

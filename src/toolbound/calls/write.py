@@ -132,6 +132,7 @@ class Write:
             if not await self._take_claim(still_valid, also):
                 is_recorded = True
                 return False
+            self._session.caller.claimed_writes.add(call_id)
             self._known = await self._attempt()
             await self._record(self._session.journal, self._known, is_late=False)
             is_recorded = self._running_attempt is None

@@ -102,11 +102,11 @@ class EarlierWrites(NamedTuple):
     edited: EarlierWrite | None = None  # the latest that was identical until a person changed it
 
 
-class Answers(NamedTuple):
-    """The positions at which a framework's model last answered."""
+class LastAnswer(NamedTuple):
+    """The latest answer of a framework's model that can have told the user of a write."""
 
-    in_its_run: int = 0  # that of an earlier write
-    in_conversation: int = 0
+    position: int = 0
+    at: float = 0.0
 
 
 class KeyUse(NamedTuple):

@@ -56,8 +56,7 @@ class Calls:
         given = request.params.get("inputResponses") if request.is_modern else None
         answers = given if isinstance(given, dict) else {}
         call = await _answered_call(incoming, answers, session)
-        if call and (outcome := call.outcome) and outcome.applied == "yes" and not outcome.error:
-            return replies.repeated_result(call.id, outcome)
+        answered = call
         while True:
             if call is None or (call.outcome and call.outcome.waits_for):
                 (call,) = await propose([incoming], session, is_placed)
@@ -68,6 +67,8 @@ class Calls:
             asked = (await direct.answer(call, session.journal)).asked
             pending = await shown_question(session.journal, asked) if asked else None
             if not (asked and pending and self._may_ask(request, pending.approvers)):
+                break
+            if "budget" in pending.questions:  # that is never the user's own to decide
                 break
             message, form = replies.question(pending)
             question = {"message": message, "requestedSchema": form}
@@ -80,6 +81,11 @@ class Calls:
                 break
         if call.outcome and (error := call.outcome.error) and error.code == Code.UNKNOWN_TOOL:
             raise Fault(INVALID_PARAMS, error.message)
+        outcome = call.outcome
+        # Two requests can bring the answer to one question, and only one has the effect.
+        is_anothers = call is answered and call.id not in session.caller.claimed_writes
+        if is_anothers and outcome and outcome.applied == "yes" and not outcome.error:
+            return replies.repeated_result(call.id, outcome)
         # Only now, because a result takes the notices along, and a question would lose them.
         result = await toolbox.result_of(call, session)
         return replies.call_result(result, self._policy.mark_untrusted)

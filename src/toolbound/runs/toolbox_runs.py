@@ -56,6 +56,7 @@ async def begin(
     *,
     is_named: bool,
     receipt: str = "",
+    seen_at: float = 0.0,
 ) -> str:
     """Open a run for a message, and return its id. A `receipt` says that an adapter found it.
 
@@ -72,6 +73,7 @@ async def begin(
             prompt=clean(prompt),
             agent=name,
             vouches=not receipt,
+            at=seen_at or time.time(),
         ),
         *([MessageSeen(run=run_id, receipt=receipt)] if receipt else ()),
     ]
@@ -99,6 +101,7 @@ async def see_message(
     *,
     is_named: bool,
     receipt: str,
+    seen_at: float,
 ) -> str:
     """Return the run of a message that an adapter has found, opening it at first sight."""
     known = (await journal.lookups.deliveries([receipt])).get(receipt)
@@ -111,7 +114,9 @@ async def see_message(
         seen = MessageSeen(run=run.id, receipt=receipt)
         if is_unused and await journal.commit(lambda: [] if run.is_seen else [seen]):
             return run.id
-    return await begin(store, journal, user, name, words, is_named=is_named, receipt=receipt)
+    return await begin(
+        store, journal, user, name, words, is_named=is_named, receipt=receipt, seen_at=seen_at
+    )
 
 
 async def cancel(store: Store, journal: Journal, run: RunState) -> None:

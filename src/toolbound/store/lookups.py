@@ -8,7 +8,7 @@ import msgspec
 from toolbound.core.errors import NotFound
 from toolbound.core.facts import CallFinished, CallSettled, Outcome
 from toolbound.core.ids import digest
-from toolbound.core.precedents import Answers, EarlierWrite, EarlierWrites, KeyUse, WriteDetails
+from toolbound.core.precedents import EarlierWrite, EarlierWrites, KeyUse, LastAnswer, WriteDetails
 from toolbound.core.principal import Principal
 from toolbound.core.results import unmarked
 from toolbound.store.append import given_id
@@ -125,10 +125,13 @@ class Lookups:
         where = (self._id, scope, write.identity)
         return bool(await self._rows(query, *where, write.details.started_at, *where))
 
-    async def answers(self, run: str) -> Answers:
-        query = "SELECT (SELECT answered_at FROM runs WHERE id = ?), answered_at FROM conversations"
-        rows = await self._rows(f"{query} WHERE id = ?", run, self._id)
-        return Answers(rows[0][0] or 0, rows[0][1]) if rows else Answers()
+    async def last_answer(self, run: str | None) -> LastAnswer:
+        """Return when a framework's model last answered in a run, or with None in any."""
+        query = (
+            f"SELECT answered_at, answered FROM {'runs' if run else 'conversations'} WHERE id = ?"
+        )
+        rows = await self._rows(query, run or self._id)
+        return LastAnswer(*rows[0]) if rows else LastAnswer()
 
     async def writes(self, calls: Sequence[str]) -> dict[str, EarlierWrite]:
         """Return these writes, of any conversation, as far as they are still known."""
