@@ -62,7 +62,9 @@ async def gather_evidence(
     declared = Reason("always") if call.tool.options.approval == "always" else None
     if "approval" in call.tool.hooks and await run_hook("approval", call, session):
         declared = Reason("rule")
-    untrusted = await untrusted_reason(call, session, position, assume_taint=mode == "early")
+    is_early, untrusted = mode == "early", None
+    if is_early or journal.state.guards.taint:
+        untrusted = await untrusted_reason(call, session, position, assume_taint=is_early)
     remembered = _remembered(call, session) if journal.state.guards.remembered else ()
     origin = origin_of(call, session) if approval or call.is_write else None
     twin = _twin_in_background(call, session) if journal.state.background else None

@@ -59,7 +59,8 @@ class Attempt:
         tool, self._loop = call.tool, asyncio.get_running_loop()
         now = time.time()
         self.timeout = tool.options.timeout
-        if tool.effect == "read":  # cutting a write short would only leave its outcome unknown
+        # Cutting a write short would only leave its outcome unknown.
+        if tool.effect == "read" and call.state.run.limits.seconds is not None:
             self.timeout = max(0.0, min(self.timeout, call.state.run.seconds_left(now)))
         call.context.deadline = now + self.timeout
         function = tool.body(call.arguments, call.context)

@@ -73,7 +73,7 @@ async def process_call(
         if state.status == "deferred":
             await end_if_due(session.store, session.journal, state, session)
             break
-        if state.is_started_write:
+        if state.started and state.is_started_write:
             await recover_write(state, session)
         elif (facts := await _step(state, session, predecessor, mode)) is None:
             await session.journal.refresh()

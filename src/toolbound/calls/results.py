@@ -159,7 +159,14 @@ def late_notice(call: CallState, outcome: Outcome) -> str:
 
 
 def finished(
-    call: CallState, outcome: Outcome, checked: Checked | None = None, **details: Any
+    call: CallState,
+    outcome: Outcome,
+    checked: Checked | None = None,
+    *,
+    claim: int = 0,
+    attempts: int = 0,
+    seconds: float = 0.0,
+    **details: Any,
 ) -> CallFinished:
     """Make the fact that gives a call its result, with a notice if the model has gone on."""
     checked = checked or call.checked
@@ -168,7 +175,16 @@ def finished(
             f"The call {_described(call, checked)}, which was under way, has ended. "
             f"{outcome.notice and outcome.notice + '. '}Its result: {content_as_json(outcome)}"
         )
-    return CallFinished(run=call.run.id, call=call.id, outcome=outcome, checked=checked, **details)
+    fact = CallFinished(
+        run=call.run.id,
+        call=call.id,
+        outcome=outcome,
+        checked=checked,
+        claim=claim,
+        attempts=attempts,
+        seconds=seconds,
+    )
+    return replace(fact, **details) if details else fact
 
 
 def settlement(

@@ -254,7 +254,8 @@ class CallState:
         """Return the status that this fact leads to, or None if it can no longer happen."""
         if isinstance(fact, CallFinished):
             # A worker that was overtaken may report an effect, but nothing less.
-            if fact.claim != self.claim and fact.outcome.applied != "yes":
+            applied = fact.outcome.applied
+            if fact.claim != (self.started.claim if self.started else 0) and applied != "yes":
                 return None
         elif isinstance(fact, CallCompleted):
             return self.status if self.can_be_completed else None

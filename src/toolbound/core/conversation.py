@@ -9,6 +9,8 @@ from toolbound.core.redaction import Redactor
 from toolbound.core.run import CUT_OFF, NO_LIMITS, RunState
 from toolbound.core.trust import Ledger, source_of_prompt, source_of_result
 
+_NEWS = (facts.CallDecided, facts.CallCompleted)  # what a waiting run can act on
+
 
 class Conversation:
     """The state of the runs and calls that have been read, and what holds across all of them.
@@ -214,7 +216,7 @@ class Conversation:
 
     def _change_call(self, position: int, call: CallState, fact: CallFact) -> None:
         call.apply(position, fact)
-        if isinstance(fact, facts.CallDecided | facts.CallCompleted):
+        if isinstance(fact, _NEWS):
             self.decisions += 1
             for run in call.run.lineage():
                 run.has_news = True

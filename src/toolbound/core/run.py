@@ -135,7 +135,7 @@ class RunState:
             return f"the limit of {limits.tokens} tokens was reached"
         if limits.cost is not None and (self.usage.cost or 0.0) >= limits.cost:
             return f"the limit of ${limits.cost:g} in cost was reached"
-        if self.seconds_left(now) <= 0:
+        if limits.seconds is not None and self.seconds_left(now) <= 0:
             return f"the limit of {limits.seconds:g} seconds was reached"
         return ""
 

@@ -5,6 +5,7 @@ The patterns in `urls` and `vouching` take milliseconds to compile, so they load
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, Literal
 
 import msgspec
@@ -49,9 +50,15 @@ class Source(msgspec.Struct, frozen=True, gc=False):
 
 def addresses_in(value: Any) -> Iterator[str]:
     """Yield each address in a JSON value, with or without a scheme."""
+    found: Iterator[str] = _urls().urls_in(value)
+    return found
+
+
+@cache
+def _urls() -> Any:
     import toolbound.core.urls
 
-    return toolbound.core.urls.urls_in(value)
+    return toolbound.core.urls
 
 
 def source_of_prompt(position: int, fact: RunSubmitted) -> Source | None:

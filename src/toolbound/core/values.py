@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-_NESTED = (dict, list)
+_NESTED = frozenset({dict, list})
 
 
 def leaves(value: Any) -> Iterator[str]:
@@ -21,6 +21,8 @@ def leaves(value: Any) -> Iterator[str]:
 def copied(value: Any) -> Any:
     """A tool may change what it is given; the record must stay as it was."""
     if type(value) is dict:
+        if _NESTED.isdisjoint(map(type, value.values())):
+            return value.copy()
         return {k: copied(item) if type(item) in _NESTED else item for k, item in value.items()}
     return list(map(copied, value)) if type(value) is list else value
 

@@ -133,7 +133,8 @@ class Run(Generic[Output]):
 def call_view(call: CallState, state: Conversation, price: Pricing | None = None) -> Call:
     redactor = state.redactor
     arguments = redactor.arguments(call.checked)
-    view = Call(call.id, call.run.id, redactor.text(call.tool), arguments, call.status, at=call.at)
+    view = Call(call.id, call.run.submitted.run, redactor.text(call.tool), arguments, call.status)
+    view.at = call.at
     if call.proposed:
         view.is_hosted = call.proposed.is_hosted
     if call.checked:
@@ -145,7 +146,8 @@ def call_view(call: CallState, state: Conversation, price: Pricing | None = None
         view.child = run_view(call.child, state, price=price)
     if (finished := call.finished) and (outcome := call.outcome):
         view.attempts, view.seconds = finished.attempts, finished.seconds
-        view.applied, view.would_ask = outcome.applied, redactor.text(finished.would_ask)
+        view.applied = outcome.applied
+        view.would_ask = finished.would_ask and redactor.text(finished.would_ask)
         if error := finished.outcome.error:
             code, message = redactor.text(error.code), redactor.text(error.message)
             view.error = msgspec.structs.replace(error, code=code, message=message)

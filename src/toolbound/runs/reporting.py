@@ -10,6 +10,8 @@ from toolbound.core.run import RunState
 from toolbound.core.views import call_view, pending_view
 from toolbound.store.journal import Journal
 
+_REPORTED = (facts.CallFinished, facts.CallHeld, facts.CallDeferred)
+
 
 @contextmanager
 def reporting(
@@ -25,15 +27,15 @@ def reporting(
     state = journal.state
 
     def watch(fact: facts.Fact) -> None:
-        if isinstance(fact, facts.CallHeld | facts.CallDeferred | facts.CallFinished):
+        if isinstance(fact, _REPORTED):
             call = state.calls.get(fact.call)
             if call and call.run.root.id == root:
-                if isinstance(fact, facts.CallHeld):
-                    sink.emit(events.ApprovalNeeded(pending_view(call, state.redactor)))
-                elif isinstance(fact, facts.CallDeferred):
-                    sink.emit(events.CallDeferred(pending_view(call, state.redactor)))
-                else:
+                if isinstance(fact, facts.CallFinished):
                     sink.emit(events.CallFinished(call_view(call, state)))
+                elif isinstance(fact, facts.CallHeld):
+                    sink.emit(events.ApprovalNeeded(pending_view(call, state.redactor)))
+                else:
+                    sink.emit(events.CallDeferred(pending_view(call, state.redactor)))
         elif fact.run == root and isinstance(fact, facts.RunResumed):
             sink.emit(events.RunStarted(root, state.name))
         elif (

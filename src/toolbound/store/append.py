@@ -113,10 +113,12 @@ class Batch:
         place = place_of(self._conversation, seq, fact, state)
         if secrets := secrets_revealed_by(fact, None):
             self._add_secrets(place, secrets)
-        self._statements += indexes.index_run(place, fact, state)
-        self._statements += guard_indexes.index_receipt(place, fact)
-        self._notify(place, fact, state)
-        if isinstance(fact, facts.TurnTaken):
+        if not isinstance(fact, facts.TurnTaken):  # the most common, and it changes no run's row
+            self._statements += indexes.index_run(place, fact, state)
+            self._statements += guard_indexes.index_receipt(place, fact)
+        if isinstance(fact, facts.RunEnded):
+            self._notify(place, fact, state)
+        elif isinstance(fact, facts.TurnTaken):
             if fact.charges:
                 self._budget_work.append(partial(spend, charges=fact.charges, call_id=None))
             for proposal, wire in zip(fact.calls, fact.turn.calls, strict=True):

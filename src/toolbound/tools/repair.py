@@ -55,9 +55,9 @@ def repaired(value: Any, place: Place, path: tuple[str | int, ...], notes: list[
 def _repaired_object(
     fields: dict[str, Any], place: Place, path: tuple[str | int, ...], notes: list[str]
 ) -> dict[str, Any]:
-    mended = {}
+    mended, properties = {}, place.properties
     for name, value in fields.items():
-        inner = place.properties.get(name)
+        inner = properties.get(name)
         if inner and _SCALARS.get(type(value)) in inner.types:
             mended[name] = value
         elif value is None and inner and name not in place.always_required:
