@@ -100,13 +100,12 @@ async def least_left(
         )
     owner = run.submitted.user if run else user
     charges = [charge_of(budget, name, owner, run, Decimal(0)) for budget, name in found]
-    return max(Decimal(0), min(Decimal(state.left) for state in await look_up(database, charges)))
+    return min(Decimal(state.left) for state in await look_up(database, charges))
 
 
 def is_over(state: BudgetState) -> bool:
-    return Decimal(state.charge.amount) > max(Decimal(state.left), Decimal(0))
+    return Decimal(state.charge.amount) > Decimal(state.left)
 
 
 def in_words(state: BudgetState) -> str:
-    charge, left = state.charge, max(Decimal(state.left), Decimal(0))
-    return f"{plain(left)} is left of {charge.limit} per {charge.per}"
+    return f"{state.left} is left of {state.charge.limit} per {state.charge.per}"

@@ -309,6 +309,11 @@ class CallState:
         elif isinstance(remark, NoticesDelivered):
             self.notices = remark.text
 
+    @property
+    def waits(self) -> bool:
+        """Tell whether it, or a call of its child run, waits for a person or a result."""
+        return any(each.waits_until for each in self.with_inner_calls())
+
     def with_inner_calls(self) -> list["CallState"]:
         """List the open calls of its child run, and then itself."""
         return [*(self.child.open_calls() if self.child else ()), self]

@@ -194,7 +194,7 @@ def pending_from(
 
 
 def budget_view(state: BudgetState) -> BudgetLeft:
-    charge, left = state.charge, max(Decimal(state.left), Decimal(0))
+    charge, left = state.charge, Decimal(state.left)
     return BudgetLeft(charge.name, charge.per, Decimal(charge.limit), left, Decimal(charge.amount))
 
 

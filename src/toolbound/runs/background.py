@@ -123,5 +123,5 @@ async def _process(call: CallState, root: RunSession, session: RunSession | None
         await journal.append(facts, root.lease)
         if session.caller.on_approval:
             await ask_in_place(session, [call])
-        if any(each.waits_until for each in call.with_inner_calls()):
+        if call.waits:
             return

@@ -115,8 +115,7 @@ def detachments(session: RunSession) -> list[CallFact]:
     ahead = None
     for place, call in enumerate([call for call in run.turn_calls if not call.is_answered]):
         tool, is_write = tools.by_name.get(call.tool), is_ordered(call.tool, tools)
-        waits = any(each.waits_until for each in call.with_inner_calls())
-        is_own_wait = tool and tool.options.background and waits and not (is_write and place)
+        is_own_wait = tool and tool.options.background and call.waits and not (is_write and place)
         behind = ahead if is_write else None
         if behind or is_own_wait:
             told = in_background(call, is_behind=behind is not None)

@@ -74,8 +74,7 @@ async def process_direct(
             if waiting is call and session.caller.on_approval:
                 await ask_in_place(session, [call])
             # Another process may have decided the child's question already; then it goes on.
-            waits = any(each.waits_until for each in call.with_inner_calls())
-            if waits or (call.child and session.store.worker.is_draining):
+            if call.waits or (call.child and session.store.worker.is_draining):
                 return
     except asyncio.CancelledError:
         # A started write reports for itself, and a call with a receipt can be delivered again.

@@ -31,11 +31,11 @@ class OverBudget(Exception):
 
 
 def left_of(sql: Sql, charge: Charge) -> Decimal:
-    """Return what is left of a charge's budget. It is negative after an approved excess."""
+    """Return what is left of a charge's budget. After an approved excess that is 0."""
     values = (charge.account, charge.account, charge.seconds or _FOR_EVER)
     total, before = sql.execute(_TOTALS, values).fetchone()
     spent = EXACT.subtract(Decimal(total or 0), Decimal(before or 0))
-    return EXACT.subtract(Decimal(charge.limit), spent)
+    return max(EXACT.subtract(Decimal(charge.limit), spent), Decimal(0))
 
 
 def states_of(sql: Sql, charges: Sequence[Charge]) -> tuple[BudgetState, ...]:
@@ -51,7 +51,7 @@ def spend(sql: Sql, charges: Sequence[Charge], call_id: str | None) -> None:
     amounts = {charge.account: charge.amount for charge in charges}
     numbers = {name: sql.execute(_LOCK, (name, 1)).fetchall()[0][0] for name in sorted(amounts)}
     for charge in charges:
-        if not charge.may_pass and Decimal(charge.amount) > max(left_of(sql, charge), Decimal(0)):
+        if not charge.may_pass and Decimal(charge.amount) > left_of(sql, charge):
             raise OverBudget
     for account, amount in amounts.items():
         query = _LATEST.format("").replace("SELECT total", "SELECT total, used")

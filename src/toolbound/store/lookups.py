@@ -118,6 +118,7 @@ class Lookups:
         others = (
             "SELECT 1 FROM journal_writes WHERE conversation = ? AND scope = ? AND identity <> ?"
         )
+        # The IN repeats the condition of `writes_in_doubt`, so that SQLite uses that index.
         query = (
             f"{others} AND seq > ? AND status <> 'no' UNION ALL "
             f"{others} AND status IN ('started', 'unknown') AND status = 'started' LIMIT 1"
