@@ -40,11 +40,12 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
 
-class Media(Struct, frozen=True, gc=False):
-    """An image, a sound or a document that a tool returns, alone or in a list."""
+class Media(Struct, frozen=True, omit_defaults=True, gc=False):
+    """An image, a sound or a document: part of a prompt, or what a tool returns."""
 
     data: bytes
     mime_type: str
+    name: str = ""  # of the file
 
 
 class ToolSpec(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -74,8 +75,27 @@ class HostedCall(Struct, frozen=True, omit_defaults=True, gc=False):
     result: str = ""  # what it brought in, as text or JSON: shortened, without encrypted parts
 
 
-class UserMessage(Struct, frozen=True, gc=False):
+class HostedTool(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A tool that the provider runs itself, such as its web search."""
+
+    name: str
+    options: JsonObject = {}  # in no provider's dialect
+    definition: JsonObject | None = None  # the provider's own entry, which is sent as it is
+
+
+class Citation(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A source that a turn's text rests on. All of it is outside text."""
+
+    url: str = ""
+    title: str = ""
+    quote: str = ""
+    start: int | None = None  # the characters of the turn's text that it supports
+    end: int | None = None
+
+
+class UserMessage(Struct, frozen=True, omit_defaults=True, gc=False):
     text: str
+    parts: tuple[str | Media, ...] = ()  # if it has attachments: them and the text, in order
 
 
 class Turn(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -89,6 +109,11 @@ class Turn(Struct, frozen=True, omit_defaults=True, gc=False):
     model: str = ""  # "provider:name" of the model that answered
     native: Raw = Raw(b"null")  # whatever its dialect needs to replay the turn unaltered
     hosted: tuple[HostedCall, ...] = ()  # the model read their results before it made `calls`
+    reasoning: str = ""  # as much of it as the provider shows
+    commentary: str = ""  # words on its progress, which are no part of the answer
+    citations: tuple[Citation, ...] = ()
+    response_id: str = ""
+    server: str = ""  # the host and port that answered
 
 
 class ToolResult(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -1,11 +1,12 @@
 """The interface between the loop and any model."""
 
+from toolbound.core.errors import ConfigurationError
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from toolbound.core.messages import JsonObject, Message, ToolCall, ToolSpec, Turn, Usage
+from toolbound.core.messages import HostedTool, JsonObject, Media, Message, ToolCall, ToolSpec, Turn, Usage
 
 
 class Toolset:
@@ -27,6 +28,9 @@ class Request:
     output: JsonObject | None = None  # schema of the final answer, always with an object root
     # Lives as long as the history stays in memory: the place for bytes encoded once.
     cache: dict[Any, Any] = field(default_factory=dict)
+    # The provider's own request fields for this run, which go over the model's.
+    settings: Mapping[str, Any] | None = None
+    hosted: tuple[HostedTool, ...] = ()
 
 
 class Listener(Protocol):
@@ -34,6 +38,15 @@ class Listener(Protocol):
 
     def text(self, delta: str) -> None:
         """More of the answer. The deltas add up to `Turn.text`, streamed or not."""
+
+    def reasoning(self, delta: str) -> None:
+        """More of `Turn.reasoning`."""
+
+    def commentary(self, delta: str) -> None:
+        """More of `Turn.commentary`."""
+
+    def arguments(self, index: int, tool: str, delta: str) -> None:
+        """More of the arguments' text of `Turn.calls[index]`, under its declared name. Optional."""
 
     def call(self, index: int, call: ToolCall) -> None:
         """A streamed call's arguments look complete. Optional; in order, once for each index."""
@@ -50,6 +63,10 @@ class Backend(ABC):
     @abstractmethod
     async def complete(self, request: Request, listener: Listener) -> Turn:
         """Give one turn, retrying as the provider's rules allow, or raise `ModelError`."""
+
+    def check_attachment(self, media: Media) -> None:
+        """Raise `ConfigurationError` if a prompt to this model cannot hold the attachment."""
+        raise ConfigurationError(f"{self.name} takes no attachments")
 
     def cost(self, usage: Usage) -> float | None:
         """The price of this usage in US dollars, or None if it is not known."""

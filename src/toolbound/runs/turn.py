@@ -67,6 +67,12 @@ class _Listener:
         if self._events and delta:
             self._events.emit(TextDelta(delta))
 
+    def reasoning(self, delta: str) -> None: ...
+
+    def commentary(self, delta: str) -> None: ...
+
+    def arguments(self, index: int, tool: str, delta: str) -> None: ...
+
     def call(self, index: int, call: ToolCall) -> None:
         session, run, journal = self._session, self._session.run, self._session.journal
         proposal = proposal_of(call, session.tools)
