@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
-from datetime import datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from toolbound.calls import budgets, completion, decisions
 from toolbound.calls.decisions import Decision, is_visible
@@ -28,8 +28,9 @@ from toolbound.runs.children import session_of
 from toolbound.runs.provision import with_deps
 from toolbound.runs.registry import ToolRegistry
 from toolbound.store import listings, retention, waiting
+from toolbound.store.filters import Filter, Filters, filter_of
 from toolbound.store.journal import Journal
-from toolbound.store.listings import Filter, RunSummary
+from toolbound.store.listings import RunSummary
 from toolbound.store.lookups import stored_result
 from toolbound.store.store import Location, RunRow, Store, locate, open_store
 from toolbound.tools.budget import Budget
@@ -37,8 +38,6 @@ from toolbound.tools.tool import AnyTool
 
 if TYPE_CHECKING:
     from toolbound.notify.courier import Courier, Receiver
-
-Moment = datetime | timedelta | float | None
 
 
 class AsyncRecords:
@@ -91,23 +90,23 @@ class AsyncRecords:
         self,
         *,
         user: Principal | None = None,
-        tenant: str | None = None,
-        tool: str | None = None,
-        since: Moment = None,
-        until: Moment = None,
         status: str | None = None,
         conversation: str | None = None,
         search: str | None = None,
         before: float | None = None,
         limit: int = 50,
+        **filters: Unpack[Filters],
     ) -> list[RunSummary]:
         """Newest first. For the next page, pass the last one's `at` as `before`."""
-        if checked_user(user) and user and tenant not in (None, user.tenant or ""):
-            return []
-        tenant, user_id = (user.tenant or "", user.id) if user else (tenant, None)
+        wanted = filter_of(filters)
+        if user := checked_user(user):
+            tenant = user.tenant or ""
+            if wanted.tenant not in (None, tenant) or wanted.user_id not in (None, user.id):
+                return []
+            wanted = wanted._replace(tenant=tenant, user_id=user.id)
         return await listings.list_runs(
             self.store.database,
-            Filter(tenant, user_id, tool, _seconds(since), _seconds(until)),
+            wanted,
             status=status,
             conversation=conversation,
             search=search,
@@ -119,34 +118,26 @@ class AsyncRecords:
         self,
         *,
         user: Principal | None = None,
-        tenant: str | None = None,
-        tool: str | None = None,
-        since: Moment = None,
-        until: Moment = None,
         after: Pending | None = None,
         limit: int | None = None,
+        **filters: Unpack[Filters],
     ) -> list[Pending]:
         """Calls that wait for approval, oldest first: the user's own, and those they may decide.
 
         For the next page, pass the last one as `after`.
         """
-        wanted = Filter(tenant, None, tool, _seconds(since), _seconds(until))
-        return await self._waiting("journal_questions", user, wanted, after, limit)
+        return await self._waiting("journal_questions", user, filter_of(filters), after, limit)
 
     async def deferred(
         self,
         *,
         user: Principal | None = None,
-        tenant: str | None = None,
-        tool: str | None = None,
-        since: Moment = None,
-        until: Moment = None,
         after: Pending | None = None,
         limit: int | None = None,
+        **filters: Unpack[Filters],
     ) -> list[Pending]:
         """Calls that wait for their result, oldest first. The options are those of `pending`."""
-        wanted = Filter(tenant, None, tool, _seconds(since), _seconds(until))
-        return await self._waiting("journal_deferred", user, wanted, after, limit)
+        return await self._waiting("journal_deferred", user, filter_of(filters), after, limit)
 
     async def _waiting(
         self,
@@ -160,11 +151,11 @@ class AsyncRecords:
         return await waiting.list_waiting(database, table, user, may_see, wanted, after, limit)
 
     async def unresolved(
-        self, *, user: Principal | None = None, limit: int | None = None
+        self, *, user: Principal | None = None, limit: int | None = None, **filters: Unpack[Filters]
     ) -> list[Pending]:
         """Writes that may or may not have taken effect, oldest first, for a person to `resolve`."""
-        may_see = partial(is_visible, checked_user(user))
-        return await waiting.list_unresolved(self.store.database, user, may_see, limit)
+        may_see, database = partial(is_visible, checked_user(user)), self.store.database
+        return await waiting.list_unresolved(database, user, may_see, filter_of(filters), limit)
 
     async def approve(
         self,
@@ -349,17 +340,6 @@ class AsyncRecords:
             sink.emit(RunFinished(run))
             await sink.flush()
         return run
-
-
-def _seconds(moment: Moment) -> float | None:
-    """Read a time: as it is, or as an age."""
-    if isinstance(moment, timedelta):
-        return time.time() - moment.total_seconds()
-    if isinstance(moment, datetime):
-        return moment.timestamp()
-    if moment is not None and not isinstance(moment, int | float):
-        raise ConfigurationError(f"a time is a datetime, an age or seconds, not {moment!r:.60}")
-    return moment
 
 
 def checked_user(user: Principal | None) -> Principal | None:

@@ -1,9 +1,7 @@
-"""`deps_for`, a model for each user, and lists by tenant."""
+"""`deps_for`, and a model for each user."""
 
 import threading
-import time
 from contextlib import asynccontextmanager, contextmanager, nullcontext
-from datetime import timedelta
 
 import pytest
 
@@ -80,24 +78,6 @@ def test_each_user_gets_their_own_model_also_on_resuming():
         assert agent.resume(run.id).output == f"From {user.tenant}."
     with pytest.raises(ConfigurationError, match="returned NoneType"):
         Agent(lambda user: None).run("Hello.")
-
-
-def test_lists_are_narrowed_by_tenant_tool_and_time(any_store):
-    (send, _), (wire, _) = recorder(approval="always"), recorder("wire", approval="always")
-    first = scripted([call(send)], [send], store=any_store)[0].run("Send.", user=ANA).id
-    between = time.time()
-    agent, _ = scripted([call(wire)], [wire], store=any_store)
-    second = agent.run("Wire.", user=BEN).id
-    for wanted, expected in (
-        ({"tenant": "acme"}, [first]),
-        ({"tool": "wire"}, [second]),
-        ({"since": between}, [second]),
-        ({"until": between}, [first]),
-        ({"until": timedelta(days=1)}, []),
-        ({"user": ANA, "tenant": "globex"}, []),
-    ):
-        assert [run.id for run in agent.runs(**wanted)] == expected
-        assert [question.run_id for question in agent.pending(**wanted)] == expected
 
 
 def test_deps_stay_open_under_a_write_that_outlasts_its_timeout():

@@ -20,7 +20,7 @@ from toolbound.cli.terminal import plain, print_json, say
 from toolbound.core.views import Pending
 from toolbound.display.waiting import Kind, second_person_scopes
 from toolbound.store.database import Database
-from toolbound.store.listings import Filter
+from toolbound.store.filters import Filter
 from toolbound.store.store import open_store
 from toolbound.store.waiting import list_unresolved, list_waiting
 
@@ -73,22 +73,12 @@ def pending(
 
 
 async def _find(database: Database, wanted: Filter, limit: int | None) -> dict[Kind, list[Pending]]:
-    """By the listings, since `Records` takes a user as a reader with rights and not as a filter."""
-
-    def matches(call: Pending) -> bool:  # the list of unknown outcomes takes no filter
-        return (
-            wanted.tenant in (None, call.user.tenant or "")
-            and wanted.user_id in (None, call.user.id)
-            and wanted.tool in (None, call.tool)
-            and (wanted.since is None or call.at >= wanted.since)
-            and (wanted.until is None or call.at < wanted.until)
-        )
-
+    """Read the listings alone, which keeps the runtime from being imported."""
     questions, deferred = [
         await list_waiting(database, table, None, lambda _: True, wanted, None, limit)
         for table in ("journal_questions", "journal_deferred")
     ]
-    unknown = await list_unresolved(database, None, matches, limit)
+    unknown = await list_unresolved(database, None, lambda _: True, wanted, limit)
     return {"approval": questions, "unknown_outcome": unknown, "deferred": deferred}
 
 

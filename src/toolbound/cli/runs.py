@@ -9,7 +9,8 @@ from toolbound.cli.options import JsonOption, StoreOption, existing_store
 from toolbound.cli.periods import OfToolOption, SinceOption, UntilOption, unix_time
 from toolbound.cli.terminal import Piece, print_json, print_table, say
 from toolbound.display.wording import FOLLOW_UP, RUN_TONES, age
-from toolbound.store.listings import Filter, RunSummary, list_runs
+from toolbound.store.filters import Filter
+from toolbound.store.listings import RunSummary, list_runs
 from toolbound.store.store import open_store
 
 

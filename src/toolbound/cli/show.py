@@ -12,7 +12,8 @@ from toolbound.cli.terminal import one_line, plain, print_json, say
 from toolbound.core.errors import NotFound
 from toolbound.display.timeline import Entry, Timeline, load_timeline
 from toolbound.display.wording import RUN_TONES, counted, dollars, duration, listed
-from toolbound.store.listings import Filter, list_runs
+from toolbound.store.filters import Filter
+from toolbound.store.listings import list_runs
 from toolbound.store.store import Store, open_store
 
 RESULT_SHOWN = 400

@@ -23,7 +23,7 @@ def stats(
         str | None,
         typer.Option(metavar="PERIOD", help="Add a row for each hour, day or week, or as in 15m."),
     ] = None,
-    tool: Annotated[str | None, typer.Option(metavar="NAME", help="This tool's calls.")] = None,
+    tool: periods.OfToolOption = None,
     user: periods.OfUserOption = None,
     tenant: periods.OfTenantOption = None,
     as_json: JsonOption = False,

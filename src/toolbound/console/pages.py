@@ -13,7 +13,8 @@ from toolbound.console.rendering import Visit, render
 from toolbound.console.timescale import TimeScale
 from toolbound.core.views import Pending
 from toolbound.display.timeline import load_timeline
-from toolbound.store.listings import Filter, list_runs
+from toolbound.store.filters import Filter
+from toolbound.store.listings import list_runs
 
 CARDS = 25
 MOST_CARDS = 1000

@@ -17,11 +17,12 @@ from toolbound.core.views import budget_view
 from toolbound.evals.content import proposed_arguments, shown_result
 from toolbound.evals.lock import fingerprint
 from toolbound.evals.recorded import Recorded, read_conversation
-from toolbound.evals.sources import Moment, Source, store_of, timestamp
+from toolbound.evals.sources import Source, store_of
 from toolbound.models.base import Toolset
 from toolbound.models.exchange import tool_definitions
 from toolbound.models.offer import wire_name
 from toolbound.store.figures import roots_by_conversation
+from toolbound.store.filters import Moment, timestamp
 from toolbound.store.store import Store
 
 # Digests of arguments would let a short secret be found by trying.

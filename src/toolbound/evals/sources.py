@@ -1,9 +1,7 @@
 """What the readers share: finding a store, choosing a period, and writing a file."""
 
 import os
-import time
 from collections.abc import Callable, Coroutine
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -16,20 +14,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Source: TypeAlias = "Location | Store | Records | AsyncRecords"
-# Seconds since the epoch, a point in time, or a length of time before now.
-Moment = float | datetime | timedelta | None
 
 
 def store_of(source: Source) -> Store:
     given: Any = getattr(source, "aio", source)
     given = getattr(given, "store", given)
     return given if isinstance(given, Store) else open_store(locate(given))
-
-
-def timestamp(moment: Moment) -> float | None:
-    if isinstance(moment, timedelta):
-        return time.time() - moment.total_seconds()
-    return moment.timestamp() if isinstance(moment, datetime) else moment
 
 
 def write_file(path: str | os.PathLike[str], data: bytes) -> None:

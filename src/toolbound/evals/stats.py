@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
-from toolbound.core.errors import Code, ConfigurationError, refuse_unknown
+from toolbound.core.errors import Code, ConfigurationError
 from toolbound.core.messages import Usage
 from toolbound.evals.figures import NO_SUCH_TOOL, Alike, CallFigures, RunFigures, as_json
-from toolbound.evals.sources import Moment, Source, blocking, store_of, timestamp
+from toolbound.evals.sources import Source, blocking, store_of
 from toolbound.models.pricing import Price, price_of
 from toolbound.store.database import Sql
 from toolbound.store.figures import MONDAY, TURN_SIZES, Figures
+from toolbound.store.filters import Filter, Filters, filter_of
 
 MAX_PERIODS = 5000
 USUAL_PERIODS = 60
@@ -23,13 +24,8 @@ _DAY = 86400
 _STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, _DAY, 7 * _DAY, 28 * _DAY, 364 * _DAY)
 
 
-class Selection(TypedDict, total=False):
-    since: Moment
-    until: Moment
+class Selection(Filters, total=False):
     step: timedelta | float | None  # the length of one period; by default, about 60 in all
-    tenant: str | None  # "" stands for users who have none
-    user_id: str | None
-    tool: str | None  # narrows the figures of calls, not those of runs
 
 
 @dataclass(slots=True)
@@ -66,22 +62,18 @@ def measure(store: Source = None, **selection: Unpack[Selection]) -> Stats:
 
 
 async def measure_async(store: Source = None, **selection: Unpack[Selection]) -> Stats:
-    refuse_unknown(selection, Selection)
-    return await store_of(store).database.scan(lambda sql: _Scan(sql, selection).stats())
+    wanted, step = filter_of(selection, Selection), selection.get("step")
+    return await store_of(store).database.scan(lambda sql: _Scan(sql, wanted, step).stats())
 
 
 class _Scan:
-    def __init__(self, sql: Sql, selection: Selection) -> None:
-        since, until = timestamp(selection.get("since")), timestamp(selection.get("until"))
-        self._until = time.time() if until is None else until
-        if since is not None and since > self._until:
+    def __init__(self, sql: Sql, wanted: Filter, step: timedelta | float | None) -> None:
+        self._until = time.time() if wanted.until is None else wanted.until
+        if wanted.since is not None and wanted.since > self._until:
             raise ConfigurationError("the period ends before it begins")
-        self._tool = selection.get("tool")
-        self._figures = Figures(
-            sql, since, self._until, selection.get("tenant"), selection.get("user_id")
-        )
-        self._since = self._figures.first_run() if since is None else since
-        self._step = _step(selection.get("step"), self._until - self._since)
+        self._figures = Figures(sql, wanted._replace(until=self._until))
+        self._since = self._figures.first_run(self._until) if wanted.since is None else wanted.since
+        self._step = _step(step, self._until - self._since)
 
     def stats(self) -> Stats:
         by_tool: defaultdict[tuple[str, str], list[Alike]] = defaultdict(list)
@@ -108,7 +100,7 @@ class _Scan:
 
     def _calls(self) -> dict[Any, list[float]]:
         groups: defaultdict[Any, list[float]] = defaultdict(list)
-        for row in self._figures.calls(self._step, self._tool):
+        for row in self._figures.calls(self._step):
             groups[row[:6]].append(row[6])
         return groups
 

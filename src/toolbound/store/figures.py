@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from toolbound.store.database import Database, Sql
+from toolbound.store.filters import Filter
 from toolbound.store.listings import where
 
 MONDAY = 4 * 86400  # the first since the epoch; periods are counted from it, in UTC
@@ -11,30 +12,29 @@ TURN_SIZES = 8000  # prices change with a request's size only at multiples of th
 
 # A cast rounds in PostgreSQL and truncates in SQLite, which may also be built without floor().
 _SECOND = "CAST(created AS BIGINT) - CASE WHEN CAST(created AS BIGINT) > created THEN 1 ELSE 0 END"
+_OF_ROOTS_THAT_CALLED = (
+    "root IN (SELECT own.root FROM calls JOIN runs AS own ON own.id = calls.run WHERE tool = ?)"
+)
 
 
 class Figures:
-    """The runs and calls of a time, and perhaps of one tenant or user, within one snapshot."""
+    """The runs and calls that fit a filter, within one snapshot."""
 
-    def __init__(
-        self, sql: Sql, since: float | None, until: float, tenant: str | None, user_id: str | None
-    ) -> None:
-        self._sql, self._until = sql, until
-        self._time = {"created >= ?": since, "created < ?": until}
-        self._owner = {"tenant = ?": tenant, "user_id = ?": user_id}
+    def __init__(self, sql: Sql, wanted: Filter) -> None:
+        self._sql, self._wanted = sql, wanted
 
-    def first_run(self) -> float:
-        """Return when the first run began, or the end of the time if none had."""
-        condition, values = where(self._owner)
+    def first_run(self, latest: float) -> float:
+        """Return when the first run began, or `latest` if none had by then."""
+        condition, values = where(self._wanted.on_owner())
         query = f"SELECT created FROM runs WHERE {condition} ORDER BY created LIMIT 1"
         row = self._sql.execute(query, values).fetchone()
-        return min(float(row[0]), self._until) if row else self._until
+        return min(float(row[0]), latest) if row else latest
 
-    def calls(self, step: int, tool: str | None) -> Iterator[Any]:
+    def calls(self, step: int) -> Iterator[Any]:
         """Yield each call's period, tool, version, status, code, attempts and seconds."""
         # An index by time would slow every step of every run, and a scan is quick enough.
-        condition, values = where({**self._time, "tool = ?": tool})
-        owner, names = where(self._owner)
+        condition, values = where({**self._wanted.on_time(), "tool = ?": self._wanted.tool})
+        owner, names = where(self._wanted.on_owner())
         if names:
             condition += f" AND conversation IN (SELECT id FROM conversations WHERE {owner})"
         cursor = self._sql.execute(
@@ -49,7 +49,8 @@ class Figures:
 
         The sums are of cost, runs, steps, calls, and input, output, cached and written tokens.
         """
-        condition, values = where({**self._time, **self._owner})
+        wanted = self._wanted
+        condition, values = where({**wanted.conditions(), _OF_ROOTS_THAT_CALLED: wanted.tool})
         query = (
             f"SELECT {_period(step)}, CASE WHEN root = id THEN status END, model, "
             f"CASE WHEN cost IS NULL AND steps > 0 THEN input_tokens / steps / {TURN_SIZES} END, "

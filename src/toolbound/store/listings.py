@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from toolbound.core.messages import Usage
 from toolbound.core.principal import Principal
@@ -12,6 +12,7 @@ from toolbound.core.run import RunStatus
 from toolbound.core.views import Run
 from toolbound.store import reading
 from toolbound.store.database import Database, Sql
+from toolbound.store.filters import Filter
 from toolbound.store.indexes import PROMPT_INDEXED, indexable
 
 PROMPT_SHOWN = 2000
@@ -67,25 +68,6 @@ class RunSummary:
             seconds=0.0,
             _read_output=str,
         )
-
-
-class Filter(NamedTuple):
-    """What a list is narrowed to. The tenant "" stands for users who have none."""
-
-    tenant: str | None = None
-    user_id: str | None = None
-    tool: str | None = None
-    since: float | None = None
-    until: float | None = None
-
-    def conditions(self, table: str = "") -> dict[str, Any]:
-        """Return those on the owner and the time, for `where`."""
-        return {
-            f"{table}tenant = ?": self.tenant,
-            f"{table}user_id = ?": self.user_id,
-            f"{table}created >= ?": self.since,
-            f"{table}created < ?": self.until,
-        }
 
 
 def where(conditions: dict[str, Any]) -> tuple[str, list[Any]]:

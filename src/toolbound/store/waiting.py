@@ -17,8 +17,9 @@ from toolbound.core.views import Pending, pending_from, pending_view
 from toolbound.store import reading
 from toolbound.store.budgets import with_current_budgets
 from toolbound.store.database import Database, Sql
+from toolbound.store.filters import Filter
 from toolbound.store.journal import restore
-from toolbound.store.listings import HAS_SECRETS, Filter, redactors, shown_prompt, where
+from toolbound.store.listings import HAS_SECRETS, redactors, shown_prompt, where
 from toolbound.store.reading import damaged, read_fact
 from toolbound.store.worker import IS_ALIVE
 
@@ -141,6 +142,7 @@ async def list_unresolved(
     database: Database,
     user: Principal | None,
     may_see: Callable[[Pending], bool],
+    wanted: Filter,
     limit: int | None,
 ) -> list[Pending]:
     """List the writes whose outcome is unknown, oldest first.
@@ -148,7 +150,8 @@ async def list_unresolved(
     A write counts as unknown once its worker has gone, or its result is overdue, even if nobody
     resumes its run.
     """
-    condition, values = where(_reach(user, "runs."))
+    owner = {**_reach(user, "runs."), **wanted.on_owner("runs.")}
+    condition, values = where({**owner, "calls.tool = ?": wanted.tool, **wanted.on_time("calls.")})
     query = (
         f"SELECT calls.id, calls.conversation, {HAS_SECRETS.format('calls')} "
         "FROM calls CROSS JOIN runs WHERE runs.id = run AND calls.status <> 'finished' "
