@@ -90,11 +90,21 @@ class Loopback:
 
 class Heard:
     def __init__(self):
-        self.deltas, self.calls, self.restarts = [], [], 0
+        self.restart()
+        self.restarts = 0
         self.called = asyncio.Event()
 
     def text(self, delta):
         self.deltas.append(delta)
+
+    def reasoning(self, delta):
+        self.thoughts.append(delta)
+
+    def commentary(self, delta):
+        self.comments.append(delta)
+
+    def arguments(self, index, tool, delta):
+        self.fragments.setdefault((index, tool), []).append(delta)
 
     def call(self, index, call):
         assert index == len(self.calls)
@@ -102,8 +112,9 @@ class Heard:
         self.called.set()
 
     def restart(self):
-        self.deltas, self.calls = [], []
-        self.restarts += 1
+        self.deltas, self.thoughts, self.comments, self.calls = [], [], [], []
+        self.fragments = {}
+        self.restarts = getattr(self, "restarts", 0) + 1
 
 
 def spec(name, required=None, **properties):
@@ -120,6 +131,8 @@ async def ask(model, *history, heard=None, **options):
     heard = heard or Heard()
     turn = await model.complete(request(*history, **options), heard)
     assert "".join(heard.deltas) == turn.text
+    assert "".join(heard.thoughts) == turn.reasoning
+    assert "".join(heard.comments) == turn.commentary
     return turn
 
 

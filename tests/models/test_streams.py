@@ -210,7 +210,7 @@ def responses_refusal():
     [
         ("openai-chat", [chunk({"refusal": "No."}), chunk(finish="stop")], "refusal", "No."),
         ("openai-chat", [chunk(finish="content_filter")], "refusal", "content_filter"),
-        ("openai-chat", [chunk({"content": "Hi"}, finish="novel")], "end", ""),
+        ("openai-chat", [chunk({"content": "Hi"}, finish="novel")], "refusal", "novel"),
         ("openai-chat", [fragment("{}", name="a"), chunk(finish="novel")], "malformed", "novel"),
         ("mistral", [chunk(finish="model_length")], "length", ""),
         ("openai", responses_refusal(), "refusal", "No."),

@@ -98,6 +98,13 @@ class Anthropic(Dialect):
     def _legal_id(self, call_id: str, turn: Turn, state: Transcript) -> bool:
         return bool(_CALL_ID.fullmatch(call_id))
 
+    def _user_parts(self, parts: Sequence[str | Media], state: Transcript) -> list[JsonObject]:
+        blocks = [
+            {"type": "text", "text": part} if isinstance(part, str) else _attachment(part)
+            for part in parts
+        ]
+        return [{"role": "user", "content": blocks}]
+
     def _opening(self, state: Transcript) -> list[JsonObject]:
         if self._bound:
             if "digest" not in state.offer.encoded:
@@ -141,4 +148,7 @@ class Anthropic(Dialect):
 
 def _attachment(media: Media) -> JsonObject:
     source = {"type": "base64", "media_type": media.mime_type, "data": base64_text(media)}
-    return {"type": "image" if media.mime_type in IMAGES else "document", "source": source}
+    if media.mime_type in IMAGES:
+        return {"type": "image", "source": source}
+    title = {"title": media.name[:200]} if media.name else {}
+    return {"type": "document", "source": source, **title}

@@ -1,12 +1,21 @@
 """The interface between the loop and any model."""
 
-from toolbound.core.errors import ConfigurationError
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from toolbound.core.messages import HostedTool, JsonObject, Media, Message, ToolCall, ToolSpec, Turn, Usage
+from toolbound.core.errors import ConfigurationError
+from toolbound.core.messages import (
+    HostedTool,
+    JsonObject,
+    Media,
+    Message,
+    ToolCall,
+    ToolSpec,
+    Turn,
+    Usage,
+)
 
 
 class Toolset:
@@ -67,6 +76,10 @@ class Backend(ABC):
     def check_attachment(self, media: Media) -> None:
         """Raise `ConfigurationError` if a prompt to this model cannot hold the attachment."""
         raise ConfigurationError(f"{self.name} takes no attachments")
+
+    def check_hosted(self, tool: HostedTool) -> None:
+        """Raise `ConfigurationError` if this model's provider does not have the hosted tool."""
+        raise ConfigurationError(f"{self.name} has no hosted tools, such as {tool.name}")
 
     def cost(self, usage: Usage) -> float | None:
         """The price of this usage in US dollars, or None if it is not known."""

@@ -9,11 +9,11 @@ from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
 from toolbound.models.chat_reader import ChatReader
 from toolbound.models.dialect import Dialect, Transcript
 from toolbound.models.offer import WireTool
-from toolbound.models.wire import WireCall, base64_text, data_url, encode
+from toolbound.models.wire import WireCall, base64_text, data_url, encode, pdf_name
 
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
+_AUDIO = {"audio/wav": "wav", "audio/mpeg": "mp3"}
 
 
 class Chat(Dialect):
@@ -68,7 +68,7 @@ class Chat(Dialect):
             return {"type": "image_url", "image_url": {"url": data_url(media)}}
         if mistral:
             return {"type": "document_url", "document_url": data_url(media)}
-        return {"type": "file", "file": {"filename": "result.pdf", "file_data": data_url(media)}}
+        return {"type": "file", "file": {"filename": pdf_name(media), "file_data": data_url(media)}}
 
     def _fields(self, state: Transcript, choice: str, forced: str | None) -> JsonObject:
         options, concessions = self.options, state.concessions
@@ -112,6 +112,16 @@ class Chat(Dialect):
 
     def _user(self, text: str, state: Transcript) -> list[JsonObject]:
         return [*_bridge(state.speaker, state), {"role": "user", "content": text}]
+
+    def _user_parts(self, parts: Sequence[str | Media], state: Transcript) -> list[JsonObject]:
+        texts = [part for part in parts if isinstance(part, str)]
+        if len(texts) == len(parts):  # a server without vision may take no list
+            return self._user("\n\n".join(texts), state)
+        content = [
+            {"type": "text", "text": part} if isinstance(part, str) else self._attachment(part)
+            for part in parts
+        ]
+        return [*_bridge(state.speaker, state), {"role": "user", "content": content}]
 
     def _assistant(self, turn: Turn, items: Any, state: Transcript) -> list[JsonObject]:
         message: JsonObject = {"role": "assistant", "content": turn.text or None}

@@ -1,25 +1,42 @@
 """What every dialect's writer of requests has in common: history is encoded once."""
 
-import hashlib
+import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw
 
-from toolbound.core.errors import ModelError
-from toolbound.core.messages import JsonObject, Media, Results, ToolCall, ToolResult, Turn
+from toolbound.core.errors import ConfigurationError, ModelError
+from toolbound.core.messages import (
+    HostedTool,
+    JsonObject,
+    Media,
+    Results,
+    ToolCall,
+    ToolResult,
+    Turn,
+    UserMessage,
+)
+from toolbound.models import attachments
+from toolbound.models.attachments import IMAGES, PDF
 from toolbound.models.base import Request
-from toolbound.models.offer import Offer, WireTool, convert_output, offer_for, wire_name
+from toolbound.models.hosted_entries import Entries, entry_for
+from toolbound.models.offer import WireTool, convert_output, offer_for, wire_name
 from toolbound.models.providers import Provider
 from toolbound.models.reader import Reader
+from toolbound.models.settings import checked_settings, overlaid
+from toolbound.models.transcript import Prepared, Transcript
 from toolbound.models.wire import Native, WireCall, decode, encode, members
 
-IMAGES = frozenset({"image/png", "image/jpeg", "image/webp", "image/gif"})
+__all__ = ["IMAGES", "Dialect", "Options", "Prepared", "Transcript"]
+
 _decode_native = msgspec.json.Decoder(Native | None).decode
+
+log = logging.getLogger("toolbound")
 
 
 @dataclass(frozen=True)
@@ -33,45 +50,12 @@ class Options:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Transcript:
-    """One conversation as one dialect writes it. It only grows."""
-
-    def __init__(
-        self, request: Request, offer: Offer, concessions: frozenset[str], stale: int = 0
-    ) -> None:
-        self.history = request.history
-        self.basis = (request.tools, request.instructions, request.output, concessions)
-        self.offer = offer
-        self.concessions = concessions
-        self.stale = stale  # opaque state before this position was refused
-        self.instructions = request.instructions
-        self.output: WireTool | None = None
-        self.tools: Mapping[str, WireTool] = offer.by_wire_name
-        self.found: list[WireTool] = []
-        self.heads: dict[tuple[str, str | None, int], bytes] = {}
-        self.encoded = bytearray()  # each item with a comma before it
-        self.written = 0
-        self.speaker = ""  # "user", "assistant", "paused" or "tool"
-        self.ids: set[str] = set()
-        self.calls: list[WireCall] = []
-        self.digest = hashlib.sha256()
-        self.digested = 0
-        self.signed = False  # a signature covers the list of tools as it stands
-
-
-@dataclass(slots=True)
-class Prepared:
-    body: bytes
-    tools: Mapping[str, WireTool]
-    prefix: str
-    nudge: str
-
-
 class Dialect(ABC):
     reader: ClassVar[type[Reader]]
     history_field: ClassVar[str] = "messages"
     headers: ClassVar[Mapping[str, str]] = {}
-    media_types: ClassVar[frozenset[str]] = IMAGES | {"application/pdf"}
+    media_types: ClassVar[frozenset[str]] = IMAGES | {PDF}  # in a tool's result
+    hosted_entries: ClassVar[Entries] = {}
     # A concession, and the words of a refusal that call for it. The first new match is tried.
     remedies: ClassVar[Mapping[str, str]] = {
         "choice": r"tool_choice|tool choice|forced (tool|function)",
@@ -85,6 +69,8 @@ class Dialect(ABC):
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        self.name = f"{options.provider.name}:{options.model}"
+        self.attachment_types = self.media_types  # in a prompt, besides text files
         self.origin = f"{options.provider.name}@{options.host}"
         self.quirks = options.provider.quirks | (set() if options.strict else {"strict"})
 
@@ -116,6 +102,14 @@ class Dialect(ABC):
     def _user(self, text: str, state: Transcript) -> list[JsonObject]:
         return [{"role": "user", "content": text}]
 
+    @abstractmethod
+    def _user_parts(self, parts: Sequence[str | Media], state: Transcript) -> list[JsonObject]:
+        """Write a user's message of texts and files, each file of one of `attachment_types`."""
+
+    def _needed_with(self, settings: Mapping[str, Any]) -> frozenset[str]:
+        """Return the concessions that a request with these settings is known to need."""
+        return frozenset()
+
     def _opening(self, state: Transcript) -> list[JsonObject]:
         return []
 
@@ -124,6 +118,24 @@ class Dialect(ABC):
 
     def _replayed(self, native: Native, state: Transcript) -> Any:
         return decode(native.items)
+
+    def check_attachment(self, media: Media) -> None:
+        """Raise `ConfigurationError` if a prompt to this model cannot hold the file."""
+        media = attachments.normalized(media)
+        about = attachments.described(media)
+        if attachments.is_text(media):
+            attachments.as_untrusted_text(media)
+        elif media.mime_type not in self.attachment_types:
+            taken = "".join(f"{kind}, " for kind in sorted(self.attachment_types))
+            raise ConfigurationError(
+                f"{self.name} cannot take the attachment ({about}); it takes {taken}text files"
+            )
+        elif not media.data:
+            raise ConfigurationError(f"the attachment ({about}) is empty")
+
+    def hosted_entry(self, tool: HostedTool) -> JsonObject:
+        """Return the provider's entry for a hosted tool, or raise `ConfigurationError`."""
+        return entry_for(tool, self.hosted_entries, self.name)
 
     def remedy(self, error: ModelError, conceded: frozenset[str]) -> list[str]:
         """The concessions that might make a refused request acceptable."""
@@ -136,8 +148,18 @@ class Dialect(ABC):
             if name not in conceded and re.search(pattern, words, re.IGNORECASE)
         ]
 
+    def alternatives(
+        self, error: ModelError, conceded: frozenset[str], refused: Prepared
+    ) -> Iterator[frozenset[str]]:
+        """Yield each set of concessions with which a refused request is worth making again."""
+        yield from attachments.without_bad_files(error, conceded, refused)
+        # Opaque state can be refused more than once, since later turns bring more of it.
+        for name in self.remedy(error, conceded - {"state"}):
+            yield conceded | {name}
+
     def prepare(self, request: Request, concessions: frozenset[str]) -> Prepared:
         state = self._transcript(request, concessions)
+        concessions = state.concessions
         choice, forced = request.choice, None
         if choice == "required" and request.forced:
             forced = self._wire_name(request.forced, state)
@@ -149,23 +171,27 @@ class Dialect(ABC):
         pending = _joined(self._user(closing, state)) if closing else b""
         key = (choice, forced, len(state.found))
         if key not in state.heads:
-            fields = _merged(self._fields(state, choice, forced), self.options.settings)
+            fields = overlaid(self._fields(state, choice, forced), state.settings)
             fields.pop(self.history_field, None)
             state.heads[key] = encode({**fields, self.history_field: []})[:-2]
         with memoryview(state.encoded) as encoded:
             body = b"".join((state.heads[key], encoded[1:], pending[not encoded :], b"]}"))
-        return Prepared(body, state.tools, self._prefix(state, pending), nudge)
+        return Prepared(body, state.tools, self._prefix(state, pending), nudge, state)
 
     def _transcript(self, request: Request, concessions: frozenset[str]) -> Transcript:
         state: Transcript | None = request.cache.get(self)
         history = request.history
+        settings = checked_settings(request.settings) if request.settings else {}
+        offered = request.tools, request.hosted, request.output
+        basis = (*offered, request.instructions, settings, concessions)
         if (
             state is None
             or state.history is not history
             or state.written > len(history)
-            or state.basis != (request.tools, request.instructions, request.output, concessions)
+            or state.basis != basis
         ):
-            state = request.cache[self] = self._begin(request, concessions)
+            state = request.cache[self] = self._begin(request, settings, concessions)
+            state.basis = basis
         while state.written < len(history):
             message = history[state.written]
             if isinstance(message, Turn):
@@ -174,12 +200,18 @@ class Dialect(ABC):
                 items = self.results(state.calls, message.items, state)
                 state.encoded += _joined(items)
                 state.speaker = "user" if items and items[-1].get("role") == "user" else "tool"
+            elif message.parts:
+                self._write_parts(message.parts, state)
             else:
                 self._write_user(message.text, state)
             state.written += 1
         return state
 
-    def _begin(self, request: Request, concessions: frozenset[str]) -> Transcript:
+    def _begin(
+        self, request: Request, settings: JsonObject, concessions: frozenset[str]
+    ) -> Transcript:
+        settings = overlaid(self.options.settings, settings, keep_none=True)
+        concessions |= self._needed_with(settings)
         rules, strict = self.options.provider.schemas, "strict" not in concessions
         output = None
         if request.output is not None:
@@ -187,6 +219,8 @@ class Dialect(ABC):
         offer = offer_for(request.tools, rules, strict, beside=output)
         stale = len(request.history) if "state" in concessions else 0
         state = Transcript(request, offer, concessions, stale)
+        state.settings = settings
+        state.hosted = [self.hosted_entry(tool) for tool in request.hosted]
         if output and "output" not in concessions and self._takes_output(output, state):
             state.output = output
         elif output:
@@ -201,7 +235,35 @@ class Dialect(ABC):
         state.encoded += _joined(self._user(text if text.strip() else "(empty)", state))
         state.speaker = "user"
 
+    def _write_parts(self, parts: Sequence[str | Media], state: Transcript) -> None:
+        sent = [part if isinstance(part, str) else self._attached(part, state) for part in parts]
+        sent = [part for part in sent if isinstance(part, Media) or part.strip()]
+        state.encoded += _joined(self._user_parts(sent or ["(empty)"], state))
+        state.speaker = "user"
+
+    def _attached(self, media: Media, state: Transcript) -> str | Media:
+        """Return a prompt's file as it is sent, or the words that take its place."""
+        self.check_attachment(media)
+        media = attachments.normalized(media)
+        if attachments.is_text(media):
+            return attachments.as_untrusted_text(media)
+        # A model that turns out to take no files fails the prompt that has one. That prompt then
+        # stays unanswered, and must not fail every later one.
+        following = state.history[state.written + 1 : state.written + 2]
+        if "media" in state.concessions and following and isinstance(following[0], UserMessage):
+            log.warning("%s is not shown an earlier %s", self.name, attachments.described(media))
+            return attachments.note_on(media, is_refused=False)
+        return media if self._admit(media, state) else attachments.note_on(media, is_refused=True)
+
+    def _admit(self, media: Media, state: Transcript) -> bool:
+        if state.refused is None:
+            turns = (turn for turn in reversed(state.history) if isinstance(turn, Turn))
+            last = next(filter(None, map(self._own_native, turns)), None)
+            state.refused = frozenset(last.left_out if last else ())
+        return attachments.admit(media, state)
+
     def _write_turn(self, turn: Turn, state: Transcript) -> None:
+        state.answered = len(state.media)
         native = self._own_native(turn)
         if native and native.nudge:
             self._write_user(native.nudge, state)
@@ -260,11 +322,12 @@ class Dialect(ABC):
     def _split_media(self, result: ToolResult, state: Transcript) -> tuple[str, list[Media]]:
         """The media that can be sent, and the text with a note on any that cannot."""
         text, sendable = result.content, []
-        for media in result.media:
-            if media.mime_type in self.media_types and "media" not in state.concessions:
+        for media in map(attachments.normalized, result.media):
+            is_taken = media.mime_type in self.media_types and "media" not in state.concessions
+            if is_taken and self._admit(media, state):
                 sendable.append(media)
             else:
-                text += f"\n[An attachment ({media.mime_type}) cannot be shown to this model.]"
+                text += f"\n{attachments.note_on(media, is_refused=is_taken)}"
         return text, sendable
 
 
@@ -279,18 +342,3 @@ def _nudge(choice: str, forced: str | None, concessions: frozenset[str]) -> str:
 
 def _joined(items: list[JsonObject]) -> bytes:
     return b"," + encode(items)[1:-1] if items else b""
-
-
-def _merged(fields: JsonObject, settings: Mapping[str, Any]) -> JsonObject:
-    """Settings win; objects merge, `tools` adds to ours, and None removes a field."""
-    for name, value in settings.items():
-        ours = fields.get(name)
-        if value is None:
-            fields.pop(name, None)
-        elif isinstance(ours, dict) and isinstance(value, Mapping):
-            fields[name] = _merged(dict(ours), value)
-        elif name == "tools" and ours:
-            fields[name] = [*ours, *value]
-        else:
-            fields[name] = value
-    return fields

@@ -25,7 +25,15 @@ _OVERFLOW = (
     r"|context length of only|greater than the context length"
 )
 # An error inside a 200 stream has no status; one of these says that the request is at fault.
-_PERMANENT = r"invalid|authentication|permission|not_found|policy|unsupported|filter|billing"
+_PERMANENT = r"invalid|authentication|permission|not_found|policy|unsupported|filter|billing|image"
+# These blame one file, and not a model that takes no files of its kind.
+BAD_FILE = (
+    r"invalid_(image|base64|file|audio)|image_(too|parse|file|content|dimensions)|empty_image"
+    r"|unsupported_image|media_processing|uploaded an unsupported image|document has no pages"
+    r"|(not|unable to|failed to) (process|decode|load|identify|read|parse) (the |input )?"
+    r"(image|audio|pdf)|invalid (base64 )?(image|pdf|audio)|(image|pdf|document)\.source\."
+    r"|(image|pdf|audio|file)\b.{0,60}(not valid|valid image|corrupt|exceeds? |too large)"
+)
 
 
 def http_failure(status: int, headers: Mapping[str, str], text: bytes) -> ModelError:
@@ -46,7 +54,7 @@ def http_failure(status: int, headers: Mapping[str, str], text: bytes) -> ModelE
 
 def failure(body: Any, status: int | None = None) -> ModelError:
     """Read an error body. Without a status, it came inside a successful reply."""
-    fields = _error_fields(body)
+    fields = error_fields(body)
     message = _message(fields)[:MAX_MESSAGE_CHARACTERS]
     details = fields.get("details")
     specific = details.get("error_code") if isinstance(details, dict) else None
@@ -84,7 +92,7 @@ def retry_delay(error: ModelError, attempt: int) -> float | None:
     return 0.5 * (1 << min(attempt, 4)) * random.uniform(0.75, 1.0)
 
 
-def _error_fields(body: Any) -> dict[str, Any]:
+def error_fields(body: Any) -> dict[str, Any]:
     if isinstance(body, list) and body:
         body = body[0]
     if not isinstance(body, dict):

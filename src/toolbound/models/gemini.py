@@ -88,6 +88,10 @@ class Gemini(Dialect):
     def _user(self, text: str, state: Transcript) -> list[JsonObject]:
         return [{"role": "user", "parts": [{"text": text}]}]
 
+    def _user_parts(self, parts: Sequence[str | Media], state: Transcript) -> list[JsonObject]:
+        written = [{"text": part} if isinstance(part, str) else _inline(part) for part in parts]
+        return [{"role": "user", "parts": written}]
+
     def _assistant(self, turn: Turn, items: Any, state: Transcript) -> list[JsonObject]:
         if not items:
             calls: list[JsonObject] = [{"functionCall": {}} for _ in state.calls]

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from toolbound.core.errors import ConfigurationError, ModelError
-from toolbound.core.messages import Turn, Usage
+from toolbound.core.messages import HostedTool, Media, Turn, Usage
 from toolbound.models.base import Backend, Listener, Request
 from toolbound.models.dialect import Options
 from toolbound.models.endpoint import Endpoint
@@ -18,6 +18,7 @@ from toolbound.models.failures import OUT_OF_CREDIT
 from toolbound.models.pricing import Price, context_window_of, price_of
 from toolbound.models.providers import find_provider
 from toolbound.models.remote import Remote
+from toolbound.models.settings import checked_settings
 
 # For this long after an outage a model gets one attempt, so its fallback is not kept waiting.
 OUTAGE_SECONDS = 30.0
@@ -85,7 +86,13 @@ class Model(Backend):
             provider = find_provider(prefix)
             endpoint = Endpoint(provider, base_url, api_key, headers or {})
             options = Options(
-                provider, model, endpoint.host, stream, strict, max_tokens, _as_json(settings)
+                provider,
+                model,
+                endpoint.host,
+                stream,
+                strict,
+                max_tokens,
+                checked_settings(settings),
             )
             self._backend = Remote(options, endpoint, timeout)
         self.name = self._backend.name
@@ -126,6 +133,12 @@ class Model(Backend):
                 outage = error
         raise outage
 
+    def check_attachment(self, media: Media) -> None:
+        self._backend.check_attachment(media)
+
+    def check_hosted(self, tool: HostedTool) -> None:
+        self._backend.check_hosted(tool)
+
     @property
     def fallbacks(self) -> Sequence[Backend]:
         return [each for backend in self._fallbacks for each in (backend, *backend.fallbacks)]
@@ -156,16 +169,6 @@ def _check_numbers(retries: int, **positive: float | None) -> None:
     for name, value in positive.items():
         if value is not None and not (isinstance(value, int | float) and value > 0):
             raise ConfigurationError(f"{name} must be a number above 0; got {value!r}")
-
-
-def _as_json(settings: Mapping[str, Any] | None) -> dict[str, Any]:
-    try:
-        copy: dict[str, Any] = msgspec.to_builtins(dict(settings or {}), str_keys=True)
-    except (TypeError, ValueError) as error:
-        raise ConfigurationError(f"settings must be a mapping of JSON values: {error}") from None
-    if "stream" in copy:
-        raise ConfigurationError("give stream= to Model itself, not in its settings")
-    return copy
 
 
 def _as_price(price: Price | Sequence[float] | Mapping[str, float] | None) -> Price | None:

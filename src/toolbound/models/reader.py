@@ -1,18 +1,19 @@
 """What every dialect's reader of replies has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from msgspec import Raw
 
 from toolbound.core.errors import ModelError
-from toolbound.core.messages import JsonObject, Stop, ToolCall, Turn, Usage
+from toolbound.core.messages import Citation, JsonObject, Stop, ToolCall, Turn, Usage
 from toolbound.models.base import Listener
 from toolbound.models.hosted import HostedUses
 from toolbound.models.offer import WireTool
 from toolbound.models.wire import Native, encode
 
+MAX_QUOTE_CHARACTERS = 2000
 # What well-formed JSON of the wrong shape raises on its way through a reader.
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 # These say what a piece of a reply is, and an empty piece may have them too.
@@ -38,6 +39,7 @@ class Reader(ABC):
 
     def __init__(self, tools: Mapping[str, WireTool], listener: Listener) -> None:
         self.id = ""
+        self.served_model = ""  # the name that the reply gives, which a deployment's may hide
         self.finished = False  # the provider has said why the turn ended
         self.closed = False  # and nothing more will come
         self.stop: Stop = "end"
@@ -46,6 +48,10 @@ class Reader(ABC):
         self._tools = tools
         self._listener = listener
         self._text: list[str] = []
+        self._thoughts: list[str] = []
+        self._comments: list[str] = []
+        self._arguments: dict[int, list[str]] = {}  # what the listener has heard of each call's
+        self._citations: list[Citation] = []
         self._calls: list[ToolCall] = []
         self._hosted = HostedUses()
         self._unknown_reason = ""
@@ -84,7 +90,14 @@ class Reader(ABC):
         except _MISSHAPEN as error:
             raise _unreadable(error) from error
 
-    def turn(self, model: str = "", origin: str = "", prefix: str = "", nudge: str = "") -> Turn:
+    def turn(
+        self,
+        model: str = "",
+        origin: str = "",
+        prefix: str = "",
+        nudge: str = "",
+        left_out: Collection[str] = (),
+    ) -> Turn:
         if not self.finished:
             raise ModelError("the reply ended before the turn did", code="cut", retryable=True)
         try:
@@ -92,12 +105,26 @@ class Reader(ABC):
             hosted = self._hosted.calls()
         except _MISSHAPEN as error:
             raise _unreadable(error) from error
-        if self._unknown_reason and self._calls and self.stop == "end":
-            self.stop, self.detail = "malformed", f"the turn ended with {self._unknown_reason!r}"
-        native = Native(origin, Raw(encode(items)), prefix, nudge) if items or nudge else None
-        text, calls = "".join(self._text), tuple(self._calls)
-        replay = Raw(encode(native))
-        return Turn(text, calls, self.stop, self.detail, self.usage, model, replay, hosted)
+        if self._unknown_reason and self.stop == "end":
+            self.stop = "malformed" if self._calls else "refusal"
+            self.detail = f"the turn ended with {self._unknown_reason[:100]!r}"
+        for index, call in enumerate(self._calls):
+            self._complete_arguments(index, call)
+        native = Native(origin, Raw(encode(items)), prefix, nudge, tuple(sorted(left_out)))
+        return Turn(
+            "".join(self._text),
+            tuple(self._calls),
+            self.stop,
+            self.detail,
+            self.usage,
+            model,
+            Raw(encode(native if items or nudge or left_out else None)),
+            hosted,
+            "".join(self._thoughts),
+            "".join(self._comments),
+            tuple(dict.fromkeys(self._citations)),
+            self.id if isinstance(self.id, str) else "",
+        )
 
     def reject(self, detail: str) -> None:
         """The provider threw the model's output away: a mistake to feed back, not a failure."""
@@ -119,12 +146,68 @@ class Reader(ABC):
             self._text.append(delta)
             self._listener.text(delta)
 
+    def _think(self, delta: str, *, is_new: bool = False) -> None:
+        """Add to the reasoning. A new block of it begins a new paragraph."""
+        if delta := _continued(self._thoughts, delta, is_new):
+            self._thoughts.append(delta)
+            self._listener.reasoning(delta)
+
+    def _comment(self, delta: str, *, is_new: bool = False) -> None:
+        """Add to the commentary. A new message of it begins a new paragraph."""
+        if delta := _continued(self._comments, delta, is_new):
+            self._comments.append(delta)
+            self._listener.commentary(delta)
+
+    def _stream_arguments(self, index: int, wire_name: str, delta: str) -> None:
+        """Pass on more of a call's arguments. Whatever is not passed on here follows at its end."""
+        tool = self._tools.get(wire_name)
+        if delta and not (tool and tool.renamed):  # names can be put back only in a whole object
+            self._arguments.setdefault(index, []).append(delta)
+            self._listener.arguments(index, tool.declared if tool else wire_name, delta)
+
+    def _complete_arguments(self, index: int, call: ToolCall) -> None:
+        heard = "".join(self._arguments.get(index, ()))
+        if len(call.arguments) > len(heard) and call.arguments.startswith(heard):
+            self._arguments[index] = [call.arguments]
+            self._listener.arguments(index, call.name, call.arguments[len(heard) :])
+
+    def _announce_call(self, index: int, call: ToolCall) -> None:
+        """Tell the listener that a call's arguments look complete."""
+        self._complete_arguments(index, call)
+        self._listener.call(index, call)
+
+    def _restart_listener(self) -> None:
+        """Have the listener start afresh, after something that it heard was withdrawn."""
+        self._listener.restart()
+        self._arguments = {}
+        for pieces, hear in (
+            (self._thoughts, self._listener.reasoning),
+            (self._comments, self._listener.commentary),
+            (self._text, self._listener.text),
+        ):
+            if pieces:
+                hear("".join(pieces))
+
+    def _cite(self, url: Any, title: Any, quote: Any, start: Any = None, end: Any = None) -> None:
+        """Add a citation from a reply's fields, any of which may be missing or misshapen."""
+        url, title, quote = (text if isinstance(text, str) else "" for text in (url, title, quote))
+        if not (isinstance(start, int) and isinstance(end, int) and 0 <= start <= end):
+            start = end = None
+        if url or title or quote:
+            self._citations.append(Citation(url, title, quote[:MAX_QUOTE_CHARACTERS], start, end))
+
     def _declared(self, name: str, arguments: str, provider_id: str | None) -> ToolCall:
         if not isinstance(name, str) or not isinstance(provider_id, str | None):
             raise TypeError("a call's name or id is not a string")
         if tool := self._tools.get(name):
             name, arguments = tool.declared, tool.declared_arguments(arguments)
         return ToolCall(name, arguments, provider_id or "")
+
+
+def _continued(pieces: list[str], delta: str, is_new: bool) -> str:
+    if not isinstance(delta, str):
+        raise TypeError("text is not a string")
+    return f"\n\n{delta}" if is_new and pieces and delta else delta
 
 
 def count(fields: Any, *path: str) -> int:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from toolbound.core.errors import ContextOverflow, ModelError
-from toolbound.core.messages import Turn
+from toolbound.core.messages import HostedTool, Media, Turn
 from toolbound.models.base import Listener, Request
 from toolbound.models.dialect import Options, Prepared
 from toolbound.models.dialects import make_dialect
@@ -34,6 +34,12 @@ class Remote:
         self._timeout = timeout or float("inf")
         self._concessions = self._dialect.quirks
         self._route: Route | None = None
+
+    def check_attachment(self, media: Media) -> None:
+        self._dialect.check_attachment(media)
+
+    def check_hosted(self, tool: HostedTool) -> None:
+        self._dialect.hosted_entry(tool)
 
     async def complete(self, request: Request, listener: Listener, retries: int) -> Turn:
         known = self._concessions | request.cache.get(self, _NONE)
@@ -77,23 +83,26 @@ class Remote:
             if error.code not in ("tool_use_failed", "output_parse_failed"):
                 raise
             reader.reject(self._endpoint.redact(str(error)))
-        return reader.turn(self.name, dialect.origin, prepared.prefix, prepared.nudge)
+        left_out = prepared.state.left_out
+        return reader.turn(self.name, dialect.origin, prepared.prefix, prepared.nudge, left_out)
 
     def _concede(
         self, error: ModelError, request: Request, concessions: frozenset[str], refused: Prepared
     ) -> tuple[frozenset[str], Prepared] | None:
         if isinstance(error, ContextOverflow):
             return None
-        # Opaque state can be refused more than once, since later turns bring more of it.
-        for name in self._dialect.remedy(error, concessions - {"state"}):
+        for wanted in self._dialect.alternatives(error, concessions, refused):
             request.cache.pop(self._dialect, None)
-            prepared = self._dialect.prepare(request, concessions | {name})
+            prepared = self._dialect.prepare(request, wanted)
             if prepared.body != refused.body:
-                log.info("%s; asking again without %r", self._explained(error), name)
-                return concessions | {name}, prepared
+                names = ", ".join(map(repr, wanted - concessions or {"state"}))
+                log.info("%s; asking again without %s", self._explained(error), names)
+                return wanted, prepared
         return None
 
     def _remember(self, worked: frozenset[str], request: Request) -> None:
+        # A name with a colon leaves out one file, which the turn itself remembers.
+        worked = frozenset(name for name in worked if ":" not in name)
         self._concessions |= worked - _OF_CONVERSATION - {"strict"}
         request.cache[self] = request.cache.get(self, _NONE) | worked
         if "strict" in worked:

@@ -8,7 +8,7 @@ from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
 from toolbound.models.dialect import IMAGES, Dialect, Transcript
 from toolbound.models.offer import WireTool
 from toolbound.models.responses_reader import ResponsesReader
-from toolbound.models.wire import WireCall, data_url
+from toolbound.models.wire import WireCall, data_url, pdf_name
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # Models from before tools could join a conversation.
@@ -76,6 +76,13 @@ class Responses(Dialect):
     def _legal_id(self, call_id: str, turn: Turn, state: Transcript) -> bool:
         return bool(_CALL_ID.fullmatch(call_id))
 
+    def _user_parts(self, parts: Sequence[str | Media], state: Transcript) -> list[JsonObject]:
+        content = [
+            {"type": "input_text", "text": part} if isinstance(part, str) else _attachment(part)
+            for part in parts
+        ]
+        return [{"role": "user", "content": content}]
+
     def _assistant(self, turn: Turn, items: Any, state: Transcript) -> list[JsonObject]:
         if not items:
             items = [{"role": "assistant", "content": turn.text}] if turn.text else []
@@ -95,4 +102,4 @@ class Responses(Dialect):
 def _attachment(media: Media) -> JsonObject:
     if media.mime_type in IMAGES:
         return {"type": "input_image", "image_url": data_url(media), "detail": "auto"}
-    return {"type": "input_file", "filename": "result.pdf", "file_data": data_url(media)}
+    return {"type": "input_file", "filename": pdf_name(media), "file_data": data_url(media)}

@@ -21,6 +21,7 @@ class Native(Struct, omit_defaults=True):
     items: Raw = Raw(b"null")
     prefix: str = ""  # digest of all that preceded the turn, where signatures depend on it
     nudge: str = ""  # what was said just before the turn in place of a forced tool choice
+    left_out: tuple[str, ...] = ()  # digests of the files that the provider refused
 
 
 class WireCall(Struct):
@@ -50,3 +51,9 @@ def base64_text(media: Media) -> str:
 
 def data_url(media: Media) -> str:
     return f"data:{media.mime_type};base64,{base64_text(media)}"
+
+
+def pdf_name(media: Media) -> str:
+    """Return a name for a PDF. OpenAI needs one, and reads the type from its ending."""
+    name = media.name or "document"
+    return name if name.lower().endswith(".pdf") else f"{name}.pdf"

@@ -11,7 +11,7 @@ import msgspec
 
 from toolbound.core.background import in_thread
 from toolbound.core.errors import ConfigurationError, MissingExtra, ModelError
-from toolbound.core.messages import Turn, Usage
+from toolbound.core.messages import Media, Turn, Usage, UserMessage
 from toolbound.models.base import Backend, Listener, Request
 from toolbound.models.local.engine import Engine, Job
 
@@ -58,6 +58,12 @@ class LocalModel(Backend):
         return self._shared.engine.context if self._shared.engine else None
 
     async def complete(self, request: Request, listener: Listener) -> Turn:
+        for tool in request.hosted:
+            self.check_hosted(tool)
+        for message in request.history:
+            for part in message.parts if isinstance(message, UserMessage) else ():
+                if isinstance(part, Media):
+                    self.check_attachment(part)
         loop, job = asyncio.get_running_loop(), Job(threading.Event())
         request = replace(request, history=list(request.history))
 
