@@ -11,6 +11,7 @@ from toolbound.core.messages import Citation, JsonObject, Stop, ToolCall, Turn, 
 from toolbound.models.base import Listener
 from toolbound.models.hosted import HostedUses
 from toolbound.models.offer import WireTool
+from toolbound.models.sse import EventParser, Framing
 from toolbound.models.wire import Native, encode
 
 MAX_QUOTE_CHARACTERS = 2000
@@ -66,6 +67,10 @@ class Reader(ABC):
     @abstractmethod
     def _settle(self) -> Any:
         """Complete the calls, hosted ones too, and give what else a replay needs, or None."""
+
+    def framing(self) -> Framing:
+        """Return what cuts one streamed reply into events."""
+        return EventParser()
 
     def continuation(self) -> JsonObject | None:
         """Fields with which to repeat the request, if the provider asks for that."""

@@ -1,8 +1,22 @@
 """Server-sent events, from bytes split anywhere."""
 
+from collections.abc import Iterable
+from typing import Protocol
+
 from toolbound.core.errors import ModelError
 
 MAX_EVENT_BYTES = 64 << 20
+
+
+class Framing(Protocol):
+    """Cuts a stream's bytes into events, each of which is JSON."""
+
+    def feed(self, chunk: bytes) -> Iterable[bytes]: ...
+
+    def close(self) -> Iterable[bytes]: ...
+
+    @property
+    def unfinished_bytes(self) -> int: ...
 
 
 class EventParser:

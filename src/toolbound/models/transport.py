@@ -12,7 +12,6 @@ from toolbound import connections
 from toolbound.core.errors import ConfigurationError, ModelError
 from toolbound.models.failures import http_failure
 from toolbound.models.reader import Reader
-from toolbound.models.sse import EventParser
 
 LINGER_SECONDS = 0.25
 # Once a turn has ended, only its usage can still follow.
@@ -121,7 +120,7 @@ async def _read_error(content: aiohttp.StreamReader) -> bytes:
 
 
 async def _read_reply(content: aiohttp.StreamReader, reader: Reader, silence: _Silence) -> None:
-    parser = EventParser()
+    parser = reader.framing()
     whole = bytearray()
     streamed = None  # servers mislabel replies, and some ignore the request to stream
     size = 0
