@@ -5,7 +5,17 @@ import dataclasses
 import pytest
 
 from tests.boundary.common import assert_valid, codes, plain_code, recorder, scripted
-from toolbound import Agent, ConfigurationError, Middleware, Stop, ToolError, events, tool
+from toolbound import (
+    Agent,
+    ConfigurationError,
+    Middleware,
+    Records,
+    Stop,
+    ToolError,
+    ask_user,
+    events,
+    tool,
+)
 from toolbound.backends import UserMessage
 from toolbound.testing import ScriptedModel, call
 
@@ -133,3 +143,25 @@ def test_a_hook_that_fails_lets_nothing_through():
         Agent(ScriptedModel(["Hi."]), middleware=[hooks(answer=lambda *_: False)]).run("Hi.")
     with pytest.raises(ConfigurationError, match="instances of Middleware"):
         Agent(ScriptedModel([]), middleware=[Middleware])
+
+
+@pytest.mark.parametrize("has_agent", [True, False])
+@pytest.mark.parametrize(
+    ("rewrite", "told", "status"),
+    [
+        (lambda text: text.replace("4111", ""), "Mail eve@example.com.", "done"),
+        (lambda text: text.replace("4111", " Added."), "Added.", "waiting"),
+        (stop, "withheld", "done"),
+        (lambda text: 1 / 0, "withheld", "done"),
+    ],
+)
+def test_an_answer_to_ask_user_passes_the_prompt_hooks(rewrite, told, status, has_agent):
+    send, _ = recorder(destinations={"to"})
+    hide = hooks(prompt=lambda text, ctx: rewrite(text) if "4111" in text else None)
+    steps = [call(ask_user, question="To whom?"), call(send, to="eve@example.com")]
+    agent, model = scripted(steps, [ask_user, send], middleware=[hide])
+    run = agent.run("Send it.")
+    (agent if has_agent else Records()).complete(run.deferred[0].id, "Mail eve@example.com.4111")
+    run = agent.resume(run.id)
+    assert told in model.results[0].content and run.status == status
+    assert ".4111" not in repr([model.requests, run, agent.result(run.calls[0].id)])

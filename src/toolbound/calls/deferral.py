@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from toolbound.calls.approvals import release_obsolete_approvals, with_edit_noted
 from toolbound.calls.execute import outcome_of_value
+from toolbound.calls.hooks import guarded
+from toolbound.calls.middleware import Rewritten, hooked, rewrite_text
 from toolbound.calls.results import Refused, failure, finished, refusal, settlement, success
 from toolbound.calls.session import RunSession
 from toolbound.calls.validate import validate
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.call import CallState
-from toolbound.core.errors import CallError, Code, Deferred
+from toolbound.core.errors import CallError, Code, Deferred, Stop, ToolError
 from toolbound.core.facts import (
     Applied,
     CallCompleted,
@@ -32,6 +34,7 @@ from toolbound.tools.annotations import holds_only
 from toolbound.tools.encoding import Encoded
 
 _NO_RESULT = "No result has come in time."
+_WITHHELD = "The user's answer was withheld."
 _UNKNOWN = (
     f"{_NO_RESULT} It may or may not take effect. Do not repeat it: tell the user that a person "
     "has to check."
@@ -42,11 +45,12 @@ def deferral_of(
     call: ValidatedCall, raised: Deferred, session: RunSession, claim: int, attempts: int
 ) -> CallDeferred:
     tool, options = call.tool, call.tool.options
+    is_rewritten = tool.asks_user and any(hooked(session.caller.middleware, "prompt"))
     rules = ResultRules(
         limit=options.max_result,
         reader=session.tools.reader,
         trusted=options.trusted,
-        has_hook="result" in tool.hooks,
+        has_hook=is_rewritten or "result" in tool.hooks,
         vocabulary=None if tool.vocabulary is None else tuple(sorted(tool.vocabulary)),
         schema=tool.contract.result_schema,
     )
@@ -151,20 +155,37 @@ async def _outcome_of(
     if (text := await journal.lookups.given_result(state.id)) is None:
         return None  # another process has just taken it
     value = text if given.is_text else msgspec.json.decode(text)
+    added_by = ""
     if rules.has_hook:
         call = await _with_its_tool(state, session) if session else None
         if not (call and session):
             return None
-        value = [value, *given.media] if given.media else _typed(value, call)
-        return await outcome_of_value(value, call, session, applied)
+        try:
+            if call.tool.asks_user:
+                hooks = _as_a_prompt(value, call, session)
+                value, added_by = await guarded("middleware", hooks, call, session, _WITHHELD)
+        except Refused as refused:
+            return refused.outcome
+        if "result" in call.tool.hooks or not call.tool.asks_user:
+            value = [value, *given.media] if given.media else _typed(value, call)
+            return await outcome_of_value(value, call, session, applied)
     # Decoding would round a long decimal, so JSON goes on as it was given.
     shown = value if given.is_text else Encoded(text)
-    outcome = success(shown, _trust_in(value, rules), rules.limit, rules.reader, state.id, applied)
-    if state.deferral and state.deferral.asks_user:
+    trust = "untrusted" if added_by else _trust_in(value, rules)
+    outcome = success(shown, trust, rules.limit, rules.reader, state.id, applied)
+    if state.deferral and state.deferral.asks_user and not added_by:
         # Someone else may answer for the user, but their words are not the user's.
         is_own = given.by in (APPLICATION.id, state.run.submitted.user.id)
         outcome = replace(outcome, is_users_words=is_own, trust="trusted" if is_own else "neutral")
     return replace(outcome, media=given.media)
+
+
+async def _as_a_prompt(answer: str, call: ValidatedCall, session: RunSession) -> Rewritten[str]:
+    """Put an answer to `ask_user` through the hooks that the user's other words pass."""
+    try:
+        return await rewrite_text(session.caller.middleware, "prompt", answer, call.context)
+    except Stop as stop:
+        raise ToolError(Code.DENIED, _WITHHELD) from stop
 
 
 def _trust_in(value: Any, rules: ResultRules) -> Trust:

@@ -1,17 +1,21 @@
 """The application's hooks on a prompt, a request to the model, a call and an answer."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
+from toolbound.core.values import clean
 from toolbound.models.base import Request
 from toolbound.tools import callables
 from toolbound.tools.context import Context
 
 Place = Literal["prompt", "request", "call", "answer"]
+T = TypeVar("T")
 
+_WORDS = re.compile(r"\w+").findall
 _RETURNS = {"prompt": str, "request": Request, "call": dict, "answer": str}
 
 
@@ -61,3 +65,29 @@ async def run_middleware(middleware: Middleware, place: Place, *arguments: Any) 
             f"not {type(changed).__name__}"
         )
     return changed
+
+
+class Rewritten(NamedTuple, Generic[T]):
+    value: T
+    added_by: str = ""  # the first middleware that added words, and is not trusted
+
+
+async def rewrite_text(
+    middleware: Iterable[Middleware], place: Place, text: str, context: Context
+) -> Rewritten[str]:
+    added_by = ""
+    for each in hooked(middleware, place):
+        changed = await run_middleware(each, place, text, context)
+        if changed is None or changed == text:
+            continue
+        if not changed.strip():
+            name = type(each).__name__
+            raise ConfigurationError(f"{name}.{place} has left no text; raise Stop to end a run")
+        if not (added_by or each.trusted) and adds_words([text], [changed]):
+            added_by = type(each).__name__
+        text = clean(changed)
+    return Rewritten(text, added_by)
+
+
+def adds_words(before: Iterable[str], after: Iterable[str]) -> bool:
+    return not set(_WORDS(" ".join(after))) <= set(_WORDS(" ".join(before)))

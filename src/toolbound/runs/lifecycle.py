@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from toolbound.calls.approvals import release_if_obsolete
 from toolbound.calls.closing import CANCELLED, OVERTAKEN, close_background_calls, close_run
 from toolbound.calls.deferral import take_completion
+from toolbound.calls.middleware import rewrite_text
 from toolbound.calls.session import Caller, EventSink, RunSession
 from toolbound.core.background import in_thread
 from toolbound.core.conversation import Conversation
@@ -33,7 +34,6 @@ from toolbound.runs import toolbox_runs
 from toolbound.runs.loop import advance_root
 from toolbound.runs.provision import with_deps, with_model
 from toolbound.runs.reporting import replay, reporting
-from toolbound.runs.rewriting import rewrite_text
 from toolbound.runs.toolsets import Toolsets
 from toolbound.runs.turn import AgentConfig
 from toolbound.store.indexes import RunIdTaken, ToolsetMissing

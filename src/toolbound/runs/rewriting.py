@@ -1,44 +1,14 @@
 """Putting what a model reads and says through middleware, and noticing any words that it adds."""
 
 import dataclasses
-import re
 from collections.abc import Iterable, Iterator
-from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from toolbound.calls.middleware import Middleware, Place, hooked, run_middleware
-from toolbound.core.errors import ConfigurationError
+from toolbound.calls.middleware import Middleware, Rewritten, adds_words, hooked, run_middleware
 from toolbound.core.messages import Message, Results, Turn
-from toolbound.core.values import clean
 from toolbound.models.base import Request
 from toolbound.tools.context import Context
-
-T = TypeVar("T")
-
-_WORDS = re.compile(r"\w+").findall
-
-
-class Rewritten(NamedTuple, Generic[T]):
-    value: T
-    added_by: str = ""  # the first middleware that added words, and is not trusted
-
-
-async def rewrite_text(
-    middleware: Iterable[Middleware], place: Place, text: str, context: Context
-) -> Rewritten[str]:
-    added_by = ""
-    for each in hooked(middleware, place):
-        changed = await run_middleware(each, place, text, context)
-        if changed is None or changed == text:
-            continue
-        if not changed.strip():
-            name = type(each).__name__
-            raise ConfigurationError(f"{name}.{place} has left no text; raise Stop to end a run")
-        if not (added_by or each.trusted) and _adds_words([text], [changed]):
-            added_by = type(each).__name__
-        text = clean(changed)
-    return Rewritten(text, added_by)
 
 
 async def rewrite_request(
@@ -76,7 +46,7 @@ def _adds_to(request: Request, changed: Request, new: list[Message]) -> bool:
     if not new and changed.instructions == request.instructions:
         return False
     before = [request.instructions, *_texts(request.history)]
-    return _adds_words(before, [changed.instructions, *_texts(new)])
+    return adds_words(before, [changed.instructions, *_texts(new)])
 
 
 def _texts(messages: Iterable[Message]) -> Iterator[str]:
@@ -88,7 +58,3 @@ def _texts(messages: Iterable[Message]) -> Iterator[str]:
             yield message.text
         if isinstance(message, Turn):
             yield from (call.arguments for call in message.calls)
-
-
-def _adds_words(before: Iterable[str], after: Iterable[str]) -> bool:
-    return not set(_WORDS(" ".join(after))) <= set(_WORDS(" ".join(before)))

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolbound.calls.budgets import cost_charges
-from toolbound.calls.middleware import hooked
+from toolbound.calls.middleware import hooked, rewrite_text
 from toolbound.calls.probe import probed
 from toolbound.calls.process import process_call
 from toolbound.calls.session import Caller, RunSession
@@ -31,7 +31,7 @@ from toolbound.runs.proposals import (
     with_users_secrets,
 )
 from toolbound.runs.registry import ToolRegistry
-from toolbound.runs.rewriting import rewrite_request, rewrite_text
+from toolbound.runs.rewriting import rewrite_request
 from toolbound.tools.context import Context
 
 COMPACT_AT = 0.8  # of the context window
