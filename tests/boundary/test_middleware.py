@@ -165,3 +165,9 @@ def test_an_answer_to_ask_user_passes_the_prompt_hooks(rewrite, told, status, ha
     run = agent.resume(run.id)
     assert told in model.results[0].content and run.status == status
     assert ".4111" not in repr([model.requests, run, agent.result(run.calls[0].id)])
+
+
+def test_a_hook_that_is_set_on_the_instance_counts():
+    middleware = Middleware()
+    middleware.answer = lambda text, ctx: "Hidden."
+    assert Agent(ScriptedModel(["A secret."]), middleware=[middleware]).run("Hi.").text == "Hidden."

@@ -52,7 +52,7 @@ def checked_middleware(given: Iterable[Middleware] | None) -> tuple[Middleware, 
 def hooked(middleware: Iterable[Middleware], place: Place) -> Iterator[Middleware]:
     """Yield those that have a hook at this place."""
     usual = getattr(Middleware, place)
-    return (each for each in middleware if getattr(type(each), place) is not usual)
+    return (m for m in middleware if getattr(getattr(m, place), "__func__", None) is not usual)
 
 
 async def run_middleware(middleware: Middleware, place: Place, *arguments: Any) -> Any:
