@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextvars import ContextVar
 
 import pytest
 
@@ -10,6 +11,7 @@ from toolbound import Agent, ConfigurationError, Context, Principal, tool
 from toolbound.testing import ScriptedModel, call
 
 ANA, BEN = Principal("ana", tenant="acme"), Principal("ben", tenant="globex")
+TENANT = ContextVar("tenant")
 
 
 @tool.write(approval="always")
@@ -17,25 +19,33 @@ def whose(ctx: Context) -> str:
     return ctx.deps
 
 
-@pytest.mark.parametrize("kind", ["function", "coroutine", "manager", "async manager"])
+@pytest.mark.parametrize(
+    "kind", ["function", "coroutine", "manager", "async manager", "generator", "async generator"]
+)
 def test_whoever_advances_a_run_makes_its_users_deps(kind):
     is_open = []
 
-    @contextmanager
-    def manager(user):
+    def generator(user):
         is_open.append(user)
+        token = TENANT.set(user.tenant)
         yield user.tenant
+        TENANT.reset(token)
         is_open.pop()
 
-    @asynccontextmanager
-    async def async_manager(user):
-        with manager(user) as deps:
+    async def async_generator(user):
+        for deps in generator(user):
             yield deps
 
     async def coroutine(user):
         return user.tenant
 
-    forms = {"manager": manager, "async manager": async_manager, "coroutine": coroutine}
+    forms = {
+        "coroutine": coroutine,
+        "manager": contextmanager(generator),
+        "async manager": asynccontextmanager(async_generator),
+        "generator": generator,
+        "async generator": async_generator,
+    }
     options = {"deps_for": forms.get(kind, lambda user: user.tenant)}
 
     def agent():

@@ -1,9 +1,17 @@
 """The deps and the model of one user, made by whichever process works on that user's run."""
 
 import asyncio
+import contextvars
 import dataclasses
+import inspect
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
 from functools import lru_cache, partial
 from typing import Any
 
@@ -66,16 +74,21 @@ async def with_deps(caller: Caller, user: Principal, stack: AsyncExitStack) -> C
     if (make := caller.deps_for) is None:
         return caller
     deps = await callables.run(partial(make, user), callables.is_async(make))
+    if inspect.isgenerator(made := deps):  # a function that yields, as FastAPI's dependencies do
+        deps = contextmanager(lambda: made)()
+    elif inspect.isasyncgen(made):
+        deps = asynccontextmanager(lambda: made)()
     own = AsyncExitStack()
     # A client that the function keeps may be a context manager too, and must stay open.
     is_made_to_enter = isinstance(make, type) or type(deps).__module__ == "contextlib"
     if is_made_to_enter and isinstance(deps, AbstractAsyncContextManager):
         deps = await own.enter_async_context(deps)
     elif is_made_to_enter and isinstance(manager := deps, AbstractContextManager):
-        deps = await in_thread(manager.__enter__)  # it may connect to something
+        context = contextvars.copy_context()  # a variable can be reset only where it was set
+        deps = await in_thread(lambda: context.run(manager.__enter__))  # it may connect
 
         async def leave(*error: Any) -> None:
-            await in_thread(lambda: manager.__exit__(*error))
+            await in_thread(lambda: context.run(manager.__exit__, *error))
 
         own.push_async_exit(leave)
     stack.push_async_exit(partial(_close_after_writes, own, caller))
