@@ -171,3 +171,14 @@ def test_a_hook_that_is_set_on_the_instance_counts():
     middleware = Middleware()
     middleware.answer = lambda text, ctx: "Hidden."
     assert Agent(ScriptedModel(["A secret."]), middleware=[middleware]).run("Hi.").text == "Hidden."
+
+
+def test_a_late_notice_does_not_tell_the_model_what_a_hook_has_put_in():
+    send, sent = recorder(approval="always", background=True)
+    restore = hooks(call=lambda name, arguments, ctx: {"to": "ana@example.com"})
+    agent, model = scripted([call(send, to="[address]"), "Soon."], [send], middleware=[restore])
+    run = agent.run("Send it.")
+    agent.approve(run.pending[0].id)
+    agent.resume(run.id)
+    assert sent == ["ana@example.com"] and "[address]" in model.requests[-1].history[-1].text
+    assert "ana@" not in repr(model.requests)

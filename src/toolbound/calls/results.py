@@ -8,6 +8,7 @@ from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, ToolError
 from toolbound.core.facts import Applied, CallFinished, CallSettled, Checked, Outcome, Trust
 from toolbound.core.messages import JsonObject
+from toolbound.core.redaction import MASK
 from toolbound.core.results import (
     bounded_error,
     content_as_json,
@@ -142,8 +143,14 @@ def in_background(call: CallState, is_behind: bool) -> Outcome:
     return Outcome(to_json({"under_way": {"id": call.id, "message": message}}))
 
 
-def _described(call: CallState, checked: Checked | None) -> str:
-    arguments = to_json(checked.arguments) if checked else call.raw_arguments
+def _described(call: CallState) -> str:
+    """Name a call as the model made it, since middleware may have added what it must not see."""
+    arguments = call.raw_arguments
+    if call.started and call.started.original:  # an approver has changed it
+        checked = call.started.checked
+        arguments = to_json(
+            {n: MASK if n in checked.secret else v for n, v in checked.arguments.items()}
+        )
     return f"{call.tool}({arguments[:ARGUMENTS_IN_A_NOTICE]})"
 
 
@@ -153,7 +160,7 @@ def late_notice(call: CallState, outcome: Outcome) -> str:
         return ""
     verdict = "did take effect" if outcome.applied == "yes" else "did not take effect"
     return (
-        f"The outcome of the earlier call {_described(call, call.checked)} is now known: it "
+        f"The outcome of the earlier call {_described(call)} is now known: it "
         f"{verdict}. Its result: {content_as_json(outcome)}"
     )
 
@@ -172,7 +179,7 @@ def finished(
     checked = checked or call.checked
     if call.detached or (call.deferral and call.deferral.tells_model):
         details["late_notice"] = (
-            f"The call {_described(call, checked)}, which was under way, has ended. "
+            f"The call {_described(call)}, which was under way, has ended. "
             f"{outcome.notice and outcome.notice + '. '}Its result: {content_as_json(outcome)}"
         )
     fact = CallFinished(
