@@ -7,16 +7,18 @@ import pytest
 from tests.boundary.common import assert_valid, codes, plain_code, recorder, scripted
 from toolbound import (
     Agent,
+    Budget,
     ConfigurationError,
     Middleware,
     Records,
     Stop,
     ToolError,
+    Usage,
     ask_user,
     events,
     tool,
 )
-from toolbound.backends import UserMessage
+from toolbound.backends import Turn, UserMessage
 from toolbound.testing import ScriptedModel, call
 
 
@@ -182,3 +184,19 @@ def test_a_late_notice_does_not_tell_the_model_what_a_hook_has_put_in():
     agent.resume(run.id)
     assert sent == ["ana@example.com"] and "[address]" in model.requests[-1].history[-1].text
     assert "ana@" not in repr(model.requests)
+
+
+def test_the_words_of_a_refusal_pass_the_answer_hooks():
+    model = ScriptedModel([Turn(stop="refusal", detail="Not card 4111.")])
+    hide = hooks(answer=lambda text, ctx: text.replace(" 4111", ""))
+    assert Agent(model, middleware=[hide]).run("Hi.").reason == "the model refused: Not card."
+
+
+def test_a_turn_whose_answer_hook_fails_is_paid_for_and_can_be_asked_for_again():
+    model = ScriptedModel(lambda request: Turn("Hello.", usage=Usage(1, 1, cost=1.0)))
+    model.cost = lambda usage: 1.0
+    agent = Agent(model, budget=Budget("cost", 5, per="day", by="user"))
+    with pytest.raises(ZeroDivisionError):
+        agent.replace(middleware=[hooks(answer=lambda *_: 1 / 0)]).run("Hi.", run_id="first")
+    assert agent.budget_left("agent") == 4 and "Hello" not in agent.get("first").text
+    assert agent.resume("first").output == "Hello."

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -141,7 +142,7 @@ async def take_turn(
         usage = replace(turn.usage, cost=model.cost(turn.usage))
         turn = replace(turn, usage=usage)
     stop = None
-    if is_held and turn.text.strip():
+    if is_held:
         turn, stop = await _rewritten_answer(turn, config, session)
     # With one step in all and nothing to call, nothing was cut short.
     last = last if run.own_steps or toolset.specs else ""
@@ -182,14 +183,19 @@ async def _rewritten_request(request: Request, session: RunSession) -> Request:
 
 async def _rewritten_answer(
     turn: Turn, config: AgentConfig, session: RunSession
-) -> tuple[Turn, Stop | None]:
-    """Return the turn to record. One that is stopped is recorded too, for what it has cost."""
+) -> tuple[Turn, Exception | None]:
+    """Return the turn to record. One that is withheld is recorded too, for what it has cost."""
+    rewrite = partial(rewrite_text, config.caller.middleware, "answer", context=_context(session))
     try:
-        text, added_by = await rewrite_text(
-            config.caller.middleware, "answer", turn.text, _context(session)
-        )
-    except Stop as stop:
-        return Turn("(withheld)", usage=turn.usage, model=turn.model, hosted=turn.hosted), stop
+        if turn.stop == "refusal" and turn.detail.strip():  # its words become the run's reason
+            turn = replace(turn, detail=(await rewrite(turn.detail)).value, native=Turn().native)
+        if not turn.text.strip():
+            return turn, None
+        text, added_by = await rewrite(turn.text)
+    except Exception as error:
+        withheld = Turn("(withheld)", usage=turn.usage, model=turn.model, hosted=turn.hosted)
+        # A run that has failed can be resumed, and its model is then asked again.
+        return withheld if isinstance(error, Stop) else replace(withheld, stop="malformed"), error
     await _note_added_text(added_by, session)
     if session.caller.events and not session.run.served:
         session.caller.events.emit(TextDelta(text))
