@@ -1,20 +1,52 @@
-"""Outgoing HTTP connections: pools for each event loop, and the proxy that a URL goes through."""
+"""Outgoing HTTP: pools for each event loop, proxies, and the certificates that are trusted."""
 
 import asyncio
 import atexit
 import contextlib
 import os
+import ssl
+import sys
 import urllib.request
 from collections.abc import AsyncGenerator
+from functools import partial
+from typing import Any
 
 import aiohttp
 from yarl import URL
 
-CONNECT_SECONDS = 10.0
+from toolbound.core.background import in_thread
 
-_Key = tuple[asyncio.AbstractEventLoop, bool]
+CONNECT_SECONDS = 10.0
+_SOCKS_SCHEMES = ("socks", "socks4", "socks4a", "socks5", "socks5h")
+
+_Key = tuple[asyncio.AbstractEventLoop, bool, URL | None]
 _Pool = tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]
 _pools: dict[_Key, _Pool] = {}
+_contexts: dict[tuple[str | None, str | None], ssl.SSLContext] = {}
+
+
+class NotConnected(aiohttp.ClientError):
+    """Nothing was sent. The text is our own, and holds no password."""
+
+    def __init__(self, reason: str, *, retryable: bool) -> None:
+        super().__init__(reason)
+        self.retryable = retryable
+
+
+async def request(
+    method: str, url: URL, *, proxy: URL | None, reuse: bool = True, **options: Any
+) -> aiohttp.ClientResponse:
+    """Send a request with aiohttp's options, and follow no redirect.
+
+    Without `reuse`, it gets a connection that no server can have closed as idle.
+    """
+    socks = proxy if proxy and proxy.scheme.startswith("socks") else None
+    if url.scheme == "https" or (proxy and proxy.scheme == "https"):
+        options["ssl"] = await _tls_context()
+    session = await _session(reuse, socks)
+    return await session.request(
+        method, url, proxy=None if socks else proxy, allow_redirects=False, **options
+    )
 
 
 def proxy_for(url: URL) -> URL | None:
@@ -27,15 +59,76 @@ def proxy_for(url: URL) -> URL | None:
     return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
 
 
-async def session(*, reuse: bool = True) -> aiohttp.ClientSession:
-    """Without `reuse`, each request gets a connection that no server can have closed as idle."""
-    key = asyncio.get_running_loop(), reuse
+async def _tls_context() -> ssl.SSLContext:
+    # aiohttp makes its own context on import, and so misses variables that are set later.
+    key = os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
+    if key not in _contexts:
+        _contexts.setdefault(key, await in_thread(lambda: _load_certificates(*key)))
+    return _contexts[key]
+
+
+def _load_certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
+    paths = ssl.get_default_verify_paths()
+    # Where OpenSSL finds the system's store, truststore would read it again at each handshake.
+    is_found = sys.platform not in ("darwin", "win32") and (paths.cafile or paths.capath)
+    if file or folder or is_found:
+        context = ssl.create_default_context()  # this reads both variables, and hides any error
+    else:
+        import truststore
+
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if file:
+        try:
+            context.load_verify_locations(file)
+        except OSError:
+            reason = f"SSL_CERT_FILE names {file!r}, from which no certificate can be read"
+            raise NotConnected(reason, retryable=False) from None
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def _socks_connector(socks: URL, **pooling: Any) -> aiohttp.BaseConnector:
+    from aiohttp_socks import ProxyConnector, ProxyType
+
+    if socks.scheme not in _SOCKS_SCHEMES or not socks.host:
+        reason = (
+            f"a SOCKS proxy's URL has a host and one of the schemes {', '.join(_SOCKS_SCHEMES)}"
+        )
+        raise NotConnected(reason, retryable=False)
+
+    class Connector(ProxyConnector):
+        async def connect(self, *arguments: Any, **options: Any) -> Any:
+            # The library's errors are not aiohttp's, so callers could not tell that nothing left.
+            try:
+                return await super().connect(*arguments, **options)
+            except ssl.SSLCertVerificationError as error:
+                raise aiohttp.ClientConnectorCertificateError(
+                    arguments[0].connection_key, error
+                ) from None
+            except Exception as error:
+                reason = f"no connection through the SOCKS proxy: {error!r}"
+                raise NotConnected(reason, retryable=True) from None
+
+    return Connector(
+        socks.host,
+        socks.port or 1080,
+        ProxyType.SOCKS4 if "4" in socks.scheme else ProxyType.SOCKS5,
+        socks.user,
+        socks.password,
+        rdns=socks.scheme != "socks4",
+        **pooling,
+    )
+
+
+async def _session(reuse: bool, socks: URL | None) -> aiohttp.ClientSession:
+    key = asyncio.get_running_loop(), reuse, socks
     if key not in _pools:
         for other in list(_pools):
             if other[0].is_closed():
                 _discard(other)
+        connector = partial(_socks_connector, socks) if socks else aiohttp.TCPConnector
         session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
+            connector=connector(limit=0, force_close=not reuse),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
         )

@@ -50,11 +50,10 @@ class Route:
     async def _send(
         self, headers: Mapping[str, str], body: bytes, reuse: bool
     ) -> aiohttp.ClientResponse:
-        session = await connections.session(reuse=reuse)
         data = io.BytesIO(body) if len(body) > _LARGE_BODY_BYTES else body
         try:
-            return await session.post(
-                self._url, data=data, headers=headers, proxy=self._proxy, allow_redirects=False
+            return await connections.request(
+                "POST", self._url, data=data, headers=headers, proxy=self._proxy, reuse=reuse
             )
         except aiohttp.ClientError:
             raise  # some are also a ValueError
@@ -62,6 +61,11 @@ class Route:
             raise ConfigurationError(f"the request cannot be made: {error}") from None
 
     def _failure(self, error: Exception, reuse: bool) -> ModelError:
+        if isinstance(error, connections.NotConnected):
+            return ModelError(str(error), code="connection", retryable=error.retryable)
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            advice = "to trust its issuer, add that to the system's store or to SSL_CERT_FILE"
+            return ModelError(f"the connection failed: {error} ({advice})", code="connection")
         if isinstance(error, aiohttp.ConnectionTimeoutError):
             return ModelError("could not connect in time", code="timeout", retryable=True)
         if isinstance(error, TimeoutError):
@@ -75,7 +79,7 @@ class Route:
         return ModelError(
             f"the connection failed: {reason or type(error).__name__}",
             code="connection",
-            retryable=not isinstance(error, aiohttp.ClientConnectorCertificateError),
+            retryable=True,
             retry_after=0.0 if stale else None,
         )
 

@@ -48,13 +48,14 @@ class Webhook:
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": self._signer.sign(notification.id, now, body),
         }
-        client, proxy = await connections.session(), connections.proxy_for(self._url)
+        proxy = connections.proxy_for(self._url)
         try:
-            async with client.post(
-                self._url, data=body.encode(), headers=headers, proxy=proxy, allow_redirects=False
+            async with await connections.request(
+                "POST", self._url, data=body.encode(), headers=headers, proxy=proxy
             ) as response:
                 status = response.status
         except Exception as error:
-            raise NotDelivered(f"{self!r} cannot be reached: {type(error).__name__}") from None
+            reason = error if isinstance(error, connections.NotConnected) else type(error).__name__
+            raise NotDelivered(f"{self!r} cannot be reached: {reason}") from None
         if not 200 <= status < 300:
             raise NotDelivered(f"{self!r} answered {status}")

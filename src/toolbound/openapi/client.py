@@ -44,16 +44,15 @@ class Answer:
 
 async def send(url: URL, request: Request, *, once: bool, seconds: float, limit: int) -> Answer:
     """With `once`, the request leaves at most one time, whatever happens to its connection."""
-    session = await connections.session(reuse=not once)
     deadline = asyncio.get_running_loop().time() + seconds
     try:
         async with asyncio.timeout_at(deadline):
-            response = await session.request(
+            response = await connections.request(
                 request.method,
                 url,
                 headers=request.headers,
                 data=io.BytesIO(request.body) if request.body else request.body,
-                allow_redirects=False,
+                reuse=not once,
                 proxy=connections.proxy_for(url),
                 skip_auto_headers=("Content-Type",),
                 middlewares=(_without_resending,) if once else (),
@@ -77,6 +76,8 @@ async def _without_resending(request: aiohttp.ClientRequest, handler: Any) -> An
 
 
 def _no_answer(error: Exception) -> NoAnswer:
+    if isinstance(error, connections.NotConnected):
+        return NoAnswer(str(error), was_sent=False, retryable=error.retryable)
     if isinstance(error, aiohttp.ClientSSLError):
         return NoAnswer("no secure connection could be made", was_sent=False, retryable=False)
     if isinstance(error, _BEFORE_SENDING):
