@@ -79,11 +79,7 @@ class AsyncRecords:
         """A run as it stands, with nothing advanced."""
         run, state = await self.store.load_run(run_id, checked_user(user))
         view = self._view(run, state)
-        if view.pending and run.background:
-            read = partial(waiting.later_messages, root=run.id, redactor=state.redactor)
-            later = await self.store.database.read(read)
-            for question in view.pending:
-                question.later_messages = later
+        view.pending = await waiting.as_of_now(self.store.database, view.pending, state)
         return view
 
     async def runs(

@@ -104,3 +104,13 @@ def test_a_run_that_is_done_can_be_resumed_or_cancelled_for_its_background_calls
     assert "/cancel" in (page := client.get(f"/run?id={left.id}").text) and "/resume" not in page
     assert client.post("/cancel", data={"run": left.id}).status_code == 200
     assert agent.pending() == []
+
+
+def test_a_run_shows_its_question_as_it_stands_now(agent):
+    over = agent.run(asking(spend={"amount": 130}))
+    credit = agent.run(CREDIT, conversation="chat")
+    agent.run(asking(spend={"amount": 40}), conversation="chat")
+    assert [agent.get(run.id).pending[0] for run in (over, credit)] == agent.pending()
+    client = opened(Console(agent))
+    assert "60 of 100 per day is left" in client.get(f"/run?id={over.id}").text
+    assert "written since" in client.get(f"/run?id={credit.id}").text

@@ -17,6 +17,7 @@ from toolbound.core.views import Call, Run, run_view
 from toolbound.display.wording import duration, listed
 from toolbound.models.pricing import price_of
 from toolbound.store.store import Store
+from toolbound.store.waiting import as_of_now
 
 Span = tuple[float, float]
 
@@ -61,6 +62,7 @@ async def load_timeline(store: Store, run_id: str, user: Principal | None = None
             turns[fact.run].append(fact)
     state = conversation.runs[row.root]
     run = run_view(state, conversation, price=price_of)
+    run.pending = await as_of_now(store.database, run.pending, conversation)
     entries = list(_entries(state, run, turns, conversation.redactor, 0))
     return Timeline(run, entries, _can_resume(state), state.submitted.dry_run)
 

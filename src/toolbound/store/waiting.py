@@ -5,6 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from toolbound.core.call import CallState, call_id_of, narrowed
@@ -80,16 +81,40 @@ async def list_waiting(
                 redactor = redactor_of(conversation, has_secrets)
                 shown = pending_from(record, name, at, unit.submitted, redactor)
                 shown.idempotency_key = unit.idempotency_keys.get(call_id)
-                if isinstance(record, CallHeld) and record.is_background:
-                    shown.later_messages = later_messages(sql, root, redactor)
-                if isinstance(record, CallHeld) and record.budgets:
-                    shown.budgets = with_current_budgets(sql, record.budgets)
-                yield shown
+                yield (
+                    _as_of_now(sql, shown, record, redactor)
+                    if isinstance(record, CallHeld)
+                    else shown
+                )
 
     return await database.scan(lambda sql: _first(filter(may_see, calls(sql)), limit))
 
 
-def later_messages(sql: Sql, root: str, redactor: Redactor) -> tuple[str, ...]:
+async def as_of_now(
+    database: Database, questions: list[Pending], state: Conversation
+) -> list[Pending]:
+    """Bring questions that were read from the journal up to date, as a list shows them."""
+    records = [state.calls[call_id_of(question.id)].question for question in questions]
+    if not any(record and (record.is_background or record.budgets) for record in records):
+        return questions
+    return await database.read(
+        lambda sql: [
+            _as_of_now(sql, question, record, state.redactor) if record else question
+            for question, record in zip(questions, records, strict=True)
+        ]
+    )
+
+
+def _as_of_now(sql: Sql, question: Pending, record: CallHeld, redactor: Redactor) -> Pending:
+    """Add what the user has written since, and what is left of the budgets by now."""
+    if record.is_background:
+        question = replace(question, later_messages=_later_messages(sql, question.run_id, redactor))
+    if record.budgets:
+        question = replace(question, budgets=with_current_budgets(sql, record.budgets))
+    return question
+
+
+def _later_messages(sql: Sql, root: str, redactor: Redactor) -> tuple[str, ...]:
     """Return the latest of what the user has written in a run's conversation since that run."""
     rows = sql.execute(
         "SELECT later.prompt FROM runs AS own JOIN runs AS later "
