@@ -63,6 +63,11 @@ class AsyncRecords:
 
         return Courier(self.store, *self._notify)
 
+    @property
+    def receiver(self) -> "Receiver | None":
+        """What it was given as `notify`."""
+        return self._notify[1] if self._notify else None
+
     def _send_to(self, sender: str, notify: "Receiver | None") -> None:
         if notify is not None and not callable(notify):
             raise ConfigurationError(

@@ -24,6 +24,7 @@ from toolbound.records import AsyncRecords, checked_name, checked_user
 from toolbound.runs import direct, toolbox_runs
 from toolbound.runs.deliveries import IncomingCall, canonical, propose
 from toolbound.runs.proposals import record_hosted_calls
+from toolbound.runs.provision import provided
 from toolbound.runs.registry import ToolRegistry
 from toolbound.runs.toolsets import Toolsets
 from toolbound.search.mode import Mode
@@ -69,6 +70,7 @@ class AsyncToolbox(AsyncRecords):
         model_in_loop: bool = True,
         name: str = DEFAULT_TOOLBOX,
         deps: Any = None,
+        deps_for: Callable[[Principal], Any] | None = None,
         on_approval: Any = None,
         current_scopes: CurrentScopes | None = None,
         max_tools: int = 128,
@@ -79,8 +81,11 @@ class AsyncToolbox(AsyncRecords):
         super().__init__(store)
         self.name = checked_name("a toolbox's name", name) or DEFAULT_TOOLBOX
         self.registry = ToolRegistry(tools, max_tools, search)
+        if deps_for is not None and (deps is not None or not callable(deps_for)):
+            raise ConfigurationError("deps_for is a function of the user, in place of deps")
         self.caller = Caller(
             deps,
+            deps_for=deps_for,
             on_approval=on_approval,
             current_scopes=current_scopes,
             model_in_loop=model_in_loop,
@@ -151,8 +156,9 @@ class AsyncToolbox(AsyncRecords):
         incoming = self.incoming(name, arguments, request_id, cut_off)
         session, is_placed = await self.session(user, conversation, run_id, deps, on_event)
         (call,) = await propose([incoming], session, is_placed)
-        await direct.process_direct(call, session)
-        return await self.result_of(call, session)
+        async with provided(session) as session:
+            await direct.process_direct(call, session)
+            return await self.result_of(call, session)
 
     async def ask(
         self,
@@ -168,7 +174,8 @@ class AsyncToolbox(AsyncRecords):
         """What a person must decide before this call, if anything. `call` then goes on with it."""
         session, is_placed = await self.session(user, conversation, run_id, deps)
         (call,) = await propose([self.incoming(name, arguments, request_id)], session, is_placed)
-        asked = await ask_in_advance(call, session, "done") or direct.question_of(call)
+        async with provided(session) as session:
+            asked = await ask_in_advance(call, session, "done") or direct.question_of(call)
         return await shown_question(session.journal, asked) if asked else None
 
     async def respond(
@@ -198,9 +205,10 @@ class AsyncToolbox(AsyncRecords):
             refused = result_for_model(refusal(Code.BUDGET_EXHAUSTED, message))
             return read.result_messages([refused] * len(turn.calls))
         calls = await propose(self._calls_in(read, session.run.id), session, is_placed)
-        await direct.process_reply(calls, session)
-        if calls:
-            await direct.deliver_notices(calls[-1], session)
+        async with provided(session) as session:
+            await direct.process_reply(calls, session)
+            if calls:
+                await direct.deliver_notices(calls[-1], session)
         answers = [await direct.answer(call, journal) for call in calls]
         return read.result_messages([result_for_model(a.outcome, a.notices) for a in answers])
 

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -15,7 +15,7 @@ from contextlib import (
 from functools import lru_cache, partial
 from typing import Any
 
-from toolbound.calls.session import Caller
+from toolbound.calls.session import Caller, RunSession
 from toolbound.core.background import in_thread
 from toolbound.core.errors import ConfigurationError, ModelError
 from toolbound.core.messages import Turn
@@ -93,6 +93,17 @@ async def with_deps(caller: Caller, user: Principal, stack: AsyncExitStack) -> C
         own.push_async_exit(leave)
     stack.push_async_exit(partial(_close_after_writes, own, caller))
     return dataclasses.replace(caller, deps=deps, deps_for=None)
+
+
+@asynccontextmanager
+async def provided(session: RunSession) -> AsyncIterator[RunSession]:
+    """Give a Toolbox's session its user's deps, for as long as the block lasts."""
+    if session.caller.deps_for is None:
+        yield session
+        return
+    async with AsyncExitStack() as stack:
+        caller = await with_deps(session.caller, session.user, stack)
+        yield dataclasses.replace(session, caller=caller)
 
 
 async def _close_after_writes(own: AsyncExitStack, caller: Caller, *error: Any) -> None:
