@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from toolbound.cli.options import ScopeOption, StoreOption, TenantOption, existing_store
+from toolbound.cli.options import (
+    NotifyOption,
+    ScopeOption,
+    StoreOption,
+    TenantOption,
+    existing_store,
+    webhook,
+)
 from toolbound.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -40,6 +47,7 @@ def mcp(
     scope: ScopeOption = None,
     tenant: TenantOption = None,
     store: StoreOption = None,
+    notify: NotifyOption = None,
     only_list: Annotated[
         bool, _option("--list", None, "Show the tools under their rules, and exit.")
     ] = False,
@@ -59,6 +67,7 @@ def mcp(
         return _reset(person, store)
     if not target and not config:
         raise typer.BadParameter("name MODULE:TOOLS, or a file of servers with --config")
+    receiver = webhook(notify)
     http = http or port is not None or host is not None
     if not http and not only_list:
         stdio.claim()  # before the user's module is imported, since that may print
@@ -68,6 +77,7 @@ def mcp(
         if config:
             tools.append(stack.enter_context(protocol.load(config)))
         options |= {"store": store} if store else {}
+        options |= {"notify": receiver} if receiver else {}
         server = protocol.Server(tools, policy=policy, user=person, **options)
         if only_list:
             return _list(server)
@@ -105,8 +115,14 @@ def _own_tools(target: str) -> tuple[list[Any], dict[str, Any]]:
         registry, usual = holder.registry, holder.caller
     else:
         return [found], {}
-    options = {"deps": usual.deps, "current_scopes": usual.current_scopes}
-    return list(registry.given), options | {"store": holder.location}
+    return list(registry.given), {
+        "store": holder.location,
+        "deps": usual.deps,
+        "deps_for": usual.deps_for,
+        "current_scopes": usual.current_scopes,
+        "middleware": usual.middleware,
+        "notify": holder.receiver,
+    }
 
 
 def _reset(person: "Principal", store: str | None) -> None:

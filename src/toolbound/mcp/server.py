@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from toolbound.blocking import wait_for
+from toolbound.calls.middleware import Middleware
 from toolbound.calls.session import CurrentScopes
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
@@ -41,7 +42,10 @@ class Server:
         name: str = "toolbound",
         instructions: str | None = None,
         deps: Any = None,
+        deps_for: Callable[[Principal], Any] | None = None,
         current_scopes: CurrentScopes | None = None,
+        notify: Callable[[Any], object] | None = None,
+        middleware: Iterable[Middleware] | None = None,
     ) -> None:
         if isinstance(policy, str | os.PathLike):
             policy = Policy.read(policy)
@@ -55,7 +59,10 @@ class Server:
             store=store,
             name=name,
             deps=deps,
+            deps_for=deps_for,
             current_scopes=current_scopes,
+            notify=notify,
+            middleware=middleware,
             max_tools=sys.maxsize,
         )
         self._authenticate, self._instructions = authenticate, instructions
@@ -115,3 +122,4 @@ class Server:
         """A fault in the tools, the rules or the store shows before any client is answered."""
         await self.toolbox.registry.refresh()
         await self.toolbox.runs(limit=1)
+        self.toolbox.attend()  # an earlier process may have left notifications
