@@ -44,7 +44,7 @@ def mounted(source, **options):
 
 
 def form(client):
-    return dict(re.findall(r'name="(call|seen)" value="(.*?)"', client.get("/").text))
+    return dict(re.findall(r'name="(call|seen|heard)" value="(.*?)"', client.get("/").text))
 
 
 def metrics(client):

@@ -6,14 +6,14 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.cli import helpdesk
+from tests.cli import backoffice
 from tests.cli.helpdesk import HOSTILE, SHOWN, asking, effects
-from toolbound import Principal
+from tests.shared import ROOT
+from toolbound import Budget, Principal
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 REFUND = asking(refund={"order": "A", "amount": 5})
@@ -22,10 +22,10 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
-def address(agent):
-    command = [sys.executable, "-m", "toolbound", "console", "helpdesk:agent", "--port", "0"]
-    folder = Path(helpdesk.__file__).parent
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+def address(agent, request):
+    served = f"tests.cli.{getattr(request, 'param', 'helpdesk')}:agent"
+    command = [sys.executable, "-m", "toolbound", "console", served, "--port", "0"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as server:
         yield re.search(r"http://127\.0\.0\.1:\S+", server.stdout.readline())[0]
         server.send_signal(signal.SIGINT)
     assert server.returncode == 130
@@ -103,3 +103,46 @@ async def test_hostile_text_shows_as_text_and_fits_a_phone(agent, page, address)
         assert not re.search("[\x1b\x07\u202e]", text)
         assert await page.locator("main img").count() == 0
         assert await page.evaluate("() => document.documentElement.scrollWidth") <= 360, path
+
+
+@pytest.mark.parametrize("address", ["backoffice"], indirect=True)
+async def test_deferred_calls_are_completed_on_their_cards(page, address):
+    agent = backoffice.build().aio
+    export = await agent.run(asking(export={"table": "orders"}))
+    question = await agent.run(asking(ask_user={"question": "How many?"}))
+    await page.goto(address)
+    job, asked = await page.locator("article").all()
+    await expect(job).to_contain_text("should come by itself")
+    await job.get_by_label("The result").fill("many")
+    await job.get_by_role("button", name="Complete").click()
+    await expect(job).to_contain_text("not what export declares")
+    await job.get_by_label("The result").fill('{"rows": 3}')
+    await job.get_by_role("button", name="Complete").click()
+    await asked.get_by_label("answer").fill("42")
+    await asked.get_by_role("button", name="Answer").click()
+    await expect(page.get_by_text("The result is recorded")).to_have_count(2)
+    ended = [await agent.wait(run.id) for run in (export, question)]
+    assert [run.calls[0].result for run in ended] == [{"rows": 3}, "42"]
+
+
+@pytest.mark.parametrize("address", ["backoffice"], indirect=True)
+async def test_an_open_card_shows_later_messages_and_what_is_left_of_a_budget(page, address):
+    agent = backoffice.build().aio
+    spend = backoffice.spend.with_options(approval="always", budget=Budget("amount", 100))
+    await agent.run(asking(credit={"amount": 5}), conversation="chat")
+    await agent.replace(tools=[spend]).run(asking(spend={"amount": 70}))
+    await page.goto(address)
+    background, budgeted = await page.locator("article").all()
+    await expect(budgeted).to_contain_text("100 of 100 per day is left, and this takes 70.")
+    await background.get_by_text("Edit before approving").click()
+    await background.get_by_label("amount").fill("2")
+
+    await agent.run("Two is enough.", conversation="chat")
+    await agent.run(asking(spend={"amount": 40}))
+    await expect(background).to_contain_text("Two is enough.")
+    await expect(budgeted).to_contain_text("which is 10 over. Approving will not let it go over")
+    await background.get_by_role("button", name="Approve with changes").click()
+    await expect(background).to_contain_text("Approved with your changes")
+    await page.get_by_role("link", name="Runs").click()
+    await expect(page.get_by_text("Follow-up on background calls")).to_be_visible()
+    assert effects() == [["spend", 40], ["credit", 2]]

@@ -114,3 +114,24 @@ def test_a_run_shows_its_question_as_it_stands_now(agent):
     client = opened(Console(agent))
     assert "60 of 100 per day is left" in client.get(f"/run?id={over.id}").text
     assert "written since" in client.get(f"/run?id={credit.id}").text
+
+
+def test_a_link_shows_one_call_to_those_who_may_see_it(agent):
+    question = agent.run(CREDIT, user=ANA).pending[0]
+    deferred, visit = agent.run(EXPORT, user=ANA).deferred[0], mounted(agent)
+    for name, status in {"nobody": 401, "bo": 404, "other ana": 404, "kim": 200}.items():
+        assert visit(name).get("/call", params={"id": question.id}).status_code == status
+    assert visit("kim").get("/call").status_code == 404
+    for waiting, action in ((question, "/approve"), (deferred, "/complete")):
+        page = visit("kim").get("/call", params={"id": waiting.id}).text
+        assert page.count("<article") == 1 and action in page
+    agent.deny(question.id)
+    assert "no longer waits" in visit("kim").get("/call", params={"id": question.id}).text
+
+
+def test_nothing_is_approved_over_a_message_that_was_not_shown(agent):
+    agent.run(CREDIT, conversation="chat")
+    before = form(client := opened(Console(agent)))
+    agent.run("Forget that.", conversation="chat")
+    assert (client.post("/approve", data=before).status_code, effects()) == (409, [])
+    assert client.post("/approve", data=form(client)).status_code == 200

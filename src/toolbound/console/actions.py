@@ -5,7 +5,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from toolbound.calls.decisions import find_call, shown_question
-from toolbound.console.rendering import Visit, editable_arguments, message_page, question_mark
+from toolbound.console.rendering import (
+    Visit,
+    editable_arguments,
+    message_page,
+    messages_mark,
+    question_mark,
+)
 from toolbound.core.errors import AlreadyDecided, Conflict, NotAllowed, NotFound, ToolError
 from toolbound.core.views import Pending, pending_view
 from toolbound.display.edits import json_or_text, typed_changes, typed_result
@@ -18,6 +24,11 @@ _CHANGED = "the call has changed since this page was shown; look at it again"
 
 async def approve(visit: Visit) -> Response:
     form, call = await _answer(visit)
+    current = await visit.desk.waiting_call(visit.viewer, call.id)
+    if current and form.get("heard", "") != messages_mark(current):
+        raise Conflict(
+            "the user has written since this page was shown; read that, and decide again"
+        )
     typed = {
         name: text
         for position, (name, shown) in enumerate(editable_arguments(call))

@@ -69,6 +69,7 @@ class Console:
         self._router = Router(
             [
                 self._route("GET", "/", pages.inbox),
+                self._route("GET", "/call", pages.call),
                 self._route("GET", "/runs", pages.runs),
                 self._route("GET", "/run", pages.run),
                 self._route("GET", "/metrics", pages.metrics),

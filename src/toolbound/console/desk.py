@@ -3,18 +3,22 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from toolbound.agent import AsyncAgent
 from toolbound.blocking import Records
+from toolbound.calls.decisions import find_call
 from toolbound.console.access import Viewer
 from toolbound.console.figures import FigureCache
 from toolbound.core.background import start_task
 from toolbound.core.errors import ConfigurationError, NotFound
-from toolbound.core.views import Pending
+from toolbound.core.views import Pending, pending_view
 from toolbound.records import AsyncRecords
 from toolbound.store.store import Location, RunRow, Store
+from toolbound.store.waiting import question_as_of_now
 
 Source = Location | Records | AsyncRecords | Sequence[Records | AsyncRecords]
 
@@ -48,6 +52,23 @@ class Desk:
         unknown = await self.records.unresolved(user=viewer.user, limit=limit)
         deferred = await self.records.deferred(user=viewer.user, limit=limit)
         return sorted([*waiting, *unknown, *deferred], key=lambda call: call.at)[:limit]
+
+    async def waiting_call(self, viewer: Viewer, call_id: str) -> Pending | None:
+        """Return a call as the inbox shows it, or None if it waits no more."""
+        journal, call = await find_call(self.store, call_id, None, viewer.user)
+        has_lapsed = time.time() > (call.waits_until or 0) and not call.is_started_write
+        if has_lapsed or call.status not in ("waiting", "deferred", "unknown"):
+            return None
+        shown = pending_view(call, await journal.redactor())
+        if call.status != "waiting" or call.question is None:
+            return shown
+        read = partial(
+            question_as_of_now,
+            question=shown,
+            record=call.question,
+            redactor=journal.state.redactor,
+        )
+        return await self.store.database.read(read)
 
     async def readable_run(self, viewer: Viewer, run_id: str) -> RunRow:
         """A run beyond the viewer's reach is reported exactly as one that does not exist."""

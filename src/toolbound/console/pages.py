@@ -37,6 +37,13 @@ async def inbox(visit: Visit) -> Response:
     return await _page(visit, "inbox", calls, calls=calls[:limit], more=more, requests=requests)
 
 
+async def call(visit: Visit) -> Response:
+    """Show one card, for a link in a notification."""
+    found = await visit.desk.waiting_call(visit.viewer, visit.request.query_params.get("id", ""))
+    requests = {found.run_id: await _request_behind(visit, found)} if found else {}
+    return await _page(visit, "call", calls=[found] if found else [], requests=requests)
+
+
 async def _request_behind(visit: Visit, call: Pending) -> str:
     if not visit.viewer.may_read(call.user):
         return ""

@@ -34,6 +34,11 @@ def question_mark(call: Pending) -> str:
     return digest(call.id, call.arguments, call.expires)
 
 
+def messages_mark(call: Pending) -> str:
+    """Name the later messages that a person saw, so that they approve nothing with one unread."""
+    return digest(call.later_messages) if call.later_messages else ""
+
+
 def editable_arguments(call: Pending) -> list[tuple[str, str]]:
     texts = ((name, visible(wording.as_text(value))) for name, value in call.arguments.items())
     return [(name, text) for name, text in texts if len(text) <= LONGEST_EDITABLE]
@@ -82,6 +87,7 @@ _templates.globals.update(
     second_person_scopes=waiting.second_person_scopes,
     call_state=wording.call_state,
     question_mark=question_mark,
+    messages_mark=messages_mark,
     editable_arguments=editable_arguments,
 )
 _templates.filters.update(

@@ -82,7 +82,7 @@ async def list_waiting(
                 shown = pending_from(record, name, at, unit.submitted, redactor)
                 shown.idempotency_key = unit.idempotency_keys.get(call_id)
                 yield (
-                    _as_of_now(sql, shown, record, redactor)
+                    question_as_of_now(sql, shown, record, redactor)
                     if isinstance(record, CallHeld)
                     else shown
                 )
@@ -99,13 +99,15 @@ async def as_of_now(
         return questions
     return await database.read(
         lambda sql: [
-            _as_of_now(sql, question, record, state.redactor) if record else question
+            question_as_of_now(sql, question, record, state.redactor) if record else question
             for question, record in zip(questions, records, strict=True)
         ]
     )
 
 
-def _as_of_now(sql: Sql, question: Pending, record: CallHeld, redactor: Redactor) -> Pending:
+def question_as_of_now(
+    sql: Sql, question: Pending, record: CallHeld, redactor: Redactor
+) -> Pending:
     """Add what the user has written since, and what is left of the budgets by now."""
     if record.is_background:
         question = replace(question, later_messages=_later_messages(sql, question.run_id, redactor))

@@ -59,7 +59,13 @@ function updateQueue(page) {
     const shown = document.getElementById(card.id);
     if (!shown) queue.append(card);
     else if (shown.dataset.wasGone) reopen(shown);
+    else updateNews(shown.querySelector(".news"), card.querySelector(".news"));
   }
+}
+
+// The user's later messages and the budgets change while a card is open.
+function updateNews(shown, fresh) {
+  if (shown.innerHTML !== fresh.innerHTML) shown.replaceChildren(...fresh.childNodes);
 }
 
 function verdict(text, tone) {
