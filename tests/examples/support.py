@@ -10,7 +10,10 @@ ROOT = Path(__file__).parents[2]
 
 
 def python(*words):
-    command, env = [sys.executable, *words], {**os.environ, "PYTHONPATH": str(ROOT)}
+    command, env = (
+        [sys.executable, *words],
+        {**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'src'}"},
+    )
     pipe = subprocess.PIPE
     return subprocess.Popen(command, env=env, stdout=pipe, stderr=pipe, text=True)
 
