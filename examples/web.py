@@ -131,8 +131,9 @@ def for_client(event: events.Event) -> dict | None:
 
 
 def summary(run: Run) -> dict:
-    waiting = [each.tool for each in (*run.pending, *run.deferred)]
-    return {"run": run.id, "status": run.status, "text": run.text, "waiting": waiting}
+    """Say what became of each call, since a model's own account of that may be wrong."""
+    calls = [[each.tool, each.error.code if each.error else each.status] for each in run.calls]
+    return {"run": run.id, "status": run.status, "text": run.text, "calls": calls}
 
 
 def main(agent: AsyncAgent, port: int) -> None:

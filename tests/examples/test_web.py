@@ -92,9 +92,9 @@ def test_a_day_of_support_with_a_crash_in_the_middle(service):
     assert service.say("ana", "Refund A1 39.99")["text"] == "true"
 
     asked = service.say("ana", "Refund A2 320")
-    assert (asked["status"], asked["waiting"]) == ("done", ["refund"])
+    assert (asked["status"], asked["calls"]) == ("done", [["refund", "waiting"]])
     link = service.heard(r"To finance of acme: .* (\S+)")
-    assert service.say("ana", "export_orders")["waiting"] == ["export_orders"]
+    assert service.say("ana", "export_orders")["calls"] == [["export_orders", "deferred"]]
     callback = service.heard(r"To the export job: .* (\S+)")
 
     service.process.kill()
@@ -114,7 +114,7 @@ def test_a_day_of_support_with_a_crash_in_the_middle(service):
         assert person.post("/console/approve", data=answer | {"by": "lee"}).status_code == status
     elsewhere = {"origin": "http://127.0.0.1:1"}
     assert lee.post("/console/approve", data=answer, headers=elsewhere).status_code == 403
-    assert ana.get(f"/runs/{asked['run']}").json()["waiting"] == ["refund"]
+    assert ana.get(f"/runs/{asked['run']}").json()["calls"] == [["refund", "waiting"]]
     assert refunds("acme") == {"A1": "39.99"}
 
     assert [lee.post("/console/approve", data=answer).status_code for _ in "12"] == [200, 409]
@@ -127,7 +127,8 @@ def test_a_day_of_support_with_a_crash_in_the_middle(service):
     service.heard(r"To ana of acme: .*export_orders.*(/files/ana.csv)")
 
     # The cap and the keys have outlasted the crash, and each shop has its own.
-    assert "only 140.01 is left" in service.say("ana", "Refund A3 260")["text"]
+    over = service.say("ana", "Refund A3 260")
+    assert over["calls"] == [["refund", "BUDGET_EXHAUSTED"]] and "140.01 is left" in over["text"]
     assert "DUPLICATE" in service.say("ana", "Refund A1 39.99", "another chat")["text"]
     service.say("gus", "Refund A2 450")
     kim.post(
