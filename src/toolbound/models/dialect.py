@@ -110,6 +110,14 @@ class Dialect(ABC):
         """Return the concessions that a request with these settings is known to need."""
         return frozenset()
 
+    def _nudge(self, choice: str, forced: str | None, state: Transcript) -> str:
+        """Return words in place of a tool choice that the model refuses or its server ignores."""
+        if forced and state.concessions & {"choice", "named_choice"}:
+            return f"Call the tool {forced} now."
+        if choice == "required" and "choice" in state.concessions:
+            return "Call one of the tools now."
+        return ""
+
     def _opening(self, state: Transcript) -> list[JsonObject]:
         return []
 
@@ -163,7 +171,7 @@ class Dialect(ABC):
         choice, forced = request.choice, None
         if choice == "required" and request.forced:
             forced = self._wire_name(request.forced, state)
-        nudge = _nudge(choice, forced, concessions) if state.tools else ""
+        nudge = self._nudge(choice, forced, state) if state.tools else ""
         if choice == "required" and "choice" in concessions:
             choice, forced = "auto", None
         # A history that ends on the model's own words would be read as a prefill.
@@ -329,15 +337,6 @@ class Dialect(ABC):
             else:
                 text += f"\n{attachments.note_on(media, is_refused=is_taken)}"
         return text, sendable
-
-
-def _nudge(choice: str, forced: str | None, concessions: frozenset[str]) -> str:
-    """Words in place of a tool choice that the model refuses or its server ignores."""
-    if forced and concessions & {"choice", "named_choice"}:
-        return f"Call the tool {forced} now."
-    if choice == "required" and "choice" in concessions:
-        return "Call one of the tools now."
-    return ""
 
 
 def _joined(items: list[JsonObject]) -> bytes:

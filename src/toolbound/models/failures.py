@@ -22,10 +22,12 @@ _OVERFLOW = (
     r"|(prompt|input) (is )?too long|maximum (context|prompt) length|maximum model length"
     r"|exceeds? (the )?(model's |available )?context (window|limit|size|length)"
     r"|input token count.*exceeds|too large for model|reduce the length of the messages"
-    r"|context length of only|greater than the context length"
+    r"|context length of only|greater than the context length|too many input tokens"
 )
 # An error inside a 200 stream has no status; one of these says that the request is at fault.
 _PERMANENT = r"invalid|authentication|permission|not_found|policy|unsupported|filter|billing|image"
+# Gemini threw away a call that its model wrote, which is a mistake to feed back.
+_MISTAKES = ("malformed_function_call", "malformed_tool_call", "unexpected_tool_call")
 # These blame one file, and not a model that takes no files of its kind.
 BAD_FILE = (
     r"invalid_(image|base64|file|audio)|image_(too|parse|file|content|dimensions)|empty_image"
@@ -67,6 +69,8 @@ def failure(body: Any, status: int | None = None) -> ModelError:
     words = " ".join([*names, message])
     if status != 429 and re.search(_OVERFLOW, words, re.IGNORECASE):
         return ContextOverflow(message, status=status, code=code, body=body)
+    if code in _MISTAKES or "invalid sequence as part of ToolUse" in message:  # Bedrock's words
+        return ModelError(message, status=status, code="tool_use_failed", body=body)
     if status is None:
         retryable = not re.search(_PERMANENT, " ".join(names), re.IGNORECASE)
     elif status == 500 and fields.get("code") == 500 and fields.get("type") == "server_error":
