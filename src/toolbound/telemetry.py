@@ -38,6 +38,7 @@ _CONTENT_ON = ("true", "span_only", "span_and_event")
 _PROVIDERS = {
     "openai-chat": "openai",
     "gemini": "gcp.gemini",
+    "gemini-interactions": "gcp.gemini",
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }

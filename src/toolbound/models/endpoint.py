@@ -68,7 +68,7 @@ class Endpoint:
         if key := self._key():
             if _CONTROL.search(key):
                 raise ConfigurationError("the API key holds a line break or control character")
-            if self._provider.dialect == "gemini":
+            if self._provider.schemas == "gemini":
                 headers["x-goog-api-key"] = key
             else:
                 headers["authorization"] = f"Bearer {key}"

@@ -23,7 +23,7 @@ _MISTAKES = (
     "MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS MISSING_THOUGHT_SIGNATURE "
     "MALFORMED_RESPONSE"
 )
-_STOPS: dict[str, Stop] = {
+STOPS: dict[str, Stop] = {
     "STOP": "end",
     "MAX_TOKENS": "length",
     "CONTINUATION": "length",  # until a later request finishes the turn
@@ -123,9 +123,9 @@ class GeminiReader(Reader):
         self._token = candidate.continuation_token or self._token
         if reason := candidate.finish_reason:
             self._reason = reason
-            if _STOPS.get(reason) in ("refusal", "malformed"):
+            if STOPS.get(reason) in ("refusal", "malformed"):
                 self.detail = candidate.finish_message or ""
-            self._finish(reason, _STOPS)
+            self._finish(reason, STOPS)
 
     def continuation(self) -> JsonObject | None:
         if self._reason != "CONTINUATION" or not self._token:

@@ -9,7 +9,7 @@ from toolbound.core.errors import ConfigurationError
 
 class Provider(Struct, frozen=True):
     name: str
-    dialect: Literal["chat", "responses", "anthropic", "gemini"]
+    dialect: Literal["chat", "responses", "anthropic", "gemini", "interactions", "converse"]
     base_url: str
     key_variables: tuple[str, ...] = ()
     url_variable: str = ""
@@ -65,6 +65,15 @@ _ALL = (
     Provider(
         "gemini",
         "gemini",
+        "https://generativelanguage.googleapis.com",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "GOOGLE_GEMINI_BASE_URL",
+        schemas="gemini",
+        prices="google",
+    ),
+    Provider(
+        "gemini-interactions",
+        "interactions",
         "https://generativelanguage.googleapis.com",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         "GOOGLE_GEMINI_BASE_URL",
