@@ -25,6 +25,7 @@ from toolbound.models.transcripts import FORMATS, NO_RESULT, read_history, write
 
 PNG = Media(b"\x89PNG\xfb\xff\xfe", "image/png")
 PDF = Media(b"%PDF-1.7", "application/pdf", "bill.pdf")
+UNNAMED_PDF, MP3 = Media(PDF.data, PDF.mime_type), Media(b"ID3", "audio/mpeg")
 each_format = pytest.mark.parametrize("format", FORMATS)
 
 
@@ -320,7 +321,10 @@ def random_history(rng, format):
     words = ["Hi", " two\nlines ", '{"a": "é😀"}', "<b>"]
     history, number = [], 0
     for _ in range(rng.randint(1, 4)):
-        history.append(UserMessage(rng.choice(words)))
+        said, files = rng.choice(words), [PNG, PDF if "openai" in format else UNNAMED_PDF]
+        files += [MP3] * (format in ("openai", "gemini"))
+        attached = rng.sample([said, *files], len(files) + 1)
+        history.append(UserMessage(said, tuple(attached) * rng.randint(0, 1)))
         for _ in range(rng.randint(0, 2)):
             calls, results = [], []
             for _ in range(rng.randint(1, 3)):
@@ -356,6 +360,11 @@ def test_writing_adds_no_words_of_the_users(format):
     _, said, _ = read_history(written)[1]
     assert (said.text, len(said.calls)) == ("One\n\nTwo", 1)
     assert write_history([], format) == []
+
+
+def test_an_attachment_that_a_format_cannot_hold_is_named_in_its_place():
+    [message] = write_history([UserMessage("", (MP3,))], "anthropic")
+    assert "(audio/mpeg) cannot be shown" in message["content"][0]["text"]
 
 
 def test_writing_refuses_an_unknown_format_and_results_without_their_turn():

@@ -17,8 +17,9 @@ from toolbound.core.messages import (
     Turn,
     UserMessage,
 )
+from toolbound.models.attachments import note_on
 from toolbound.models.base import Request
-from toolbound.models.dialect import Options
+from toolbound.models.dialect import Dialect, Options
 from toolbound.models.dialects import make_dialect
 from toolbound.models.hosted import HostedUses
 from toolbound.models.providers import find_provider
@@ -71,9 +72,11 @@ def write_history(messages: Sequence[Message], format: str) -> list[JsonObject]:
     """Return messages as the plain JSON that a provider's official SDK takes.
 
     Tools' names and calls' ids are changed where the provider would refuse them, as in a request.
+    An attachment that the format cannot hold becomes a line of text that says so.
     """
     if format not in FORMATS:
         raise ConfigurationError(f"unknown format {format!r}; use one of {', '.join(FORMATS)}")
+    dialect = make_dialect(Options(find_provider(FORMATS[format])))
     history: list[Message] = []
     for position, message in enumerate(messages):
         last = history[-1] if history else None
@@ -83,9 +86,11 @@ def write_history(messages: Sequence[Message], format: str) -> list[JsonObject]:
         # A request would put words of the user's between two turns, and after the last one.
         if isinstance(message, Turn) and isinstance(last, Turn):
             history[-1] = _joined(last, message)
+        elif isinstance(message, UserMessage):
+            parts = tuple(_writable(part, dialect) for part in message.parts)
+            history.append(replace(message, parts=parts))
         else:
             history.append(message)
-    dialect = make_dialect(Options(find_provider(FORMATS[format])))
     body = dialect.prepare(Request([*history, UserMessage("end")]), frozenset({"found"})).body
     written: list[JsonObject] = json.loads(body)[dialect.history_field][:-1]
     return written
@@ -229,6 +234,15 @@ def _joined(first: Turn, second: Turn) -> Turn:
         citations=first.citations
         + tuple(replace(c, start=None, end=None) for c in second.citations),
     )
+
+
+def _writable(part: Part, dialect: Dialect) -> Part:
+    if isinstance(part, Media):
+        try:
+            dialect.check_attachment(part)
+        except ConfigurationError:
+            return note_on(part, is_refused=False)
+    return part
 
 
 def _dump(value: Any) -> Any:
