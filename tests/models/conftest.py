@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.models.loopback import Loopback
+from tests.models.rules import Service
 
 
 @pytest.fixture
@@ -20,3 +21,16 @@ async def serve(monkeypatch):
     yield start
     for server in servers:
         await server.stop()
+
+
+@pytest.fixture
+def service(serve):
+    """Start servers that enforce a provider's rules, and check that they refused nothing."""
+    made = []
+
+    async def start(provider, *script, **options):
+        made.append(Service(provider, *script))
+        return made[-1], (await serve(made[-1])).model(provider, **options)
+
+    yield start
+    assert [reason for one in made for reason in one.refused] == []

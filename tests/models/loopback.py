@@ -133,6 +133,11 @@ async def ask(model, *history, heard=None, **options):
     assert "".join(heard.deltas) == turn.text
     assert "".join(heard.thoughts) == turn.reasoning
     assert "".join(heard.comments) == turn.commentary
+    assert {key: "".join(pieces) for key, pieces in heard.fragments.items()} == {
+        (index, call.name): call.arguments
+        for index, call in enumerate(turn.calls)
+        if call.arguments
+    }
     return turn
 
 

@@ -14,9 +14,9 @@ GEMINI = BASIC | {"prefixItems", "maxItems", "minimum", "maximum", "oneOf", "pro
 def declared(provider, tools):
     """(name, schema, strict) of each definition."""
     if provider == "gemini":
-        functions = [f for tool in tools for f in tool["functionDeclarations"]]
+        functions = [f for tool in tools for f in tool.get("functionDeclarations", ())]
         return [(f["name"], f["parametersJsonSchema"], False) for f in functions]
-    flat = [tool.get("function", tool) for tool in tools]
+    flat = [tool.get("function", tool) for tool in tools if tool.get("type") in (None, "function")]
     return [(t["name"], t.get("parameters") or t["input_schema"], t.get("strict")) for t in flat]
 
 
@@ -48,7 +48,10 @@ def check_tools(provider, body):
         optional = sum(len(o["properties"].keys() - set(o.get("required", ()))) for o in objects)
         subs = [sub for node in objects for sub in node["properties"].values()]
         unions = sum("anyOf" in sub or isinstance(sub.get("type"), list) for sub in subs)
-        assert len(strict) <= 20 and optional <= 24 and unions <= 16, "over the strict budget"
+        if body.get("model") in ("claude-opus-5-6", "claude-sonnet-5-6"):
+            assert len(strict) <= 256, "over the strict budget"
+        else:
+            assert len(strict) <= 20 and optional <= 24 and unions <= 16, "over the strict budget"
 
 
 def check_schema(provider, schema, strict):

@@ -19,18 +19,6 @@ def answers(*texts):
     return Results(tuple(ToolResult(text) for text in texts))
 
 
-@pytest.fixture
-def service(serve):
-    made = []
-
-    async def start(provider, *script, **options):
-        made.append(Service(provider, *script))
-        return made[-1], (await serve(made[-1])).model(provider, **options)
-
-    yield start
-    assert [reason for one in made for reason in one.refused] == []
-
-
 async def step(model, asked, *then):
     turn = await model.complete(asked, Heard())
     asked.history += [turn, *then]
@@ -257,10 +245,12 @@ async def test_an_output_beyond_anthropics_subset_is_an_instruction(service):
     assert '"minimum":3' in server.accepted[0]["system"][0]["text"]
 
 
-async def test_the_output_and_the_tools_share_anthropics_strict_budget(service):
-    server, model = await service("anthropic", Say("{}"))
-    await ask(model, tools=[spec(f"t{n}") for n in range(25)], output=OUTPUT)
-    assert sum("strict" in tool for tool in server.accepted[0]["tools"]) == 19
+@pytest.mark.parametrize(("name", "strict"), [("claude-opus-5-5", 19), ("claude-opus-5-6", 255)])
+async def test_the_output_and_the_tools_share_anthropics_strict_budget(serve, name, strict):
+    server = Service("anthropic", Say("{}"))
+    model = (await serve(server)).model(f"anthropic:{name}")
+    await ask(model, tools=[spec(f"t{n}") for n in range(260)], output=OUTPUT)
+    assert sum("strict" in tool for tool in server.accepted[0]["tools"]) == strict
 
 
 @pytest.mark.parametrize("mark", [{"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}, None])
@@ -292,7 +282,10 @@ async def test_settings_pass_through_merge_and_add_tools(service):
     settings = {"generationConfig": {"temperature": 0}}
     server, model = await service("gemini", Say("Hi"), settings=settings, max_tokens=9)
     await ask(model)
-    assert server.accepted[0]["generationConfig"] == {"maxOutputTokens": 9, "temperature": 0}
+    assert server.accepted[0]["generationConfig"].items() >= {
+        ("maxOutputTokens", 9),
+        ("temperature", 0),
+    }
 
     extra = {"name": "web", "input_schema": {"type": "object", "properties": {}}}
     server, model = await service("anthropic", Say("Hi"), settings={"tools": [extra]})

@@ -13,6 +13,7 @@ from tests.models.loopback import PROVIDERS, Answer, Heard, ask, request, sse
 from tests.models.replies import Say, calls, chunk, events, fragment, pieces, stream, whole
 from toolbound.core.errors import ModelError
 from toolbound.core.messages import Results, ToolCall, ToolResult, UserMessage
+from toolbound.models import chat_calls as fragments
 from toolbound.models import chat_reader
 from toolbound.models.dialect import Options
 from toolbound.models.dialects import make_dialect
@@ -107,14 +108,14 @@ async def test_a_call_is_announced_while_the_stream_is_still_open(serve, provide
 
 
 def test_long_arguments_are_scanned_once(monkeypatch):
-    scanned, escape = [], chat_reader._ESCAPE
+    scanned, escape = [], fragments._ESCAPE
 
     class Counting:
         def sub(self, replacement, text):
             scanned.append(len(text))
             return escape.sub(replacement, text)
 
-    monkeypatch.setattr(chat_reader, "_ESCAPE", Counting())
+    monkeypatch.setattr(fragments, "_ESCAPE", Counting())
     text = json.dumps({"text": '{a}"}}}' * 50_000})
     (call,) = chat_calls(fragment(id="a", name="save_scroll"), *map(fragment, pieces(text, 8)))
     assert call.arguments == text and sum(scanned) == len(text)
@@ -125,7 +126,9 @@ def test_a_stream_cut_before_its_terminal_event_gives_no_turn(provider):
     made = events(provider, TURN)
     terminal = len(made) - (3 if provider == "openai-chat" else 1)
     for length in range(terminal + 1):
-        for ending in ([], ["[DONE]"]):
+        last = json.dumps(made[length - 1 : length])
+        has_whole_call = provider == "openai-chat" and '}"}' in last
+        for ending in [[]] if has_whole_call else ([], ["[DONE]"]):
             with pytest.raises(ModelError) as caught:
                 read(provider, made[:length] + ending)
             assert caught.value.retryable
@@ -223,6 +226,14 @@ def responses_refusal():
         ("anthropic", anthropic_ending("schema_enforcement_failed"), "malformed", "schema"),
         ("anthropic", anthropic_ending("model_context_window_exceeded"), "length", ""),
         ("gemini", gemini_ending("SAFETY"), "refusal", "SAFETY"),
+        ("gemini", gemini_ending("ESCALATION"), "refusal", "ESCALATION"),
+        (
+            "gemini",
+            [*events("gemini", Say("Half"))[:-1], gemini_ending("NOVEL")[-1]],
+            "refusal",
+            "NOVEL",
+        ),
+        ("anthropic", anthropic_ending("novel"), "malformed", "novel"),
         (
             "gemini",
             gemini_ending("UNEXPECTED_TOOL_CALL", finishMessage="Bad."),

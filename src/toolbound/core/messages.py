@@ -21,6 +21,7 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     cost: float | None = None
     web_searches: int = 0  # made by the provider's hosted tool, and billed apart from tokens
     file_searches: int = 0  # likewise, in files stored at the provider
+    long_cache_write_tokens: int = 0  # those of cache_write_tokens kept for an hour, at more cost
 
     @property
     def total_tokens(self) -> int:
@@ -37,6 +38,7 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
             (self.cost or 0.0) + (other.cost or 0.0) if priced else None,
             self.web_searches + other.web_searches,
             self.file_searches + other.file_searches,
+            self.long_cache_write_tokens + other.long_cache_write_tokens,
         )
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Raw
@@ -10,11 +10,19 @@ from msgspec import Raw
 from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
 from toolbound.models.anthropic_reader import THINKING, AnthropicReader
 from toolbound.models.dialect import IMAGES, Dialect, Options, Transcript
+from toolbound.models.hosted_entries import ANTHROPIC
 from toolbound.models.offer import WireTool, wire_name
 from toolbound.models.reader import count
 from toolbound.models.wire import Native, WireCall, base64_text, decode, encode
 
-DEFAULT_MAX_TOKENS = 16_384
+# Thinking counts against `max_tokens`, so it is the model's own maximum. The first match holds.
+_MAX_TOKENS = {
+    r"claude-(3|4|(opus|sonnet)-4(?![-.][5-9](?!\d)))": None,  # it must also fit the window there
+    r"claude-\w+-4[-.]5(?!\d)": 64_000,
+    r"claude": 128_000,
+}
+_SAFE_MAX_TOKENS = 16_384
+_THINKS_UNASKED = re.compile(r"claude-[a-z]+-[5-9]")
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]+")
 # Later models bind thinking to all that precedes it, and refuse a forced tool choice.
 _UNBOUND = re.compile(r"claude-(3|\w+-4|(opus|sonnet|fable)-5(?![-.]\d(?!\d)))")
@@ -23,18 +31,22 @@ _UNBOUND = re.compile(r"claude-(3|\w+-4|(opus|sonnet|fable)-5(?![-.]\d(?!\d)))")
 class Anthropic(Dialect):
     reader = AnthropicReader
     headers = {"anthropic-version": "2026-10-21"}
+    remedies = {
+        **Dialect.remedies,
+        "max_tokens": r"max_tokens",
+        "summary": r"thinking|\bdisplay\b",
+    }
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._bound = not _UNBOUND.search(options.model)  # a deployment can have any name
-        self._mark = options.settings.get("cache_control", {"type": "ephemeral"})
-        thinking = options.settings.get("thinking") or {}
-        self._max_tokens = options.max_tokens or DEFAULT_MAX_TOKENS + count(
-            thinking, "budget_tokens"
-        )
-        recent = (self._bound and "claude" in options.model) or "fable" in options.model
-        if recent or thinking.get("type") == "enabled":
+        if (self._bound and "claude" in options.model) or "fable" in options.model:
             self.quirks |= {"choice"}
+        on_clouds = {"bedrock": {}, "vertex": {"web_search": ANTHROPIC["web_search"]}}
+        self.hosted_entries = on_clouds.get(options.provider.name, ANTHROPIC)
+
+    def _needed_with(self, settings: Mapping[str, Any]) -> frozenset[str]:
+        return frozenset({"choice"} if _thinking(settings).get("type") == "enabled" else ())
 
     def address(self) -> tuple[str, str, str]:
         return "/v1", "/messages", ""
@@ -74,13 +86,19 @@ class Anthropic(Dialect):
     def _fields(self, state: Transcript, choice: str, forced: str | None) -> JsonObject:
         options = self.options
         fields: JsonObject = {"model": options.model, "stream": options.stream}
-        fields["max_tokens"] = self._max_tokens
+        fields["max_tokens"] = options.max_tokens or self._max_tokens(state)
+        # Such models think unseen unless they are asked for a summary.
+        unasked = "adaptive" if _THINKS_UNASKED.search(options.model) else None
+        thinks = _thinking(state.settings).get("type", unasked) == "adaptive"
+        if thinks and "summary" not in state.concessions:
+            fields["thinking"] = {"type": "adaptive", "display": "summarized"}
         # One mark follows the end of the history; the others keep what all runs share.
-        mark = {"cache_control": self._mark} if self._mark else {}
+        control = state.settings.get("cache_control", {"type": "ephemeral"})
+        mark = {"cache_control": control} if control else {}
         fields |= mark
         if state.instructions.strip():
             fields["system"] = [{"type": "text", "text": state.instructions, **mark}]
-        if tools := self._declared_tools(state, last=mark):
+        if tools := _hosted(state) + self._declared_tools(state, last=mark):
             deferred = [{**tool, "defer_loading": True} for tool in self.definitions(state.found)]
             fields["tools"] = tools + deferred
             if forced:
@@ -91,6 +109,13 @@ class Anthropic(Dialect):
             schema = state.output.schema
             fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         return fields
+
+    def _max_tokens(self, state: Transcript) -> int:
+        model = self.options.model
+        most = next((n for name, n in _MAX_TOKENS.items() if re.search(name, model)), None)
+        if most and "max_tokens" not in state.concessions:
+            return most
+        return _SAFE_MAX_TOKENS + count(state.settings, "thinking", "budget_tokens")
 
     def _takes_output(self, output: WireTool, state: Transcript) -> bool:
         return bool(output.strict) and not output.renamed
@@ -110,7 +135,7 @@ class Anthropic(Dialect):
             if "digest" not in state.offer.encoded:
                 definitions = encode(self.definitions(state.offer.tools))
                 state.offer.encoded["digest"] = hashlib.sha256(definitions).hexdigest()
-            settings = [self.options.settings.get(name) for name in ("system", "tools")]
+            settings = [state.settings.get(name) for name in ("system", "tools")] + _hosted(state)
             state.digest.update(
                 encode([state.instructions, state.offer.encoded["digest"], settings])
             )
@@ -144,6 +169,18 @@ class Anthropic(Dialect):
         for block, call in zip(used, state.calls, strict=True):
             block |= {"id": call.id, "name": call.name, "input": Raw(call.arguments)}
         return [{"role": "assistant", "content": items}]
+
+
+def _thinking(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    thinking = settings.get("thinking")
+    return thinking if isinstance(thinking, Mapping) else {}
+
+
+def _hosted(state: Transcript) -> list[JsonObject]:
+    if not state.is_typed:
+        return state.hosted
+    # Anthropic refuses citations of a fetched page beside an output format.
+    return [{k: v for k, v in entry.items() if k != "citations"} for entry in state.hosted]
 
 
 def _attachment(media: Media) -> JsonObject:

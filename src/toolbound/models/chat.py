@@ -3,21 +3,28 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
-from toolbound.models.chat_reader import ChatReader
-from toolbound.models.dialect import Dialect, Transcript
+from toolbound.models.chat_reader import ChatReader, Server
+from toolbound.models.dialect import IMAGES, Dialect, Options, Transcript
+from toolbound.models.hosted_entries import MISTRAL, OPENROUTER
 from toolbound.models.offer import WireTool
 from toolbound.models.wire import WireCall, base64_text, data_url, encode, pdf_name
 
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _AUDIO = {"audio/wav": "wav", "audio/mpeg": "mp3"}
+# What a prompt may hold, where that is less than the dialect has parts for.
+_ATTACHMENTS = {
+    **dict.fromkeys(("ollama", "lmstudio", "groq", "cerebras", "deepseek", "xai"), IMAGES),
+    **dict.fromkeys(("vllm", "llamacpp", "fireworks", "together"), IMAGES.union(_AUDIO)),
+}
+_HOSTED = {"mistral": MISTRAL, "openrouter": OPENROUTER}
 
 
 class Chat(Dialect):
-    reader = ChatReader
     media_types = Dialect.media_types | _AUDIO.keys()
     remedies = {
         "stream_options": r"stream_options",
@@ -30,6 +37,12 @@ class Chat(Dialect):
         "state": rf"{Dialect.remedies['state']}|reasoning(_content|_details)?\b.*(unsupp|permit)"
         r"|messages\W+\d.*(unsupp|permit|forbid)|(unknown|unrecog|permitted).*messages\W+\d",
     }
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.reader = partial(ChatReader, server=Server())
+        self.attachment_types = _ATTACHMENTS.get(options.provider.name, self.media_types)
+        self.hosted_entries = _HOSTED.get(options.provider.name, {})
 
     def address(self) -> tuple[str, str, str]:
         return "", "/chat/completions", ""
@@ -78,7 +91,7 @@ class Chat(Dialect):
         if options.max_tokens is not None:
             name = "max_tokens" if "token_field" in concessions else "max_completion_tokens"
             fields[name] = options.max_tokens
-        if tools := self._declared_tools(state):
+        if tools := self._declared_tools(state) + state.hosted:
             fields["tools"] = tools
             if "reasoning" in concessions:  # OpenAI's newer models take tools here only without it
                 fields["reasoning_effort"] = "none"

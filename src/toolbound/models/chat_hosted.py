@@ -1,6 +1,7 @@
 """Finding hosted tools in Chat replies, where each server reports them in fields of its own."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from toolbound.core.messages import JsonObject
@@ -61,6 +62,17 @@ class ChatTraces:
         hosted.add_citations(fields.pop("annotations", []))
         for name, items in fields.items():
             hosted.add_result("web_search" if _NAMES_A_SEARCH.search(name) else name, items)
+
+    def citations(self, chunks: list[JsonObject]) -> Iterator[tuple[Any, ...]]:
+        """Yield the address, title, quote, start and end of each source that the reply cites."""
+        fields = self._fields
+        references = [chunk for chunk in chunks if chunk.get("type") == "tool_reference"]
+        listed = fields.get("search_results") or fields.get("citations") or []
+        for note in fields.get("annotations") or references or listed:
+            source = note.get("url_citation", note) if isinstance(note, dict) else {"url": note}
+            quote = source.get("content") or source.get("snippet")
+            span = source.get("start_index"), source.get("end_index")
+            yield source.get("url"), source.get("title"), quote, *span
 
 
 def _add_executed_tools(hosted: HostedUses, pieces: list[Any]) -> None:

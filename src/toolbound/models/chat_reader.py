@@ -1,6 +1,5 @@
 """Replies in the Chat Completions dialect, with the quirks of compatible servers."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,9 @@ from msgspec.structs import replace
 
 from toolbound.core.messages import JsonObject, Stop, ToolCall, Usage
 from toolbound.models.base import Listener
+from toolbound.models.chat_calls import OpenCall
 from toolbound.models.chat_hosted import ChatTraces, add_chunks, billed_tools
+from toolbound.models.chat_markup import Content
 from toolbound.models.chat_state import coalesce, gather, gathered
 from toolbound.models.failures import failure
 from toolbound.models.offer import WireTool
@@ -25,7 +26,6 @@ _STOPS: dict[str, Stop] = {
     "malformed_function_call": "malformed",
 }
 _FAILURES = {"error", "abort", "insufficient_system_resource", "network_error"}
-_ESCAPE = re.compile(r"\\.", re.DOTALL)
 
 
 class _Function(Struct, gc=False):
@@ -59,6 +59,8 @@ class _Choice(Struct, gc=False):
 
 
 class _Chunk(Struct, gc=False):
+    id: Any = None
+    model: Any = None
     choices: list[_Choice] | None = None
     usage: JsonObject | None = None
     x_groq: JsonObject | None = None
@@ -66,60 +68,29 @@ class _Chunk(Struct, gc=False):
     message: Any = None  # only on a flat error
 
 
-class _Identified(Struct):
-    id: str | None = None
+class Server(Struct):
+    """What earlier replies have shown of a server."""
 
-
-class _OpenCall:
-    """A call whose arguments are arriving. Each character is scanned at most once."""
-
-    def __init__(self, call_id: str) -> None:
-        self.id = call_id
-        self.name = ""
-        self.parts: list[str] = []
-        self.extra: dict[str, list[Any]] = {}
-        self.whole = False
-        self._scanned = self._depth = 0
-        self._in_string = False
-
-    def add(self, part: str) -> None:
-        self.parts.append(part)
-        if not part.rstrip().endswith("}"):
-            return
-        # This stretch ends on a brace, so no escape is cut in two.
-        stretch = _ESCAPE.sub("", "".join(self.parts[self._scanned :])).split('"')
-        outside = "".join(stretch[self._in_string :: 2])
-        self._depth += outside.count("{") - outside.count("}")
-        self._in_string ^= len(stretch) % 2 == 0
-        self._scanned = len(self.parts)
-        self.whole = self._depth == 0 and not self._in_string
-
-    def is_repeated_by(self, call_id: str, name: str, part: str) -> bool:
-        """Some servers end by sending the whole call again."""
-        return (self.id, self.name) == (call_id, name) and part == "".join(self.parts)
-
-    def gives_way_to(self, call_id: str, name: str, part: str) -> bool:
-        """Whether a fragment under this call's index begins another call."""
-        if not (name and self.name):
-            return False
-        opens = part.lstrip().startswith("{")
-        if call_id and self.id and call_id != self.id:
-            return name != self.name or self.whole or opens or not self.parts
-        return bool(self.parts) if name != self.name else self.whole and opens
+    omits_reason: bool = False
 
 
 class ChatReader(Reader):
-    def __init__(self, tools: Mapping[str, WireTool], listener: Listener) -> None:
+    def __init__(
+        self, tools: Mapping[str, WireTool], listener: Listener, server: Server | None = None
+    ) -> None:
         super().__init__(tools, listener)
-        self._open: list[_OpenCall] = []
-        self._by_index: dict[int | str | None, _OpenCall] = {}
+        self._server = server or Server()
+        self._open: list[OpenCall] = []
+        self._by_index: dict[int | str | None, OpenCall] = {}
         self._announced = 0
+        self._content = Content(self._say, self._think)
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[JsonObject] = []
         self._chunks: list[JsonObject] = []  # Mistral's content, once it is more than text
         self._refusal: list[str] = []
         self._extra: dict[str, list[Any]] = {}
         self._traces = ChatTraces()
+        self._is_counted = False  # the usage has come, after the last of the text
         self._billed: dict[str, int] = {}
 
     def _event(self, data: bytes, whole: bool = False) -> bool:
@@ -127,6 +98,8 @@ class ChatReader(Reader):
         chunk = msgspec.convert(fields, _Chunk)
         if chunk.error or (chunk.message and chunk.choices is None):
             raise failure(msgspec.json.decode(data))
+        self.id = self.id or chunk.id or ""
+        self.served_model = chunk.model or self.served_model
         if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage")):
             self.usage = _usage(usage)
             self._billed = billed_tools(usage)
@@ -139,22 +112,37 @@ class ChatReader(Reader):
             if choice.delta and not (whole and choice.message):
                 self._delta(choice.delta, streamed=True)
                 advanced = advanced or has_content(choice.delta)
-            elif choice.messages and not (self._text or self._open):
+            elif choice.messages and not self._has_begun():
                 for message in choice.messages:
                     self._delta(message, streamed=False)
-            elif choice.message and not (self._text or self._open):
+            elif choice.message and not self._has_begun():
                 self._delta(choice.message, streamed=False)
             elif choice.message:  # it repeats the stream, but may be the first to cite sources
                 self._traces.note(choice.message)
             if choice.finish_reason or choice.error:
                 self._end(choice)
+        self._is_counted = not advanced and (self._is_counted or bool(usage))
         return advanced or len(self._open) != calls
 
     def _whole(self, body: bytes) -> None:
         self._event(body, whole=True)
-        self.id = msgspec.json.decode(body, type=_Identified).id or ""
         # A whole body cannot have been cut short on the way, so it may leave the reason out.
-        self.finished = self.finished or bool(self._text or self._open or self._refusal)
+        self.finished = self.finished or self._has_begun() or bool(self._refusal)
+
+    def _has_begun(self) -> bool:
+        return bool(self._content.pieces or self._open)
+
+    def _looks_whole(self) -> bool:
+        if not self._open:
+            # Half a text looks like a whole one, and gateways close broken streams too.
+            return self._has_begun() and (self._is_counted or self._server.omits_reason)
+        is_whole = all(call.whole or self._needs_none(call) for call in self._open)
+        self._server.omits_reason |= is_whole
+        return is_whole
+
+    def _needs_none(self, call: OpenCall) -> bool:
+        tool = self._tools.get(call.name)
+        return not call.parts and tool is not None and not tool.schema.get("properties")
 
     def _end(self, choice: _Choice) -> None:
         reason = (choice.finish_reason or "").lower()
@@ -163,6 +151,7 @@ class ChatReader(Reader):
             reason = upstream  # OpenRouter says "tool_calls" of a call that was cut off
         elif choice.error or reason in _FAILURES:
             raise failure({"error": choice.error or f"the turn ended with {reason!r}"})
+        self._server.omits_reason = False
         self._finish(reason, _STOPS)
 
     def _delta(self, fields: JsonObject, streamed: bool) -> None:
@@ -172,11 +161,16 @@ class ChatReader(Reader):
         delta = msgspec.convert(fields, _Delta)
         self._traces.note(fields)
         gather(self._extra, fields)
+        if thought := delta.reasoning or delta.reasoning_content:  # some servers send both
+            self._think(thought)
+        elif delta.reasoning_details:
+            for detail in delta.reasoning_details:
+                self._think(detail.get("text") or detail.get("summary") or "")
         if content := delta.content:
             if isinstance(content, str) and not self._chunks:
-                self._say(content)
+                self._content.add(content)
             else:
-                self._content(content)
+                self._add_chunks(content)
         if delta.reasoning is not None:
             self._reasoning.setdefault("reasoning", []).append(delta.reasoning)
         if delta.reasoning_content is not None:
@@ -193,14 +187,13 @@ class ChatReader(Reader):
         call_id = message.get("tool_call_id")
         if call := next((call for call in self._open if call.id == call_id), None):
             self._hosted.add_use(call.name, "".join(call.parts), call_id)
-            was_announced = self._open.index(call) < self._announced
             self._open.remove(call)
             self._by_index = {k: c for k, c in self._by_index.items() if c is not call}
-            if was_announced:  # the later calls have moved up, so the listener starts afresh
+            if self._announced or self._arguments:  # the later calls have moved up
                 self._announced = 0
-                self._listener.restart()
-                if self._text:
-                    self._listener.text("".join(self._text))
+                self._restart_listener()
+                for call in self._open:
+                    call.heard = 0
         self._hosted.add_result(str(message.get("name") or ""), message.get("content"), call_id)
 
     def _fragments(self, fragments: list[JsonObject], streamed: bool) -> None:
@@ -210,20 +203,28 @@ class ChatReader(Reader):
             if not streamed:
                 fragment.index = len(self._open)
             key = fragment.index if fragment.index is not None else fragment.id
-            gather(self._fragment(fragment, key, again=key in keys).extra, fields)
+            call = self._fragment(fragment, key, again=key in keys)
+            gather(call.extra, fields)
+            if streamed and call.name:
+                unheard, call.heard = "".join(call.parts[call.heard :]), len(call.parts)
+                index = len(self._open) - 1 if call is self._open[-1] else self._open.index(call)
+                self._stream_arguments(index, call.name, unheard)
             keys.add(key)
         if streamed:
             self._announce()
 
-    def _content(self, content: str | list[JsonObject]) -> None:
-        if self._text and not self._chunks:
-            self._chunks.append({"type": "text", "text": "".join(self._text)})
+    def _add_chunks(self, content: str | list[JsonObject]) -> None:
+        if self._content.pieces and not self._chunks:
+            self._chunks.append({"type": "text", "text": "".join(self._content.pieces)})
         for chunk in [{"type": "text", "text": content}] if isinstance(content, str) else content:
             self._chunks.append(chunk)
             if chunk.get("type") == "text":
-                self._say(chunk["text"])
+                self._content.add(chunk["text"])
+            elif thoughts := chunk.get("thinking"):
+                for thought in [{"text": thoughts}] if isinstance(thoughts, str) else thoughts:
+                    self._think(thought.get("text") or "")
 
-    def _fragment(self, fragment: _Fragment, key: int | str | None, again: bool) -> _OpenCall:
+    def _fragment(self, fragment: _Fragment, key: int | str | None, again: bool) -> OpenCall:
         function = fragment.function or _Function()
         call_id, name, part = fragment.id or "", function.name or "", as_text(function.arguments)
         call = self._by_index.get(key)
@@ -232,7 +233,7 @@ class ChatReader(Reader):
         if call is None or (again and name) or call.gives_way_to(call_id, name, part):
             if call and call_id and not again and call.is_repeated_by(call_id, name, part):
                 return call
-            call = self._by_index[key] = _OpenCall(call_id)
+            call = self._by_index[key] = OpenCall(call_id)
             self._open.append(call)
         call.id = call.id or call_id
         if name != call.name:
@@ -246,10 +247,10 @@ class ChatReader(Reader):
             call = self._open[self._announced]
             if not (call.whole and call.name):
                 return
-            self._listener.call(self._announced, self._call(call))
+            self._announce_call(self._announced, self._call(call))
             self._announced += 1
 
-    def _call(self, call: _OpenCall) -> ToolCall:
+    def _call(self, call: OpenCall) -> ToolCall:
         return self._declared(call.name, "".join(call.parts), call.id)
 
     def _find_hosted(self) -> None:
@@ -259,10 +260,32 @@ class ChatReader(Reader):
         searches = self._billed.get("web_search_requests") or self._hosted.count("web_search")
         self.usage = replace(self.usage, web_searches=searches)
 
+    def _read_markup(self) -> None:
+        """Take reasoning and calls out of the text. A call there may be quoted, so none is run."""
+        answer, thoughts, written = self._content.split(self._tools)
+        self._correct_text(answer)
+        for thought in thoughts:
+            self._think(thought, is_new=True)
+        names = [call.name for call in self._open]
+        are_repeats = len(written) <= len(names) and all(map(str.__contains__, written, names))
+        if self.stop == "end" and not are_repeats:
+            self.stop = "malformed"
+            self.detail = (
+                "A tool call was written as text, so no call was run. Use the tool calling "
+                f"interface for it: {written[-1][:500]}"
+            )
+        elif self.stop == "end" and self._content.is_thinking and not names:
+            self.stop, self.detail = "malformed", "It ended inside its reasoning, with no answer."
+
     def _settle(self) -> JsonObject:
         self._find_hosted()
         self._open = [call for call in self._open if call.id or call.name or call.parts]
         self._calls = [self._call(call) for call in self._open]
+        self._read_markup()
+        written = "".join(self._content.pieces)
+        is_as_written = written == "".join(self._text)
+        for url, title, quote, *span in self._traces.citations(self._chunks):
+            self._cite(url, title, quote, *(span if is_as_written else ()))
         if self._refusal:
             self.stop, self.detail = "refusal", "".join(self._refusal)
         state = gathered(self._extra) | {
@@ -272,6 +295,8 @@ class ChatReader(Reader):
             state["reasoning_details"] = coalesce(self._details)
         if any(chunk.get("type") != "text" for chunk in self._chunks):
             state["content"] = coalesce(self._chunks)
+        elif not is_as_written:
+            state["content"] = written
         if any(call.extra for call in self._open):
             state["tool_calls"] = [gathered(call.extra) for call in self._open]
         return state

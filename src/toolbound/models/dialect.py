@@ -3,7 +3,7 @@
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -23,9 +23,9 @@ from toolbound.core.messages import (
 )
 from toolbound.models import attachments
 from toolbound.models.attachments import IMAGES, PDF
-from toolbound.models.base import Request
+from toolbound.models.base import Listener, Request
 from toolbound.models.hosted_entries import Entries, entry_for
-from toolbound.models.offer import WireTool, convert_output, offer_for, wire_name
+from toolbound.models.offer import WireTool, convert_output, offer_for, strict_budget, wire_name
 from toolbound.models.providers import Provider
 from toolbound.models.reader import Reader
 from toolbound.models.settings import checked_settings, overlaid
@@ -51,11 +51,11 @@ class Options:
 
 
 class Dialect(ABC):
-    reader: ClassVar[type[Reader]]
+    reader: Callable[[Mapping[str, WireTool], Listener], Reader]
     history_field: ClassVar[str] = "messages"
     headers: ClassVar[Mapping[str, str]] = {}
     media_types: ClassVar[frozenset[str]] = IMAGES | {PDF}  # in a tool's result
-    hosted_entries: ClassVar[Entries] = {}
+    hosted_entries: Entries = {}
     # A concession, and the words of a refusal that call for it. The first new match is tried.
     remedies: ClassVar[Mapping[str, str]] = {
         "choice": r"tool_choice|tool choice|forced (tool|function)",
@@ -147,7 +147,8 @@ class Dialect(ABC):
 
     def remedy(self, error: ModelError, conceded: frozenset[str]) -> list[str]:
         """The concessions that might make a refused request acceptable."""
-        if error.retryable or error.status not in (400, 404, 422, 500):
+        is_inside_reply = error.status is None and error.body is not None
+        if error.retryable or not (is_inside_reply or error.status in (400, 404, 422, 500)):
             return []
         words = f"{error.code} {error}"
         return [
@@ -221,14 +222,18 @@ class Dialect(ABC):
         settings = overlaid(self.options.settings, settings, keep_none=True)
         concessions |= self._needed_with(settings)
         rules, strict = self.options.provider.schemas, "strict" not in concessions
+        budget = strict_budget(self.options.provider.name, self.options.model)
         output = None
         if request.output is not None:
-            output = convert_output(request.output, rules, strict, request.tools)
-        offer = offer_for(request.tools, rules, strict, beside=output)
+            output = convert_output(request.output, rules, strict, request.tools, budget)
+        offer = offer_for(request.tools, rules, strict, output, budget)
         stale = len(request.history) if "state" in concessions else 0
         state = Transcript(request, offer, concessions, stale)
         state.settings = settings
         state.hosted = [self.hosted_entry(tool) for tool in request.hosted]
+        for entry in state.hosted:
+            if (name := entry.get("name")) in offer.by_wire_name:
+                raise ConfigurationError(f"{self.name} has a hosted tool {name}; rename your own")
         if output and "output" not in concessions and self._takes_output(output, state):
             state.output = output
         elif output:

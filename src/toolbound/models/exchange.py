@@ -11,7 +11,7 @@ from toolbound.core.messages import JsonObject, ToolResult, Turn
 from toolbound.models.base import Request, Toolset
 from toolbound.models.dialect import Dialect, Options, Transcript
 from toolbound.models.dialects import make_dialect
-from toolbound.models.offer import Offer, WireTool, offer_for
+from toolbound.models.offer import Offer, WireTool, offer_for, strict_budget
 from toolbound.models.providers import find_provider
 from toolbound.models.reader import Deaf
 from toolbound.models.wire import WireCall, encode
@@ -52,7 +52,9 @@ class Reply:
 
 def convert_tools(provider: str, tools: Toolset, *, strict: bool = True) -> list[WireTool]:
     """Each tool as the provider is told of it, with what was renamed, dropped or left loose."""
-    return list(offer_for(tools, find_provider(_prefix(provider)).schemas, strict).tools)
+    found = find_provider(_prefix(provider))
+    budget = strict_budget(found.name, provider.partition(":")[2])
+    return list(offer_for(tools, found.schemas, strict, budget=budget).tools)
 
 
 def tool_definitions(provider: str, tools: Toolset, *, strict: bool = True) -> list[JsonObject]:

@@ -15,7 +15,12 @@ from toolbound.core.errors import ContextOverflow, ModelError
 MAX_WAIT_SECONDS = 120.0
 MAX_MESSAGE_CHARACTERS = 2000
 # These come as a 429, but waiting does not cure them.
-OUT_OF_CREDIT = {"insufficient_quota", "enforced_spend_limit_reached", "billing_error"}
+OUT_OF_CREDIT = {
+    *("insufficient_quota", "credit_balance_exhausted", "billing_error", "billing_not_active"),
+    *("usage_limit_exceeded", "organization_usage_limit_exceeded"),
+    *(f"{scope}_spend_limit_exceeded" for scope in ("api_key", "project", "organization")),
+    *(f"{kind}_spend_limit_reached" for kind in ("enforced", "contract", "linked_organization")),
+}
 
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|request_too_large|model_context_window_exceeded"
@@ -81,7 +86,7 @@ def failure(body: Any, status: int | None = None) -> ModelError:
         message,
         status=status,
         code=code,
-        retryable=retryable and code not in OUT_OF_CREDIT,
+        retryable=retryable and OUT_OF_CREDIT.isdisjoint(names),
         retry_after=_body_delay(details),
         body=body,
     )

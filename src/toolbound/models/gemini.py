@@ -1,20 +1,29 @@
 """Requests in Gemini's generateContent dialect."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
 from msgspec import Raw
 
+from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
-from toolbound.models.dialect import Dialect, Transcript
+from toolbound.models.dialect import Dialect, Options, Transcript
 from toolbound.models.gemini_reader import GeminiReader
+from toolbound.models.hosted_entries import GEMINI, GEMINI_ON_VERTEX
 from toolbound.models.offer import WireTool
 from toolbound.models.wire import WireCall, base64_text
 
 # What Google asks for on a call that its own model did not make.
 _UNSIGNED = "skip_thought_signature_validator"
 _IN_RESPONSE = {"image/png", "image/jpeg", "image/webp", "application/pdf", "text/plain"}
+_IN_PROMPT = frozenset(
+    {f"image/{kind}" for kind in ("gif", "heic", "heif", "avif", "bmp")}
+    | {f"audio/{kind}" for kind in ("aac", "aiff", "mp4", "webm")}
+    | {f"video/{kind}" for kind in ("mpeg", "quicktime", "webm")}
+)
+_THINKS = re.compile(r"gemini-(?!1|2\.0|2\.5-flash-lite|.*-(image|tts|audio))")
 _MODES = {"none": "NONE", "required": "ANY"}
 
 
@@ -24,6 +33,13 @@ class Gemini(Dialect):
     media_types = frozenset(
         _IN_RESPONSE | {"audio/wav", "audio/mpeg", "audio/ogg", "audio/flac", "video/mp4"}
     )
+    remedies = {**Dialect.remedies, "summary": r"thinking|include_?thoughts"}
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.attachment_types = (self.media_types | _IN_PROMPT) - {"text/plain"}
+        self._is_on_vertex = options.provider.name == "vertex"
+        self.hosted_entries = GEMINI_ON_VERTEX if self._is_on_vertex else GEMINI
 
     @property
     def _before_third(self) -> bool:
@@ -65,13 +81,10 @@ class Gemini(Dialect):
         fields: JsonObject = {}
         if state.instructions:
             fields["systemInstruction"] = {"parts": [{"text": state.instructions}]}
-        if tools := self._declared_tools(state):
-            strict = all(tool.strict for tool in state.offer.tools)
-            mode: JsonObject = {"mode": _MODES.get(choice, "VALIDATED" if strict else "AUTO")}
-            if forced:
-                mode["allowedFunctionNames"] = [forced]
-            fields |= {"tools": tools, "toolConfig": {"functionCallingConfig": mode}}
+        fields |= self._tool_fields(state, choice, forced)
         generation: JsonObject = {}
+        if _THINKS.search(self.options.model) and "summary" not in state.concessions:
+            generation["thinkingConfig"] = {"includeThoughts": True}
         if self.options.max_tokens is not None:
             generation["maxOutputTokens"] = self.options.max_tokens
         if state.output:
@@ -79,8 +92,26 @@ class Gemini(Dialect):
             generation["responseJsonSchema"] = state.output.schema
         return fields | {"generationConfig": generation} if generation else fields
 
+    def _tool_fields(self, state: Transcript, choice: str, forced: str | None) -> JsonObject:
+        hosted = [] if choice == "none" else state.hosted  # the mode governs only functions
+        if not (functions := self._declared_tools(state)):
+            return {"tools": hosted} if hosted else {}
+        if state.hosted and self._before_third:
+            raise ConfigurationError(
+                f"{self.name} cannot use hosted tools beside other tools; Gemini 3 and later can"
+            )
+        strict = all(tool.strict for tool in state.offer.tools)
+        mode: JsonObject = {"mode": _MODES.get(choice, "VALIDATED" if strict else "AUTO")}
+        if forced:
+            mode["allowedFunctionNames"] = [forced]
+        config: JsonObject = {"functionCallingConfig": mode}
+        if state.hosted and not self._is_on_vertex:  # needed for the two kinds to be combined
+            config = {} if mode["mode"] == "AUTO" else config
+            config["includeServerSideToolInvocations"] = True
+        return {"tools": functions + hosted, "toolConfig": config}
+
     def _takes_output(self, output: WireTool, state: Transcript) -> bool:
-        return not (state.tools and self._before_third)
+        return not ((state.tools or state.hosted) and self._before_third)
 
     def _legal_id(self, call_id: str, turn: Turn, state: Transcript) -> bool:
         return True

@@ -1,5 +1,6 @@
 """Finding hosted tools in Gemini's replies: in parts, and in a candidate's metadata."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic.alias_generators import to_snake
@@ -79,3 +80,37 @@ def add_fetched(hosted: HostedUses, pieces: list[JsonObject]) -> None:
     for position, piece in enumerate(pieces):
         if has_content(piece) and piece not in pieces[:position]:
             hosted.add_result("url_context", piece.get("urlMetadata") or piece)
+
+
+def cited_sources(pieces: list[JsonObject], text: str) -> Iterator[tuple[Any, ...]]:
+    """Yield the address, title, quote, start and end of each citation in a reply's grounding."""
+    sources: list[JsonObject] = []
+    supports: list[JsonObject] = []
+    for piece in pieces:
+        inner = [next(iter(chunk.values()), None) for chunk in piece.get("groundingChunks") or ()]
+        chunks = [chunk if isinstance(chunk, dict) else {} for chunk in inner]
+        # A stream either repeats the whole list or sends only what is new.
+        sources = chunks if chunks[: len(sources)] == sources else sources + chunks
+        supports += piece.get("groundingSupports") or ()
+    cited = [
+        (index, _span(support.get("segment") or {}, text))
+        for support in supports
+        for index in support.get("groundingChunkIndices") or ()
+        if 0 <= index < len(sources)
+    ]
+    for index, span in cited or [(index, ()) for index in range(len(sources))]:
+        source = sources[index]
+        yield source.get("uri"), source.get("title"), source.get("text"), *span
+
+
+def _span(segment: JsonObject, text: str) -> tuple[int, ...]:
+    """Return a segment's place in characters. Gemini counts bytes, and within one part."""
+    data = text.encode()
+    start, end = (
+        len(data[: segment.get(key) or 0].decode(errors="ignore"))
+        for key in ("startIndex", "endIndex")
+    )
+    if not (words := segment.get("text")):
+        return start, end
+    start = text.find(words, start) if words in text[start:] else text.find(words)
+    return (start, start + len(words)) if start >= 0 else ()

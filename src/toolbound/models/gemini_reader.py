@@ -12,13 +12,14 @@ from toolbound.core.errors import ModelError
 from toolbound.core.messages import JsonObject, Stop, Usage
 from toolbound.models.base import Listener
 from toolbound.models.failures import failure
-from toolbound.models.gemini_hosted import add_fetched, add_grounding, add_parts
+from toolbound.models.gemini_hosted import add_fetched, add_grounding, add_parts, cited_sources
 from toolbound.models.offer import WireTool
 from toolbound.models.reader import Reader, has_content
 from toolbound.models.wire import as_text
 
 _REFUSALS = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII LANGUAGE OTHER MODEL_ARMOR"
-_IMAGE_REFUSALS = "IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION IMAGE_OTHER"
+_BLOCKS = "ESCALATION PUP_LIMITED_DISABLED"
+_IMAGE_REFUSALS = "IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION IMAGE_OTHER NO_IMAGE"
 _MISTAKES = (
     "MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS MISSING_THOUGHT_SIGNATURE "
     "MALFORMED_RESPONSE"
@@ -27,7 +28,7 @@ STOPS: dict[str, Stop] = {
     "STOP": "end",
     "MAX_TOKENS": "length",
     "CONTINUATION": "length",  # until a later request finishes the turn
-    **dict.fromkeys(f"{_REFUSALS} {_IMAGE_REFUSALS}".split(), "refusal"),
+    **dict.fromkeys(f"{_REFUSALS} {_BLOCKS} {_IMAGE_REFUSALS}".split(), "refusal"),
     **dict.fromkeys(_MISTAKES.split(), "malformed"),
 }
 
@@ -60,6 +61,7 @@ class _Fragment(Struct, gc=False, rename="camel"):
     usage_metadata: _Counts | None = None
     prompt_feedback: JsonObject | None = None
     response_id: str | None = None
+    model_version: str | None = None
     error: Any = None
 
 
@@ -83,6 +85,7 @@ class GeminiReader(Reader):
         if fragment.error:
             raise failure(msgspec.json.decode(data))
         self.id = fragment.response_id or self.id
+        self.served_model = fragment.model_version or self.served_model
         if counts := fragment.usage_metadata:
             given = {name: n for name, n in asdict(counts).items() if n is not None}
             self._counts = replace(self._counts, **given)
@@ -108,10 +111,12 @@ class GeminiReader(Reader):
                     raise ModelError("streamFunctionCallArguments is not supported")
                 arguments = as_text(called.get("args"))
                 call = self._declared(called.get("name", ""), arguments, called.get("id"))
-                self._listener.call(len(self._calls), call)
+                self._announce_call(len(self._calls), call)
                 self._calls.append(call)
                 called["args"] = {}  # the turn's calls hold them
-            elif not part.get("thought"):
+            elif part.get("thought"):
+                self._think(part.get("text") or "")
+            else:
                 self._say(part.get("text") or "")
             self._parts.append({key: value for key, value in part.items() if value is not None})
         if candidate.grounding_metadata:
@@ -158,6 +163,8 @@ class GeminiReader(Reader):
     def _settle(self) -> list[JsonObject]:
         self._bill()
         self._find_hosted()
+        for cited in cited_sources(self._grounding, "".join(self._text)):
+            self._cite(*cited)
         if self.stop == "malformed" and not any("thoughtSignature" in p for p in self._parts):
             return []  # it may lack a signature that is demanded, so it goes back as a foreign turn
         parts: list[JsonObject] = []

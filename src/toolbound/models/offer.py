@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from toolbound.models.wire import encode, members
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _ANTHROPIC_PARAMETER = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _ANTHROPIC_BUDGET = Spend(tools=20, optional=24, unions=16)
+_RAISED_BUDGET = Spend(tools=256, optional=sys.maxsize, unions=sys.maxsize)
 
 
 class WireTool(Struct, frozen=True):
@@ -39,15 +41,15 @@ class WireTool(Struct, frozen=True):
 
 
 class Offer:
-    def __init__(self, specs: Sequence[ToolSpec], rules: str, strict: bool, spent: Spend) -> None:
+    def __init__(self, specs: Sequence[ToolSpec], rules: str, strict: bool, left: Spend) -> None:
         self._rules = rules
         self._strict = strict
         self.tools: list[WireTool] = []
         self.encoded: dict[Any, Any] = {}
         for spec, name in zip(specs, wire_names([spec.name for spec in specs]), strict=True):
-            tool = _convert(spec, name, rules, strict, spent)
+            tool = _convert(spec, name, rules, strict, left)
             self.tools.append(tool)
-            spent += tool.spend
+            left -= tool.spend
         self.by_wire_name = {tool.name: tool for tool in self.tools}
         self.by_declared_name = {tool.declared: tool for tool in self.tools}
 
@@ -55,26 +57,40 @@ class Offer:
         """Convert tools that join later. They get none of a budget that may be spent."""
         named = {wire_name(spec.name): spec for spec in specs}
         return [
-            _convert(spec, name, self._rules, self._strict, _ANTHROPIC_BUDGET)
+            _convert(spec, name, self._rules, self._strict, Spend())
             for name, spec in named.items()
             if name not in known
         ]
 
 
-def offer_for(tools: Toolset, rules: str, strict: bool, beside: WireTool | None = None) -> Offer:
-    spent = beside.spend if beside else Spend()
-    key = (Offer, rules, strict, spent)
+def strict_budget(provider: str, model: str) -> Spend:
+    """Return how much of strict schemas a request to Claude may hold. The clouds allow less."""
+    is_raised = provider == "anthropic" and re.match(r"claude-(opus|sonnet)-5-6", model)
+    return _RAISED_BUDGET if is_raised else _ANTHROPIC_BUDGET
+
+
+def offer_for(
+    tools: Toolset,
+    rules: str,
+    strict: bool,
+    beside: WireTool | None = None,
+    budget: Spend = _ANTHROPIC_BUDGET,
+) -> Offer:
+    left = budget - beside.spend if beside else budget
+    key = (Offer, rules, strict, left)
     if key not in tools.cache:
-        tools.cache[key] = Offer(tools.specs, rules, strict, spent)
+        tools.cache[key] = Offer(tools.specs, rules, strict, left)
     offer: Offer = tools.cache[key]
     return offer
 
 
-def convert_output(schema: JsonObject, rules: str, strict: bool, tools: Toolset) -> WireTool:
-    key = (convert_output, rules, strict)
+def convert_output(
+    schema: JsonObject, rules: str, strict: bool, tools: Toolset, budget: Spend = _ANTHROPIC_BUDGET
+) -> WireTool:
+    key = (convert_output, rules, strict, budget)
     known: tuple[JsonObject, WireTool] | None = tools.cache.get(key)
     if known is None or known[0] != schema:
-        output = _convert(ToolSpec("answer", "", schema), "answer", rules, strict, Spend())
+        output = _convert(ToolSpec("answer", "", schema), "answer", rules, strict, budget)
         known = tools.cache[key] = schema, output
     return known[1]
 
@@ -101,7 +117,7 @@ def wire_names(names: Sequence[str], legal: re.Pattern[str] = _TOOL_NAME) -> lis
     return mapped
 
 
-def _convert(spec: ToolSpec, name: str, rules: str, strict: bool, spent: Spend) -> WireTool:
+def _convert(spec: ToolSpec, name: str, rules: str, strict: bool, left: Spend) -> WireTool:
     schema, dropped = convert(spec.parameters, rules)
     renamed: dict[str, str] = {}
     if rules == "anthropic":
@@ -116,7 +132,7 @@ def _convert(spec: ToolSpec, name: str, rules: str, strict: bool, spent: Spend) 
         fitted = make_strict(schema, rules)
         if isinstance(fitted, str):
             reason = fitted
-        elif rules == "anthropic" and not (spent + fitted[1]).within(_ANTHROPIC_BUDGET):
+        elif rules == "anthropic" and not fitted[1].within(left):
             reason = "the request's budget for strict schemas is spent"
         else:
             schema, spend = fitted

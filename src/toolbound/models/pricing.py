@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 class Price(Struct, frozen=True):
     """US dollars for a million tokens, and for a thousand hosted searches.
 
-    Cached tokens cost as other input unless given. Searches cost what the bundled data says for
-    the model unless given.
+    Unless given, cached tokens cost as other input, a cache write for an hour costs twice that,
+    and searches cost what the bundled data says for the model.
     """
 
     input: float
@@ -26,6 +26,7 @@ class Price(Struct, frozen=True):
     cache_write: float | None = None
     web_searches: float | None = None
     file_searches: float | None = None
+    long_cache_write: float | None = None
 
     def of(self, usage: Usage, model: str = "") -> float:
         """Return the cost in US dollars of one request to "provider:name"."""
@@ -42,10 +43,13 @@ class Price(Struct, frozen=True):
         fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
         cached = self.input if self.cached is None else self.cached
         written = self.input if self.cache_write is None else self.cache_write
+        long = self.long_cache_write
+        long = max(written, 2 * self.input) if long is None else long
         return (
             fresh * self.input
             + usage.cached_tokens * cached
-            + usage.cache_write_tokens * written
+            + (usage.cache_write_tokens - usage.long_cache_write_tokens) * written
+            + usage.long_cache_write_tokens * long
             + usage.output_tokens * self.output
         ) / 1e6
 
@@ -68,6 +72,7 @@ def price_of(model: str, usage: Usage) -> float | None:
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
+        cache_write_1h_tokens=usage.long_cache_write_tokens or None,
         web_searches=(min(usage.web_searches, 1) if is_billed_once else usage.web_searches) or None,
         storage_searches=usage.file_searches or None,
     )

@@ -72,6 +72,10 @@ class Reader(ABC):
         """Return what cuts one streamed reply into events."""
         return EventParser()
 
+    def _looks_whole(self) -> bool:
+        """Tell whether a stream that closed without saying why holds a complete turn."""
+        return False
+
     def continuation(self) -> JsonObject | None:
         """Fields with which to repeat the request, if the provider asks for that."""
         return None
@@ -82,6 +86,7 @@ class Reader(ABC):
         try:
             for data in events:
                 if self.closed or data == b"[DONE]":
+                    self.finished = self.finished or self._looks_whole()
                     self.closed = True
                     break
                 advanced |= self._event(data)
@@ -192,6 +197,14 @@ class Reader(ABC):
         ):
             if pieces:
                 hear("".join(pieces))
+
+    def _correct_text(self, text: str) -> None:
+        """Make the answer this text, whatever the listener has heard of it so far."""
+        if text.startswith(heard := "".join(self._text)):
+            self._say(text[len(heard) :])
+        else:
+            self._text = [text] if text else []
+            self._restart_listener()
 
     def _cite(self, url: Any, title: Any, quote: Any, start: Any = None, end: Any = None) -> None:
         """Add a citation from a reply's fields, any of which may be missing or misshapen."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
-from toolbound.models.dialect import IMAGES, Dialect, Transcript
+from toolbound.models.dialect import IMAGES, Dialect, Options, Transcript
+from toolbound.models.hosted_entries import OPENAI
 from toolbound.models.offer import WireTool
 from toolbound.models.responses_reader import ResponsesReader
 from toolbound.models.wire import WireCall, data_url, pdf_name
@@ -13,12 +14,27 @@ from toolbound.models.wire import WireCall, data_url, pdf_name
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # Models from before tools could join a conversation.
 _FIXED_TOOLS = re.compile(r"gpt-[34]|gpt-5(\.[123])?(-|$)|gpt-oss|o\d")
+_REASONS = re.compile(r"\b(gpt-[5-9]|o\d)(?!.*-chat)")
+# Unasked, a reply leaves out what these hosted tools brought in.
+_RESULTS = {
+    "web_search": "web_search_call.action.sources",
+    "file_search": "file_search_call.results",
+    "code_interpreter": "code_interpreter_call.outputs",
+}
 
 
 class Responses(Dialect):
     reader = ResponsesReader
     history_field = "input"
-    remedies = {"include": r"'include'|Encrypted content is not supported", **Dialect.remedies}
+    remedies = {
+        "include": r"'include|Encrypted content is not supported",
+        **Dialect.remedies,
+        "summary": r"summar|reasoning",  # an organization must be verified to get one
+    }
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.hosted_entries = {} if options.provider.name == "bedrock" else OPENAI
 
     def address(self) -> tuple[str, str, str]:
         return "", "/responses", ""
@@ -55,13 +71,19 @@ class Responses(Dialect):
     def _fields(self, state: Transcript, choice: str, forced: str | None) -> JsonObject:
         options = self.options
         fields: JsonObject = {"model": options.model, "stream": options.stream, "store": False}
-        if "include" not in state.concessions and not options.model.startswith("gpt-4"):
-            fields["include"] = ["reasoning.encrypted_content"]
+        include = [] if options.model.startswith("gpt-4") else ["reasoning.encrypted_content"]
+        kinds = [entry.get("type") for entry in state.hosted]
+        include += [results for kind, results in _RESULTS.items() if kind in kinds]
+        if include and "include" not in state.concessions:
+            fields["include"] = include
+        reasons = _REASONS.search(options.model) or state.settings.get("reasoning")
+        if reasons and "summary" not in state.concessions:
+            fields["reasoning"] = {"summary": "auto"}
         if state.instructions:
             fields["instructions"] = state.instructions
         if options.max_tokens is not None:
             fields["max_output_tokens"] = options.max_tokens
-        if tools := self._declared_tools(state):
+        if tools := self._declared_tools(state) + state.hosted:
             fields["tools"] = tools
             if choice != "auto":
                 fields["tool_choice"] = {"type": "function", "name": forced} if forced else choice

@@ -1,5 +1,6 @@
 """Replies in OpenAI's Responses dialect."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,12 +17,15 @@ from toolbound.models.reader import Reader, count, has_content
 from toolbound.models.wire import as_text, decode
 
 _TERMINAL = {"response.completed", "response.incomplete", "response.failed", "response.done"}
+_THOUGHTS = {"response.reasoning_summary_text.delta", "response.reasoning_text.delta"}
 
 
 class _Event(Struct, gc=False):
     type: str = ""
     delta: Any = None
     output_index: int | None = None
+    summary_index: int | None = None
+    content_index: int | None = None
     item: Raw = Raw()
     response: Raw = Raw()
     error: Any = None
@@ -31,6 +35,7 @@ class _Response(Struct):
     """Leaves out the tools and instructions that a reply repeats."""
 
     id: str | None = None
+    model: Any = None
     status: str | None = None
     output: list[JsonObject] | None = None
     incomplete_details: JsonObject | None = None
@@ -52,14 +57,25 @@ class ResponsesReader(Reader):
         self._latest: dict[int, JsonObject] = {}  # every item, done or not
         self._stages: set[tuple[str, int | None]] = set()
         self._announced = 0
+        self._commentary: set[int] = set()  # the output index of each such message
+        self._part: tuple[object, ...] = ()  # that the last reasoning or commentary came from
 
     def _event(self, data: bytes) -> bool:
         event = _decode_event(data)
-        kind = event.type
+        kind, index = event.type, event.output_index or 0
         if kind == "response.output_text.delta":
-            self._say(event.delta)
+            if index in self._commentary:
+                self._comment(event.delta, is_new=self._enters(event, (index,)))
+            else:
+                self._say(event.delta)
+        elif kind in _THOUGHTS:
+            part = index, event.summary_index, event.content_index
+            self._think(event.delta, is_new=self._enters(event, part))
+        elif kind == "response.function_call_arguments.delta":
+            if name := self._latest.get(index, {}).get("name"):
+                self._stream_arguments(bisect_left(self._begun, index), name, as_text(event.delta))
         elif kind in ("response.output_item.added", "response.output_item.done"):
-            self._item(event.output_index or 0, decode(event.item), kind.endswith("done"))
+            self._item(index, decode(event.item), kind.endswith("done"))
         elif kind in _TERMINAL:
             self._response(_decode_response(event.response), kind.removeprefix("response."))
         elif kind == "error" or event.error:
@@ -73,8 +89,17 @@ class ResponsesReader(Reader):
             self._stages.add(stage)
         return is_new
 
+    def _enters(self, event: _Event, part: tuple[object, ...]) -> bool:
+        """Tell whether the event has the first text of this part."""
+        is_new = bool(event.delta) and part != self._part
+        if is_new:
+            self._part = part
+        return is_new
+
     def _item(self, index: int, item: JsonObject, done: bool) -> None:
         self._latest[index] = item
+        if _is_commentary(item):
+            self._commentary.add(index)
         if item.get("type") == "function_call" and (not self._begun or index > self._begun[-1]):
             self._begun.append(index)
         if not done:
@@ -84,7 +109,7 @@ class ResponsesReader(Reader):
             item = self._done.get(self._begun[self._announced], {})
             if not item or _is_cut(item):
                 return
-            self._listener.call(self._announced, self._call(item))
+            self._announce_call(self._announced, self._call(item))
             self._announced += 1
 
     def _whole(self, body: bytes) -> None:
@@ -98,6 +123,7 @@ class ResponsesReader(Reader):
         if response.error or status not in ("completed", "incomplete"):
             raise failure({"error": response.error or f"the response is {status}"})
         self.id = response.id or ""
+        self.served_model = response.model if isinstance(response.model, str) else ""
         self.finished = self.closed = True
         self.usage = _usage(response.usage)
         streamed = [self._done[index] for index in sorted(self._done)]
@@ -129,15 +155,37 @@ class ResponsesReader(Reader):
         )
 
     def _read_messages(self) -> None:
+        if not self._thoughts:
+            for item in (item for item in self._items if item.get("type") == "reasoning"):
+                for part in [*(item.get("summary") or ()), *(item.get("content") or ())]:
+                    self._think(part.get("text") or "", is_new=True)
         messages = [item for item in self._items if item.get("type") == "message"]
-        parts = [part for message in messages for part in message.get("content") or ()]
-        text = "".join(part["text"] for part in parts if part.get("type") == "output_text")
-        if text.startswith(heard := "".join(self._text)):
-            self._say(text[len(heard) :])
-        if refusals := [part["refusal"] for part in parts if part.get("type") == "refusal"]:
-            self.stop, self.detail = "refusal", "".join(refusals)
-        if heard and not text:
+        comments = [_text_of([message]) for message in messages if _is_commentary(message)]
+        commentary = "\n\n".join(filter(None, comments))
+        if commentary.startswith(heard := "".join(self._comments)):
+            self._comment(commentary[len(heard) :])
+        answers = [message for message in messages if not _is_commentary(message)]
+        text, heard = _text_of(answers), "".join(self._text)
+        # A message may show only at its end that it was commentary.
+        if text.startswith(heard) or commentary:
+            self._correct_text(text)
+        elif not text:
             self._items = []  # they lack what was said, so the turn is rebuilt from its text
+        self._find_citations(answers)
+        if refusals := [part["refusal"] for part in _parts(messages, "refusal")]:
+            self.stop, self.detail = "refusal", "".join(refusals)
+        if commentary and self.stop == "end" and not (text.strip() or self._calls):
+            self.stop = "pause"  # the model has not answered yet
+
+    def _find_citations(self, answers: list[JsonObject]) -> None:
+        offset = 0
+        for part in _parts(answers, "output_text"):
+            for note in part.get("annotations") or ():
+                span = [note.get(end, note.get("index")) for end in ("start_index", "end_index")]
+                span = [offset + at if isinstance(at, int) else None for at in span]
+                title = note.get("title") or note.get("filename")
+                self._cite(note.get("url"), title, None, *span)
+            offset += len(part["text"])
 
     def _call(self, item: JsonObject) -> ToolCall:
         return self._declared(item["name"], as_text(item.get("arguments")), item.get("call_id"))
@@ -148,6 +196,19 @@ class ResponsesReader(Reader):
             {**item, "arguments": ""} if item.get("type") == "function_call" else item
             for item in self._items
         ]
+
+
+def _is_commentary(item: JsonObject) -> bool:
+    return item.get("phase") == "commentary"
+
+
+def _parts(messages: list[JsonObject], kind: str) -> list[JsonObject]:
+    parts = (part for message in messages for part in message.get("content") or ())
+    return [part for part in parts if part.get("type") == kind]
+
+
+def _text_of(messages: list[JsonObject]) -> str:
+    return "".join(part["text"] for part in _parts(messages, "output_text"))
 
 
 def _hosted_in(items: list[JsonObject]) -> HostedUses:

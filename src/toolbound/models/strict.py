@@ -43,9 +43,9 @@ class Spend(Struct, frozen=True):
     optional: int = 0
     unions: int = 0
 
-    def __add__(self, other: "Spend") -> "Spend":
+    def __sub__(self, other: "Spend") -> "Spend":
         return Spend(
-            self.tools + other.tools, self.optional + other.optional, self.unions + other.unions
+            self.tools - other.tools, self.optional - other.optional, self.unions - other.unions
         )
 
     def within(self, budget: "Spend") -> bool:

@@ -25,6 +25,7 @@ class Transcript:
         self.instructions = request.instructions
         self.settings: Mapping[str, Any] = {}  # the run's over the model's
         self.hosted: list[JsonObject] = []  # the provider's entry for each hosted tool
+        self.is_typed = request.output is not None  # whether by `output` or by the instructions
         self.output: WireTool | None = None
         self.tools: Mapping[str, WireTool] = offer.by_wire_name
         self.found: list[WireTool] = []
