@@ -30,8 +30,9 @@ if TYPE_CHECKING:
         ToolboundError,
         ToolError,
     )
+    from toolbound.core.fact_parts import Attachment
     from toolbound.core.limits import Limits
-    from toolbound.core.messages import Media, Usage
+    from toolbound.core.messages import Citation, Media, Usage
     from toolbound.core.principal import Principal
     from toolbound.core.views import Call, Pending, Run
     from toolbound.models.model import Model
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from toolbound.notify.notification import Notification
     from toolbound.notify.webhook import Webhook
     from toolbound.records import AsyncRecords
+    from toolbound.runs.handoffs import handoff
     from toolbound.toolbox import AsyncToolbox, Result
     from toolbound.tools.ask_user import ask_user
     from toolbound.tools.budget import Budget
@@ -56,7 +58,9 @@ _HOMES = {
     "Deferred MissingExtra ModelError NotAllowed NotFound OutcomeUnknown RunUnfinished "
     "Stop StoreError ToolboundError ToolError",
     "core.limits": "Limits",
-    "core.messages": "Media Usage",
+    "core.fact_parts": "Attachment",
+    "core.messages": "Citation Media Usage",
+    "runs.handoffs": "handoff",
     "core.principal": "Principal",
     "core.views": "Call Pending Run",
     "models.model": "Model",
@@ -94,9 +98,11 @@ __all__ = [
     "AsyncAgent",
     "AsyncRecords",
     "AsyncToolbox",
+    "Attachment",
     "Budget",
     "Call",
     "CallError",
+    "Citation",
     "Code",
     "ConfigurationError",
     "Conflict",
@@ -133,6 +139,7 @@ __all__ = [
     "Webhook",
     "ask_user",
     "configure",
+    "handoff",
     "tool",
 ]
 

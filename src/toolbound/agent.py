@@ -1,9 +1,10 @@
 """An agent: a model, its tools and the loop that joins them."""
 
 import dataclasses
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, Generic, TypedDict, Unpack
 
+from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from toolbound.calls.middleware import Middleware, checked_middleware
@@ -12,21 +13,26 @@ from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, refuse_unknown
 from toolbound.core.events import Event
 from toolbound.core.facts import RunSubmitted
+from toolbound.core.history import attachments_in, text_of
 from toolbound.core.ids import new_id
 from toolbound.core.limits import Limits
 from toolbound.core.messages import Usage
 from toolbound.core.principal import APPLICATION, Principal
 from toolbound.core.run import RunState
-from toolbound.core.values import clean
 from toolbound.core.views import Pending, Run, run_view
 from toolbound.models.base import Backend
 from toolbound.models.pricing import price_of
-from toolbound.records import AsyncRecords, checked_name, checked_user, streamed
+from toolbound.models.settings import checked_settings
+from toolbound.records import AsyncRecords, checked_name, checked_user
 from toolbound.runs import background, lifecycle
 from toolbound.runs.children import AgentTool
+from toolbound.runs.handoffs import Handoff, Path, caller_along, config_along, reachable
 from toolbound.runs.output import OutputType
+from toolbound.runs.preparation import prepare
+from toolbound.runs.prompts import Prompt, imported, parts_of, secrets_in, untrusted_input
 from toolbound.runs.provision import ModelChoice, backend_of
 from toolbound.runs.registry import ToolRegistry
+from toolbound.runs.reporting import streamed
 from toolbound.runs.turn import AgentConfig
 from toolbound.search.mode import Mode
 from toolbound.store.store import Location
@@ -67,6 +73,16 @@ class RunOptions(TypedDict, total=False):
     dry_run: bool
     deps: Any
     model: str | Backend | None
+    instructions: str | Callable[[Context], Any] | None
+    settings: Mapping[str, Any] | None
+    history: Iterable[Any] | None
+    on_approval: OnApproval | None
+
+
+class ResumeOptions(TypedDict, total=False):
+    user: Principal | None
+    deps: Any
+    model: str | Backend | None
     on_approval: OnApproval | None
 
 
@@ -97,7 +113,7 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         self._model_as_given = model
         self._given |= {
             "model": self.config.model,
-            "tools": self.config.tools.given,
+            "tools": [*self.config.tools.given, *self.config.tools.hosted],
             "store": self.location,
         }
 
@@ -115,10 +131,16 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
     def _on_model(self, tool: Any, model: str | Backend) -> Any:
         if isinstance(tool, AgentTool) and tool.agent._model_as_given == self._model_as_given:
             return tool.with_agent(tool.agent.replace(model=model))
+        if isinstance(tool, Handoff):
+            return tool.with_config(lambda: self._target_on_model(tool, model))
         return tool
 
+    def _target_on_model(self, tool: Handoff, model: str | Backend) -> AgentConfig:
+        is_alike = tool.agent._model_as_given == self._model_as_given
+        return tool.agent.replace(model=model).config if is_alike else tool.config
+
     async def run(
-        self, prompt: str, *, on_event: OnEvent | None = None, **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, on_event: OnEvent | None = None, **options: Unpack[RunOptions]
     ) -> Run[Output]:
         """Work on a prompt until the model answers, a limit is reached or a person is needed."""
         deps = None if options.get("deps") is self.config.caller.deps else options.get("deps")
@@ -131,11 +153,11 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         )
         return await self._finish(rested, caller.events)
 
-    def stream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncIterator[Event]:
+    def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> AsyncIterator[Event]:
         """`run`, as events. The last is `RunFinished`."""
         return streamed(lambda emit: self.run(prompt, on_event=emit, **options))
 
-    async def submit(self, prompt: str, **options: Unpack[RunOptions]) -> str:
+    async def submit(self, prompt: Prompt, **options: Unpack[RunOptions]) -> str:
         """Leave a run for a worker, and give its id at once."""
         if options.keys() & {"deps", "model", "on_approval"}:
             raise ConfigurationError(
@@ -165,6 +187,10 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         row = await self.store.run_row(run_id, user)
         rested = await background.resume(self.store, self._config_with(model), caller, row)
         return await self._finish(rested, caller.events)
+
+    def stream_resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> AsyncIterator[Event]:
+        """`resume`, as events."""
+        return streamed(lambda emit: self.resume(run_id, on_event=emit, **options))
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Any
@@ -197,19 +223,18 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         )
 
     async def _submission(
-        self, prompt: str, options: RunOptions, config: AgentConfig, caller: Caller
+        self, prompt: Prompt, options: RunOptions, config: AgentConfig, caller: Caller
     ) -> RunSubmitted:
         refuse_unknown(options, RunOptions)
-        if not isinstance(prompt, str) or not prompt.strip():
-            raise ConfigurationError(
-                f"a prompt is a string with something in it, not {prompt!r:.60}"
-            )
-        checked_name("a conversation", options.get("conversation"))
+        parts = parts_of(prompt)
+        conversation = checked_name("a conversation", options.get("conversation"))
         only = options.get("tools")
         submitted = RunSubmitted(
             run=checked_name("a run id", options.get("run_id")) or new_id("run"),
             user=checked_user(options.get("user")) or APPLICATION,
-            prompt=clean(prompt),
+            prompt=text_of(parts),
+            parts=parts if attachments_in(parts) else (),
+            settings=checked_settings(options["settings"]) if options.get("settings") else None,
             agent=self.config.name,
             limits=options.get("limits") or self.config.limits,
             only=None
@@ -220,10 +245,35 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
             notifies=caller.notifies,
             needs=("deps",) * caller.has_own_deps + ("model",) * (config is not self.config),
         )
-        return await lifecycle.prepare(config, caller, submitted)
+        if conversation and (config.tools.handoffs or config.tools.sources):
+            path = await self._path_to_holder(submitted.user, conversation, caller)
+            config, caller = config_along(path, config), caller_along(path, caller)
+            submitted = replace(submitted, handed_to=config.name if path else "")
+        instructions = options.get("instructions")
+        if (given := options.get("history")) is not None:
+            own, history = imported(given)
+            secrets = secrets_in(history, await config.tools.refresh())
+            submitted = replace(submitted, history=history, secrets=secrets)
+            if instructions is None and not config.instructions:
+                instructions = own
+        if submitted.parts or submitted.history:
+            submitted = replace(submitted, added_by=untrusted_input(parts, submitted.history))
+        if instructions is not None:
+            config = dataclasses.replace(config, instructions=instructions)
+        return await prepare(config, caller, submitted)
+
+    async def _path_to_holder(self, user: Principal, conversation: str, caller: Caller) -> Path:
+        """Return the hand-offs that lead to the agent which has a conversation now."""
+        if not (await self.config.tools.refresh()).handoffs:
+            return ()
+        holder = (await self.store.open_conversation(user, conversation)).state.history.holder
+        paths = await reachable(self.config.tools, self.config.name, await caller.current(user))
+        return paths.get(holder, ())
 
     async def _budgets(self) -> list[tuple[Budget, str]]:
-        return [*self.config.caller.cost_budgets, *(await self.config.tools.refresh()).budgets()]
+        paths = await reachable(self.config.tools, self.config.name)
+        configs = [self.config, *(path[-1].config for path in paths.values())]
+        return [each for c in configs for each in (*c.caller.cost_budgets, *c.tools.budgets())]
 
     def _tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
         is_ours = root.kind == "agent" and root.agent == self.config.name

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack
 
-from toolbound.agent import AgentOptions, AsyncAgent, Output, RunOptions
+from toolbound.agent import AgentOptions, AsyncAgent, Output, ResumeOptions, RunOptions
 from toolbound.calls.session import OnEvent
 from toolbound.core.background import shared_loop, start_task
 from toolbound.core.errors import ConfigurationError
@@ -18,6 +18,7 @@ from toolbound.core.events import Event
 from toolbound.core.principal import Principal
 from toolbound.core.views import Run
 from toolbound.records import AsyncRecords
+from toolbound.runs.prompts import Prompt
 from toolbound.runs.provision import ModelChoice
 from toolbound.store.store import Location
 from toolbound.toolbox import AsyncToolbox
@@ -105,13 +106,17 @@ class Records:
     resolve = _blocking(AsyncRecords.resolve)
     cancel = _blocking(AsyncRecords.cancel)
     wait = _blocking(AsyncRecords.wait)
+    messages = _blocking(AsyncRecords.messages)
+    attachment = _blocking(AsyncRecords.attachment)
     result = _blocking(AsyncRecords.result)
     delete_conversation = _blocking(AsyncRecords.delete_conversation)
     delete_user = _blocking(AsyncRecords.delete_user)
     prune = _blocking(AsyncRecords.prune)
 
-    def follow(self, run_id: str, *, user: Principal | None = None) -> Iterator[Event]:
-        return _events(lambda emit: self.aio.wait(run_id, user=user, on_event=emit))
+    def follow(
+        self, run_id: str, *, user: Principal | None = None, after: int = 0
+    ) -> Iterator[Event]:
+        return _events(lambda emit: self.aio.wait(run_id, user=user, on_event=emit, after=after))
 
 
 class Agent(Records, Generic[Output]):
@@ -130,12 +135,15 @@ class Agent(Records, Generic[Output]):
         self.aio = AsyncAgent(model, tools, output=output, **options)
 
     def run(
-        self, prompt: str, *, on_event: OnEvent | None = None, **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, on_event: OnEvent | None = None, **options: Unpack[RunOptions]
     ) -> Run[Output]:
         return wait_for(lambda: self.aio.run(prompt, on_event=on_event, **options))
 
-    def stream(self, prompt: str, **options: Unpack[RunOptions]) -> Iterator[Event]:
+    def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Iterator[Event]:
         return _events(lambda emit: self.aio.run(prompt, on_event=emit, **options))
+
+    def stream_resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Iterator[Event]:
+        return _events(lambda emit: self.aio.resume(run_id, on_event=emit, **options))
 
     submit = _blocking(AsyncAgent.submit)
     resume = _blocking(AsyncAgent.resume)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from decimal import Decimal
@@ -13,20 +13,20 @@ from toolbound.calls import budgets, completion, decisions
 from toolbound.calls.decisions import Decision, is_visible
 from toolbound.calls.session import Caller, EventSink, OnEvent, RunSession
 from toolbound.core.call import CallState
-from toolbound.core.conversation import Conversation
+from toolbound.core.conversation import Conversation, Rested
 from toolbound.core.errors import ConfigurationError, DamagedRecord, ToolError
 from toolbound.core.events import Event, RunFinished
 from toolbound.core.facts import RunSubmitted
-from toolbound.core.messages import JsonObject
+from toolbound.core.messages import JsonObject, Media
 from toolbound.core.principal import APPLICATION, Principal
 from toolbound.core.run import RunState
 from toolbound.core.views import Pending, Run, run_view
 from toolbound.models.pricing import price_of
-from toolbound.runs import lifecycle
-from toolbound.runs.batch import cancel_all
+from toolbound.runs import lifecycle, reporting
 from toolbound.runs.children import session_of
 from toolbound.runs.provision import with_deps
 from toolbound.runs.registry import ToolRegistry
+from toolbound.runs.reporting import streamed
 from toolbound.store import listings, retention, waiting
 from toolbound.store.filters import Filter, Filters, filter_of
 from toolbound.store.journal import Journal
@@ -38,6 +38,7 @@ from toolbound.tools.tool import AnyTool
 
 if TYPE_CHECKING:
     from toolbound.notify.courier import Courier, Receiver
+    from toolbound.runs.transcript import Transcript
 
 
 class AsyncRecords:
@@ -299,16 +300,49 @@ class AsyncRecords:
         user: Principal | None = None,
         timeout: float | None = None,
         on_event: OnEvent | None = None,
+        after: int = 0,
     ) -> Run[Any]:
         """Wait, without advancing it, until a run ends or needs a person. Raises `TimeoutError`."""
+        if type(after) is not int or after < 0:
+            raise ConfigurationError(f"after is an event's position, not {after!r:.60}")
         sink = EventSink(on_event) if on_event else None
         async with asyncio.timeout(timeout):
             row = await self.store.run_row(run_id, checked_user(user))
-            return await self._finish(await lifecycle.wait(self.store, row, sink), sink)
+            return await self._finish(await reporting.follow(self.store, row, sink, after), sink)
 
-    def follow(self, run_id: str, *, user: Principal | None = None) -> AsyncIterator[Event]:
-        """The events of a run that is advanced elsewhere."""
-        return streamed(lambda emit: self.wait(run_id, user=user, on_event=emit))
+    def follow(
+        self, run_id: str, *, user: Principal | None = None, after: int = 0
+    ) -> AsyncIterator[Event]:
+        """The events of a run that is advanced elsewhere, from its start or `after` a position."""
+        return streamed(lambda emit: self.wait(run_id, user=user, on_event=emit, after=after))
+
+    async def messages(
+        self,
+        conversation: str,
+        *,
+        user: Principal | None = None,
+        format: str | None = None,
+        limit: int | None = None,
+        before: int | None = None,
+    ) -> "Transcript":
+        """A user's conversation, oldest message first, typed or in a provider's `format`.
+
+        `limit` takes only the latest runs. For those before them, pass `.earlier` as `before`.
+        """
+        from toolbound.runs.transcript import read_transcript
+
+        owner, name = (
+            checked_user(user) or APPLICATION,
+            checked_name("a conversation", conversation),
+        )
+        return await read_transcript(self.store, owner, name or "", format, limit, before)
+
+    async def attachment(self, run_id: str, digest: str, *, user: Principal | None = None) -> Media:
+        """One of a run's `attachments`, with its bytes."""
+        from toolbound.runs.transcript import read_attachment
+
+        row = await self.store.run_row(run_id, checked_user(user))
+        return await read_attachment(self.store, row, digest)
 
     async def result(self, call_id: str, *, user: Principal | None = None) -> Any:
         """A call's whole value, however much of it the model was shown."""
@@ -335,10 +369,10 @@ class AsyncRecords:
     def _view(self, run: RunState, state: Conversation) -> Run[Any]:
         return run_view(run, state, price=price_of)
 
-    async def _finish(self, rested: lifecycle.Rested, sink: EventSink | None) -> Run[Any]:
+    async def _finish(self, rested: Rested, sink: EventSink | None) -> Run[Any]:
         run = self._view(*rested)
         if sink:
-            sink.emit(RunFinished(run))
+            sink.emit(RunFinished(run, position=sink.position))
             await sink.flush()
         return run
 
@@ -357,16 +391,3 @@ def checked_name(what: str, name: str | None) -> str | None:
             f"{what} is a string of 1 to 500 printable characters, not {name!r:.60}"
         )
     return name
-
-
-async def streamed(work: Callable[[OnEvent], Awaitable[object]]) -> AsyncIterator[Event]:
-    """The events that some work emits. Leaving the stream early cancels the work."""
-    queue: asyncio.Queue[Event | None] = asyncio.Queue()
-    task = asyncio.ensure_future(work(queue.put_nowait))
-    task.add_done_callback(lambda _: queue.put_nowait(None))
-    try:
-        while event := await queue.get():
-            yield event
-        await task
-    finally:
-        await cancel_all([task])

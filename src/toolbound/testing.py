@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from toolbound.core.errors import ModelError
-from toolbound.core.messages import Results, ToolCall, ToolResult, Turn
+from toolbound.core.messages import Media, Results, ToolCall, ToolResult, Turn
 from toolbound.models.base import Backend, Listener, Request
 from toolbound.tools.encoding import encode_arguments
 from toolbound.tools.tool import AnyTool, Tool
@@ -48,6 +48,9 @@ class ScriptedModel(Backend):
             item for message in history if isinstance(message, Results) for item in message.items
         ]
 
+    def check_attachment(self, media: Media) -> None:
+        """Take every kind."""
+
     async def complete(self, request: Request, listener: Listener) -> Turn:
         request = dataclasses.replace(request, history=list(request.history))
         self.requests.append(request)
@@ -58,6 +61,10 @@ class ScriptedModel(Backend):
         if isinstance(step, Exception):
             raise step
         turn = _as_turn(step)
+        if turn.reasoning:
+            listener.reasoning(turn.reasoning)
+        if turn.commentary:
+            listener.commentary(turn.commentary)
         if turn.text:
             listener.text(turn.text)
         return turn

@@ -32,7 +32,7 @@ from toolbound.store.journal import Journal
 from toolbound.store.store import Location
 from toolbound.tools.budget import Budget
 from toolbound.tools.encoding import encode_arguments, encode_json
-from toolbound.tools.sources import Tools
+from toolbound.tools.sources import Tools, flattened
 from toolbound.tools.tool import AnyTool
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class AsyncToolbox(AsyncRecords):
     ) -> None:
         super().__init__(store)
         self.name = checked_name("a toolbox's name", name) or DEFAULT_TOOLBOX
-        self.registry = ToolRegistry(tools, max_tools, search)
+        self.registry = ToolRegistry(flattened(tools), max_tools, search)
         if deps_for is not None and (deps is not None or not callable(deps_for)):
             raise ConfigurationError("deps_for is a function of the user, in place of deps")
         self.caller = Caller(

@@ -15,7 +15,8 @@ from toolbound.calls.trust import sources_of
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.call import APPROVAL_SECONDS, CallState, reasons_of
 from toolbound.core.errors import CallError, Code, DamagedRecord, NotFound
-from toolbound.core.facts import CallDecided, CallFact, CallHeld, Outcome, ReasonsLifted
+from toolbound.core.fact_parts import Outcome
+from toolbound.core.facts import CallDecided, CallFact, CallHeld, ReasonsLifted
 from toolbound.core.messages import JsonObject
 from toolbound.core.precedents import placement_of
 from toolbound.core.reasons import Reason, kinds_of

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
-from toolbound.core.facts import Secret
+from toolbound.core.fact_parts import Secret
 from toolbound.core.ids import digest
 from toolbound.core.redaction import as_secrets, hashed, texts_in
 from toolbound.tools.context import Context

@@ -10,7 +10,7 @@ from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.amounts import as_amount, plain
 from toolbound.core.errors import Code, ConfigurationError, NotFound
-from toolbound.core.facts import BudgetState, Charge
+from toolbound.core.fact_parts import BudgetState, Charge
 from toolbound.core.ids import digest
 from toolbound.core.principal import Principal
 from toolbound.core.run import RunState

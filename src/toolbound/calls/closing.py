@@ -8,7 +8,8 @@ from toolbound.calls.deferral import without_value
 from toolbound.calls.results import failure, finished, refusal
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
-from toolbound.core.facts import CallFinished, Ending, Fact, RunEnded
+from toolbound.core.fact_parts import Ending
+from toolbound.core.facts import CallFinished, Fact, RunEnded
 from toolbound.core.run import RunState
 from toolbound.store.journal import Journal
 from toolbound.store.store import Store

@@ -16,7 +16,7 @@ from toolbound.calls.origin import is_other_target
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.call import CallState, reasons_of
 from toolbound.core.errors import CallError, Code
-from toolbound.core.facts import Origin
+from toolbound.core.fact_parts import Origin
 from toolbound.core.ids import digest
 from toolbound.core.precedents import EarlierWrite, bindings_of, placement_of
 from toolbound.core.principal import owner_digest

@@ -26,7 +26,8 @@ from toolbound.core.errors import (
     NotAllowed,
     NotFound,
 )
-from toolbound.core.facts import CallDecided, Fact, Outcome, Trust
+from toolbound.core.fact_parts import Outcome, Trust
+from toolbound.core.facts import CallDecided, Fact
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import APPLICATION, Principal
 from toolbound.core.redaction import as_secrets, texts_in

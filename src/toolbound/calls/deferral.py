@@ -17,15 +17,8 @@ from toolbound.calls.validate import validate
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, Deferred, Stop, ToolError
-from toolbound.core.facts import (
-    Applied,
-    CallCompleted,
-    CallDeferred,
-    CallFact,
-    Outcome,
-    ResultRules,
-    Trust,
-)
+from toolbound.core.fact_parts import Applied, Outcome, ResultRules, Trust
+from toolbound.core.facts import CallCompleted, CallDeferred, CallFact
 from toolbound.core.principal import APPLICATION
 from toolbound.core.values import clean
 from toolbound.store.journal import Journal

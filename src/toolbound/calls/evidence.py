@@ -16,7 +16,7 @@ from toolbound.calls.recover import earlier_writes, recover_unfinished_writes, w
 from toolbound.calls.session import RunSession
 from toolbound.calls.trust import untrusted_reason
 from toolbound.calls.validated import ValidatedCall
-from toolbound.core.facts import BudgetState, Origin
+from toolbound.core.fact_parts import BudgetState, Origin
 from toolbound.core.precedents import EarlierWrites, LastAnswer
 from toolbound.core.reasons import REMEMBERABLE, Reason, ReasonKind
 

@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -25,11 +24,9 @@ from toolbound.calls.results import (
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.background import start_thread
-from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, Deferred, OutcomeUnknown, ToolError
-from toolbound.core.events import CallProgress, CallStarted
 from toolbound.core.exit import WriteTask
-from toolbound.core.facts import Applied, Outcome
+from toolbound.core.fact_parts import Applied, Outcome
 from toolbound.tools.encoding import ResultTooLarge, listed
 from toolbound.tools.slots import Slot
 
@@ -145,33 +142,6 @@ def _listed(value: Any) -> Any:
         return listed(value) if isinstance(value, Iterator) else value
     except ResultTooLarge:
         return object()  # the tool did run, so this must fail as a result that cannot be encoded
-
-
-def announce_start(call: ValidatedCall, session: RunSession) -> None:
-    """Tell whoever listens that the call starts, and let it report its progress to them."""
-    if events := session.caller.events:
-        shown = session.journal.state.redactor.arguments(call.checked)
-        events.emit(CallStarted(call.state.id, call.tool.name, shown))
-        call.context.on_progress = partial(_report, asyncio.get_running_loop(), call.state, session)
-
-
-def _report(
-    loop: asyncio.AbstractEventLoop,
-    call: CallState,
-    session: RunSession,
-    message: str,
-    done: float | None,
-    total: float | None,
-) -> None:
-    def emit() -> None:
-        assert session.caller.events
-        shown = session.journal.state.redactor.text(message)
-        session.caller.events.emit(CallProgress(call.id, call.tool, shown, done, total))
-
-    if asyncio._get_running_loop() is loop:
-        emit()
-    elif not loop.is_closed():
-        loop.call_soon_threadsafe(emit)
 
 
 async def outcome_of_value(

@@ -14,7 +14,7 @@ from toolbound.calls.results import Refused, refusal
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.errors import Code
-from toolbound.core.facts import KeyEntry
+from toolbound.core.fact_parts import KeyEntry
 from toolbound.core.ids import digest
 from toolbound.core.precedents import KeyUse
 from toolbound.core.principal import owner_digest

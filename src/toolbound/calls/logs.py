@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from toolbound.calls.session import RunSession
 from toolbound.core.conversation import Conversation
-from toolbound.core.facts import CallResult, Checked, Fact
+from toolbound.core.fact_parts import Checked
+from toolbound.core.facts import CallResult, Fact
 from toolbound.core.reasons import Reason, kinds_of
 from toolbound.store.journal import observers
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
-from toolbound.core.facts import Origin
+from toolbound.core.fact_parts import Origin
 from toolbound.core.ids import digest
 
 MOST_FIELDS = 100

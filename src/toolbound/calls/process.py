@@ -20,11 +20,12 @@ from toolbound.calls.closing import close_run
 from toolbound.calls.decide import Allow, Ask, Preview, Reject, Replay, UnderWay, Wait, decide
 from toolbound.calls.deferral import deferral_of, end_if_due
 from toolbound.calls.evidence import Evidence, Mode, gather_evidence
-from toolbound.calls.execute import announce_start, run_read
+from toolbound.calls.execute import run_read
 from toolbound.calls.hooks import guarded, run_check
 from toolbound.calls.logs import advise
 from toolbound.calls.order import Predecessor
 from toolbound.calls.probe import probed
+from toolbound.calls.progress import announce_start, reports_of
 from toolbound.calls.recover import recover_write, settle_by_retry
 from toolbound.calls.results import (
     Refused,
@@ -43,7 +44,8 @@ from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.calls.write import Write, claim_of
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, Deferred, NotFound
-from toolbound.core.facts import CallFact, CallStarted, Outcome, Trust
+from toolbound.core.fact_parts import Outcome, Trust
+from toolbound.core.facts import CallFact, CallStarted
 from toolbound.core.ids import digest
 from toolbound.core.reasons import Reason, describe
 from toolbound.store.lookups import stored_result
@@ -265,6 +267,7 @@ async def _run(
         return await _read(call, session, slot)
     finally:
         slot.release()
+        session.journal.under_way.pop(state.id, None)
 
 
 def _first_claim(
@@ -297,9 +300,10 @@ async def _read(call: ValidatedCall, session: RunSession, slot: Slot) -> list[Ca
     if isinstance(outcome, Deferred):
         return [deferral_of(call, outcome, session, claim, attempts)]
     outcome, seconds = with_edit_noted(call, outcome), round(time.monotonic() - began, 6)
-    return [
-        finished(call.state, outcome, call.checked, claim=claim, attempts=attempts, seconds=seconds)
-    ]
+    ended = finished(
+        call.state, outcome, call.checked, claim=claim, attempts=attempts, seconds=seconds
+    )
+    return [replace(ended, progress=reports_of(call)) if call.context.on_progress else ended]
 
 
 async def _replayed(replay: Replay, call: ValidatedCall, session: RunSession) -> Outcome:

@@ -20,7 +20,7 @@ from toolbound.calls.validated import ValidatedCall
 from toolbound.calls.write import NOT_ENDED, NOT_KNOWN, Write, claim_of, reconcile
 from toolbound.core.call import CallState
 from toolbound.core.errors import DamagedRecord
-from toolbound.core.facts import KeyEntry
+from toolbound.core.fact_parts import KeyEntry
 from toolbound.core.precedents import EarlierWrite, EarlierWrites, bindings_of, format_1_alias
 from toolbound.store.journal import pauses
 from toolbound.store.worker import AttemptStatus

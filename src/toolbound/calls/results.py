@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, ToolError
-from toolbound.core.facts import Applied, CallFinished, CallSettled, Checked, Outcome, Trust
+from toolbound.core.fact_parts import Applied, Checked, Outcome, Trust
+from toolbound.core.facts import CallFinished, CallSettled
 from toolbound.core.messages import JsonObject
 from toolbound.core.redaction import MASK
 from toolbound.core.results import (

@@ -5,8 +5,8 @@ import inspect
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from toolbound.calls.middleware import Middleware
 from toolbound.core.events import Event
@@ -21,6 +21,7 @@ from toolbound.tools.budget import Budget
 if TYPE_CHECKING:
     from toolbound.runs.registry import ToolRegistry
 
+T = TypeVar("T")
 OnEvent = Callable[[Event], object]
 CurrentScopes = Callable[
     [Principal], Iterable[str] | Principal | Awaitable[Iterable[str] | Principal]
@@ -33,6 +34,7 @@ class EventSink:
     """Gives events to the application's callback. An async one is awaited, in order."""
 
     def __init__(self, callback: OnEvent) -> None:
+        self.position = 0  # that the run had come to, when it was last let go
         self._callback = callback
         self._queue: deque[Awaitable[object]] = deque()
         self._draining: asyncio.Task[None] | None = None
@@ -99,6 +101,20 @@ class Caller:
             middleware=self.middleware,
         )
 
+    def delegating(self, own: "Caller") -> "Caller":
+        """Return this caller as it serves another agent, which has `own` for its defaults."""
+        is_provided = own.deps is not None or own.deps_for is not None
+        return replace(
+            self,
+            deps=self.deps if own.deps is None else own.deps,
+            has_own_deps=self.has_own_deps and not is_provided,
+            deps_for=own.deps_for if is_provided else self.deps_for,
+            middleware=tuple(_joined(self.middleware, own.middleware)),
+            cost_budgets=tuple(_joined(self.cost_budgets, own.cost_budgets)),
+            on_approval=self.on_approval or own.on_approval,
+            model_in_loop=True,
+        )
+
     async def current(self, user: Principal) -> Principal:
         """Return the user with the scopes that they hold at this moment."""
         if self.current_scopes:
@@ -110,6 +126,10 @@ class Caller:
         if self.user and self.user is not user:
             return Principal(user.id, user.scopes & self.user.scopes, user.tenant)
         return user
+
+
+def _joined(first: tuple[T, ...], second: tuple[T, ...]) -> list[T]:
+    return [*first, *(each for each in second if each not in first)]
 
 
 @dataclass(frozen=True, slots=True)

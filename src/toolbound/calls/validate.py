@@ -17,7 +17,8 @@ from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.core.background import in_thread
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
-from toolbound.core.facts import CallHeld, Checked, Outcome
+from toolbound.core.fact_parts import Checked, Outcome
+from toolbound.core.facts import CallHeld
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.core.results import to_json

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState
-from toolbound.core.facts import Checked, Outcome
+from toolbound.core.fact_parts import Checked, Outcome
 from toolbound.tools.context import Context
 from toolbound.tools.tool import AnyTool, Arguments, Tool
 

@@ -11,7 +11,6 @@ from toolbound.calls.deferral import deferral_of, take_completion
 from toolbound.calls.execute import (
     Attempt,
     Returned,
-    announce_start,
     outcome_of_error,
     outcome_of_value,
     pause_before_retry,
@@ -19,6 +18,7 @@ from toolbound.calls.execute import (
 from toolbound.calls.hooks import run_hook
 from toolbound.calls.logs import log_failure
 from toolbound.calls.origin import origin_of
+from toolbound.calls.progress import announce_start, reports_of
 from toolbound.calls.results import Refused, duplicate, failure, finished, late_notice, settlement
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
@@ -26,7 +26,8 @@ from toolbound.core.background import start_task
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, Deferred, NotFound, OutcomeUnknown, ToolError
 from toolbound.core.exit import wait_in_child_process
-from toolbound.core.facts import CallFact, CallStarted, KeyEntry, Outcome
+from toolbound.core.fact_parts import KeyEntry, Outcome
+from toolbound.core.facts import CallFact, CallStarted
 from toolbound.store.budgets import OverBudget
 from toolbound.store.indexes import KeyTaken
 from toolbound.store.journal import Journal, keep_trying
@@ -272,6 +273,7 @@ class Write:
                 seconds=round(time.monotonic() - self._began, 6) if self._began else 0.0,
                 may_be_running=may_be_running,
                 late_notice=late_notice(state, outcome) if has_no_listener else "",
+                progress=reports_of(call),
             )
             return [ended]
 

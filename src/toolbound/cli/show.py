@@ -64,7 +64,11 @@ def _say_heading(timeline: Timeline) -> None:
         "agent": run.model and f"{run.agent} on {run.model}",
         "part of": timeline.conversation and f"conversation {timeline.conversation}",
         "started": f"{datetime.fromtimestamp(run.at).astimezone():%Y-%m-%d %H:%M:%S %Z}",
+        "handed to": run.handed_to,
         "request": run.prompt,
+        "attached": ", ".join(
+            f"{a.name or a.mime_type} ({a.size:,} bytes)" for a in run.attachments
+        ),
         "follows": run.follows and f"{run.follows}, to tell the model of its background calls",
         "still open": "" if run.status == "waiting" else ", ".join(still_open),
     }

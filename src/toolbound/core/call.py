@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 from msgspec.structs import replace
 
 from toolbound.core.errors import CallError
+from toolbound.core.fact_parts import Applied, Checked, Outcome
 from toolbound.core.facts import (
-    Applied,
     CallCompleted,
     CallDecided,
     CallDeferred,
@@ -19,9 +19,7 @@ from toolbound.core.facts import (
     CallProposed,
     CallSettled,
     CallStarted,
-    Checked,
     NoticesDelivered,
-    Outcome,
     ReasonsLifted,
 )
 from toolbound.core.ids import digest
@@ -142,6 +140,7 @@ class CallState:
     worker: str | None = None  # where an attempt may be running
     child: "RunState | None" = None
     knows_id: bool = False  # as its proposal says
+    agent: str = ""  # whose model made it, for its run may be handed to another
 
     @property
     def is_direct(self) -> bool:

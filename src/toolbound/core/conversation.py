@@ -1,10 +1,14 @@
 """The fold: a conversation's state from its facts, one at a time. It runs no user code."""
 
+from msgspec.structs import replace
+
 from toolbound.core import facts
 from toolbound.core.call import CallState
+from toolbound.core.fact_parts import Outcome, Totals
 from toolbound.core.facts import CallFact, Fact
 from toolbound.core.guards import Guards, Taint
 from toolbound.core.history import History
+from toolbound.core.messages import Citation
 from toolbound.core.redaction import Redactor
 from toolbound.core.run import CUT_OFF, NO_LIMITS, RunState
 from toolbound.core.trust import Ledger, source_of_prompt, source_of_result
@@ -120,10 +124,13 @@ class Conversation:
                 run.has_untold_ending = False
             case facts.CancelRequested():
                 run.cancelling = True
+            case facts.HandedOff():
+                run.agent, run.instructions, run.model = fact.to, fact.instructions, fact.model
+                run.history.toolset = ""
             case facts.MessageSeen():
                 run.is_seen = True
             case facts.ModelCorrected():
-                run.history.add_words(fact.message)
+                run.history.add_notice(fact.message)
                 run.last_turn = None
                 run.failing_turns += 1
             case facts.Compacted():
@@ -132,6 +139,7 @@ class Conversation:
     def _submit(self, position: int, fact: facts.RunSubmitted) -> None:
         run = RunState(fact, self.history, fact.limits or NO_LIMITS, updated=fact.at)
         self.runs[fact.run], run.notifies = run, fact.notifies
+        run.agent, run.instructions = fact.handed_to or fact.agent, fact.instructions
         if fact.parent:
             run.served, run.history = self.calls[fact.parent], History()
             run.served.child = run
@@ -146,10 +154,14 @@ class Conversation:
         run.notifies |= fact.notifies
         is_before_a_turn = not (run.served or run.turn_calls or run.last_turn)
         if is_before_a_turn and (notices := self._take_notices(position)):
-            run.history.add_words(notices)
+            run.history.add_notice(notices)
         follows = run.submitted.follows
         if is_new and not follows:
-            run.history.add_words(run.submitted.prompt)
+            for message in run.submitted.history:
+                run.history.add_imported(message)
+            run.history.add_prompt(run.submitted.prompt, run.submitted.parts)
+        # This outlasts the pruning of the run in which it was handed off.
+        run.history.holder = run.history.holder or run.submitted.handed_to
         if is_new and not run.served:
             self.current, run.message_at = run, position
             # Only a message that was sent after the last answer can ask anew for what it told of.
@@ -182,7 +194,11 @@ class Conversation:
     def _take_turn(self, position: int, run: RunState, fact: facts.TurnTaken) -> None:
         turn = fact.turn
         continues = run.last_turn is not None and run.last_turn.turn.stop == "pause"
-        run.text = run.text + turn.text if continues else turn.text
+        if not continues:
+            run.text, run.citations = "", ()
+        if turn.citations:
+            run.citations += tuple(_shifted(each, len(run.text)) for each in turn.citations)
+        run.text += turn.text
         run.history.add_turn(turn)
         run.last_turn, run.stop_reason = fact, fact.last
         if not run.served:
@@ -193,6 +209,7 @@ class Conversation:
             call = self._add_call(position, run, proposal.id, tool, arguments, fact.at)
             by_turn = run.refusal_of(index, fact.last) if turn.stop == "end" else CUT_OFF
             call.refusal, call.knows_id = by_turn or proposal.refusal, proposal.knows_id
+            call.agent = run.agent
             run.turn_calls.append(call)
         run.unanswered = len(fact.calls)
         run.own_steps += 1
@@ -204,7 +221,7 @@ class Conversation:
             payer.usage += turn.usage
             payer.spending.append((turn.model or run.model, turn.usage))
             payer.call_count += len(fact.calls) if payer is run else allowed
-        run.spent_before_children = facts.Totals(run.steps, run.call_count, run.usage)
+        run.spent_before_children = Totals(run.steps, run.call_count, run.usage)
 
     def _add_call(
         self, position: int, run: RunState, call_id: str, tool: str, arguments: str, at: float
@@ -227,6 +244,7 @@ class Conversation:
             if call.detached:
                 self._finish_background_call(call, fact.late_notice)
             elif not call.proposed:
+                call.run.history.holder = fact.outcome.hands_to or call.run.history.holder
                 self._answer_turn_call(position, call.run)
         elif isinstance(fact, facts.CallDetached):
             self.background[call.id] = call
@@ -260,11 +278,20 @@ class Conversation:
             run.last_turn = None
 
 
-def _told(call: CallState) -> facts.Outcome:
+Rested = tuple[RunState, Conversation]  # a run, and the state that it is part of
+
+
+def _told(call: CallState) -> Outcome:
     if call.detached:
         return call.detached.told
     assert call.finished
     return call.finished.outcome
+
+
+def _shifted(citation: Citation, by: int) -> Citation:
+    if citation.start is None or citation.end is None:
+        return citation
+    return replace(citation, start=citation.start + by, end=citation.end + by)
 
 
 def _tick(run: RunState, at: float) -> None:

@@ -1,5 +1,6 @@
 """What a model is sent and what it answers, in no provider's dialect."""
 
+import os
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
@@ -48,6 +49,17 @@ class Media(Struct, frozen=True, omit_defaults=True, gc=False):
     data: bytes
     mime_type: str
     name: str = ""  # of the file
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> "Media":
+        """Read a file, whose type is told from its name."""
+        import mimetypes
+
+        name = os.path.basename(path)
+        with open(path, "rb") as file:
+            return cls(
+                file.read(), mimetypes.guess_type(name)[0] or "application/octet-stream", name
+            )
 
 
 class ToolSpec(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -98,6 +110,7 @@ class Citation(Struct, frozen=True, omit_defaults=True, gc=False):
 class UserMessage(Struct, frozen=True, omit_defaults=True, gc=False):
     text: str
     parts: tuple[str | Media, ...] = ()  # if it has attachments: them and the text, in order
+    is_notice: bool = False  # toolbound's own words to the model, and not the user's
 
 
 class Turn(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from toolbound.core.call import CallState
-from toolbound.core.facts import Applied, CallStarted, Checked, Origin
+from toolbound.core.fact_parts import Applied, Checked, Origin
+from toolbound.core.facts import CallStarted
 from toolbound.core.ids import digest
 
 WriteStatus = Literal["started", "deferred"] | Applied

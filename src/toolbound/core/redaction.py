@@ -7,7 +7,8 @@ from typing import Any
 
 from toolbound.core import facts
 from toolbound.core.call import CallState
-from toolbound.core.facts import Checked, Fact, Secret
+from toolbound.core.fact_parts import Checked, Secret
+from toolbound.core.facts import Fact
 from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import first_result_of, to_json, whole_value_of
@@ -54,7 +55,7 @@ def secrets_revealed_by(fact: Fact, call: CallState | None) -> tuple[Secret, ...
     if call is None:
         if isinstance(fact, facts.TurnTaken):
             return tuple([secret for proposal in fact.calls for secret in proposal.secrets])
-        return fact.secrets if isinstance(fact, facts.CallProposed) else ()
+        return fact.secrets if isinstance(fact, facts.CallProposed | facts.RunSubmitted) else ()
     checked = getattr(fact, "checked", None) or call.checked
     if not (checked and (checked.secret or checked.secret_result or checked.bound_secrets)):
         return ()

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from toolbound.core.errors import CallError, Code
-from toolbound.core.facts import Outcome
+from toolbound.core.fact_parts import Outcome
 
 UNTRUSTED = "untrusted_data"
 LONGEST_CODE = 100

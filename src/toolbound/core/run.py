@@ -1,15 +1,18 @@
 """The state of one run, and what its budget says should happen next."""
 
+import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
-from toolbound.core.facts import Ending, RunEnded, RunSubmitted, Totals, TurnTaken
+from toolbound.core.fact_parts import Ending, Totals
+from toolbound.core.facts import RunEnded, RunSubmitted, TurnTaken
 from toolbound.core.history import History
 from toolbound.core.limits import Limits
-from toolbound.core.messages import Usage
+from toolbound.core.messages import Citation, Usage
 
 RunStatus = Literal["queued", "running", "waiting"] | Ending
 
@@ -36,6 +39,8 @@ class RunState:
     limits: Limits
     served: CallState | None = None  # for a child run, its parent's call
     status: RunStatus = "queued"
+    agent: str = ""  # these three change if it is handed off
+    instructions: str = ""
     model: str = ""
     ended: RunEnded | None = None
     cancelling: bool = False
@@ -49,6 +54,7 @@ class RunState:
     last_turn: TurnTaken | None = None  # None once the model has been told something new
     stop_reason: str = ""
     text: str = ""
+    citations: tuple[Citation, ...] = ()
     failing_turns: int = 0
     own_steps: int = 0
     own_calls: int = 0
@@ -98,6 +104,14 @@ class RunState:
         for call in self.turn_calls if self.submitted.kind == "agent" else self.calls.values():
             if not call.is_answered:
                 yield from call.with_inner_calls()
+
+    def is_at_rest(self) -> bool:
+        """Tell whether it has ended, or waits with nothing new to act on."""
+        if self.status != "waiting":
+            return self.ended is not None
+        now = time.time()
+        is_due = any(now >= (call.waits_until or math.inf) for call in self.open_calls())
+        return not (self.cancelling or self.has_news or is_due)
 
     def background_calls(self) -> Iterator[CallState]:
         for call in self.background:

@@ -7,20 +7,15 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
-import msgspec
+from msgspec.structs import replace
 
-from toolbound.core.call import CallState, CallStatus, question_id_of, words_of
+from toolbound.core.call import CallState, CallStatus, call_id_of, question_id_of, words_of
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import CallError, RunUnfinished
-from toolbound.core.facts import (
-    Applied,
-    BudgetState,
-    CallDeferred,
-    CallHeld,
-    CallStarted,
-    RunSubmitted,
-)
-from toolbound.core.messages import JsonObject, Usage
+from toolbound.core.fact_parts import Applied, Attachment, BudgetState
+from toolbound.core.facts import CallDeferred, CallHeld, CallStarted, RunSubmitted
+from toolbound.core.history import attachments_in
+from toolbound.core.messages import Citation, JsonObject, Usage
 from toolbound.core.principal import Principal
 from toolbound.core.reasons import ReasonKind
 from toolbound.core.redaction import MASK, Redactor
@@ -50,6 +45,7 @@ class Call:
     would_ask: str = ""  # in a dry run, why a person would have been asked
     child: "Run[str] | None" = None
     is_hosted: bool = False  # the provider made it, with a tool of its own
+    parent: str | None = None  # the call whose child agent has made this one
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,10 +78,15 @@ class Pending:
     idempotency_key: str | None = None  # of a write that has started: what to look for
     note: str = ""  # of a deferred call: what its tool said it waits for
     is_external: bool = False  # it has no body, and its own user may complete it
-    later_messages: tuple[
-        str, ...
-    ] = ()  # what the user has written since, beside a background call
+    later_messages: tuple[str, ...] = ()  # the user's, since a background call was made
     budgets: tuple[BudgetLeft, ...] = ()
+    asks_user: bool = False  # it is a call of `ask_user`
+    parent: str | None = None  # as in `Call`
+
+    @property
+    def call_id(self) -> str:
+        """The id of its call. A question that is asked again has an `id` of its own."""
+        return call_id_of(self.id)
 
 
 @dataclass(slots=True)
@@ -109,6 +110,9 @@ class Run(Generic[Output]):
     _prices: Callable[[], list[float | None]] = field(default=list, repr=False, compare=False)
     deferred: list[Pending] = field(default_factory=list)  # the calls that wait for a result
     follows: str | None = None  # the run whose background calls it tells of, having no prompt
+    attachments: tuple[Attachment, ...] = ()  # of its prompt
+    citations: tuple[Citation, ...] = ()  # of its text
+    handed_to: str | None = None  # the agent that has answered in place of `agent`
 
     @property
     def cost(self) -> float | None:
@@ -134,7 +138,7 @@ def call_view(call: CallState, state: Conversation, price: Pricing | None = None
     redactor = state.redactor
     arguments = redactor.arguments(call.checked)
     view = Call(call.id, call.run.submitted.run, redactor.text(call.tool), arguments, call.status)
-    view.at = call.at
+    view.at, view.parent = call.at, call.run.submitted.parent
     if call.proposed:
         view.is_hosted = call.proposed.is_hosted
     if call.checked:
@@ -150,7 +154,7 @@ def call_view(call: CallState, state: Conversation, price: Pricing | None = None
         view.would_ask = finished.would_ask and redactor.text(finished.would_ask)
         if error := finished.outcome.error:
             code, message = redactor.text(error.code), redactor.text(error.message)
-            view.error = msgspec.structs.replace(error, code=code, message=message)
+            view.error = replace(error, code=code, message=message)
         if not outcome.error:
             view.result = MASK if call.has_secret_result else redactor.value(value_of(outcome))
     return view
@@ -163,6 +167,7 @@ def pending_view(call: CallState, redactor: Redactor) -> Pending:
     record = deferral or call.started or call.question or call.deferral
     assert record
     view = pending_from(record, call.tool, call.at, call.run.root.submitted, redactor)
+    view.parent = call.run.submitted.parent
     if call.started and call.is_started_write:
         view.idempotency_key = call.started.idempotency_key
     if call.deferral:
@@ -185,6 +190,7 @@ def pending_from(
     elif isinstance(record, CallDeferred):
         view.reason, view.note = "it waits for its result", redactor.text(record.note)
         view.expires, view.is_external = record.expires, record.is_external
+        view.asks_user = record.asks_user
     else:
         view.id, view.questions = question_id_of(record), record.questions
         view.reason = redactor.text(words_of(record, tool))
@@ -229,6 +235,21 @@ def run_view(
         _prices=lambda: [price(name, used) if price else used.cost for name, used in spending],
         deferred=deferred,
         follows=submitted.follows,
+        attachments=tuple(
+            [replace(a, name=redactor.text(a.name)) for a in attachments_in(submitted.parts)]
+        ),
+        citations=citation_views(run.citations, redactor),
+        handed_to=None if run.agent == submitted.agent else run.agent,
+    )
+
+
+def citation_views(citations: tuple[Citation, ...], redactor: Redactor) -> tuple[Citation, ...]:
+    if not redactor:
+        return citations
+    mask = redactor.text
+    return tuple(
+        replace(each, url=mask(each.url), title=mask(each.title), quote=mask(each.quote))
+        for each in citations
     )
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from toolbound.core.call import CallState
 from toolbound.core.errors import Code
-from toolbound.core.facts import CallFinished, CallHeld, Checked, Outcome, TurnTaken
+from toolbound.core.fact_parts import Checked, Outcome
+from toolbound.core.facts import CallFinished, CallHeld, TurnTaken
 from toolbound.core.history import result_for_model
 from toolbound.core.messages import JsonObject, UserMessage
 from toolbound.core.redaction import MASK, Redactor
@@ -78,7 +79,7 @@ def turn_content(
     answer = {"role": "assistant", "parts": [*words(taken.turn.text), *proposed]}
     content: dict[str, Any] = {"gen_ai.input.messages": [told], "gen_ai.output.messages": [answer]}
     if not taken.step:
-        content["gen_ai.system_instructions"] = words(run.submitted.instructions)
+        content["gen_ai.system_instructions"] = words(run.instructions)
         content["gen_ai.tool.definitions"] = [
             {"type": "function", "name": s.name, "description": s.description} for s in tools.specs
         ]

@@ -21,6 +21,7 @@ from toolbound.evals.sources import Source, store_of
 from toolbound.models.base import Toolset
 from toolbound.models.exchange import tool_definitions
 from toolbound.models.offer import wire_name
+from toolbound.store.attachments import attachments_of
 from toolbound.store.figures import roots_by_conversation
 from toolbound.store.filters import Moment, timestamp
 from toolbound.store.store import Store
@@ -29,18 +30,8 @@ from toolbound.store.store import Store
 _INTERNAL = {"type", "run", "call", "at", "fingerprint", "key", "key_claim", "receipt", "toolset"}
 _INTERNAL |= {"checked", "outcome", "arguments", "turn", "calls", "user", "instructions", "lapsed"}
 _INTERNAL |= {"key_entries", "original", "request", "mark", "secrets", "reasons", "remaining"}
-_INTERNAL |= {
-    "refusal",
-    "late_notice",
-    "text",
-    "rules",
-    "notice",
-    "told",
-    "is_text",
-    "media",
-    "whole",
-}
-_INTERNAL |= {"budgets", "charges"}
+_INTERNAL |= {"refusal", "late_notice", "text", "rules", "notice", "told", "is_text", "media"}
+_INTERNAL |= {"whole", "budgets", "charges", "progress", "parts", "history", "settings"}
 _DECISION = ("approved", "by", "reason", "remember", "changed_to")
 _TIMES = {"expires", "wake_at"}
 
@@ -147,6 +138,11 @@ def _event(fact: facts.Fact, recorded: Recorded, redactor: Redactor) -> JsonObje
         event |= {
             "scopes": sorted(fact.user.scopes),
             "instructions": fingerprint(fact.instructions),
+            "attachments": [
+                {"digest": each.digest, "mime_type": each.mime_type, "size": each.size}
+                for each in attachments_of(fact)
+            ],
+            "imported_messages": len(fact.history),
         }
     elif isinstance(fact, facts.TurnTaken):
         turn, calls = fact.turn, [recorded.state.calls[proposal.id] for proposal in fact.calls]
@@ -205,6 +201,9 @@ async def training_examples(
             # A follow-up answers a notice, which an example has no message for.
             if run.submitted.kind != "agent" or run.status == "queued" or run.submitted.follows:
                 continue
+            # Without what its model had seen, or under other instructions, it would teach guessing.
+            if run.submitted.parts or run.submitted.history or run.history.holder:
+                break
             is_good = run.id in chosen and _is_good(recorded, with_errors)
             messages += _messages(recorded, redactor, is_good)
             if is_good:

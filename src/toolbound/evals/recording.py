@@ -62,6 +62,10 @@ async def _case(store: Store, run_id: str, results: bool, user: Principal | None
         raise ConfigurationError(
             f"run {run_id} makes no case while call {waits.id} waits for its result"
         )
+    if any(each.run.submitted.parts or each.run.submitted.history for each in runs):
+        raise ConfigurationError(
+            f"run {run_id} makes no case, as a case holds no attachment or imported history"
+        )
     case = {
         "name": run.id,
         "user": _user(run.submitted.user),

@@ -11,7 +11,6 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from toolbound.calls.results import trust_in_value
-from toolbound.calls.session import Caller
 from toolbound.calls.validated import RuntimeTool
 from toolbound.core.errors import CallError, ModelError, ToolError
 from toolbound.core.messages import JsonObject, ToolCall, Turn, UserMessage
@@ -20,6 +19,7 @@ from toolbound.evals.cases import Mock, RecordedTurn
 from toolbound.evals.matching import fits
 from toolbound.models.base import Backend, Listener, Request
 from toolbound.runs.children import AgentTool
+from toolbound.runs.handoffs import Handoff
 from toolbound.runs.registry import ToolRegistry
 from toolbound.runs.turn import AgentConfig
 from toolbound.tools import callables
@@ -65,10 +65,13 @@ class Staging:
 
     def config(self, config: AgentConfig) -> AgentConfig:
         real = config.tools
-        tools = ToolRegistry(self.tools(real.given), real.max_tools, real.search_mode)
+        tools = ToolRegistry(
+            [self.tools(real.given), real.hosted], real.max_tools, real.search_mode
+        )
         # The application's own on_approval might page a person.
-        usual = config.caller
-        caller = Caller(usual.deps, current_scopes=usual.current_scopes, deps_for=usual.deps_for)
+        caller = dataclasses.replace(
+            config.caller, on_approval=None, notifies=False, cost_budgets=()
+        )
         model = Replay(config.model.name) if self.replay else config.model
         limits = dataclasses.replace(config.limits, cost=None) if self.replay else config.limits
         return dataclasses.replace(config, model=model, tools=tools, caller=caller, limits=limits)
@@ -78,6 +81,8 @@ class Staging:
         return [_Source(i, self) if isinstance(i, ToolSource) else self._tool(i) for i in each]
 
     def _tool(self, tool: AnyTool) -> AnyTool:
+        if isinstance(handing := tool, Handoff):
+            return handing.with_config(lambda: self.config(handing.config))
         if isinstance(tool, AgentTool) and tool.name not in self.mocked:
             staged = copy.copy(tool)
             staged.config = self.config(tool.config)

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from toolbound.runs.children import AgentTool
+from toolbound.runs.handoffs import Handoff
 from toolbound.runs.registry import ToolRegistry
 from toolbound.runs.turn import AgentConfig
-from toolbound.tools.sources import flattened
 from toolbound.tools.tool import AnyTool
 
 
@@ -24,7 +24,7 @@ async def members(subject: Any) -> list[Member]:
         return await _members(config.name, config, config.tools, set())
     if isinstance(registry := getattr(subject, "registry", None), ToolRegistry):
         return await _members(subject.name, None, registry, set())
-    return await _members("tools", None, ToolRegistry(flattened(subject), 128), set())
+    return await _members("tools", None, ToolRegistry(subject, 128), set())
 
 
 async def _members(
@@ -34,6 +34,6 @@ async def _members(
     await registry.refresh()
     found = [Member(name, config, registry.tools, registry.by_name, registry.max_tools)]
     for tool in registry.tools:
-        if isinstance(tool, AgentTool) and id(tool.config.tools) not in seen:
+        if isinstance(tool, AgentTool | Handoff) and id(tool.config.tools) not in seen:
             found += await _members(f"{name}/{tool.name}", tool.config, tool.config.tools, seen)
     return found

@@ -5,7 +5,7 @@ import logging
 
 from toolbound.calls.results import duplicate
 from toolbound.core.errors import Code
-from toolbound.core.facts import Outcome
+from toolbound.core.fact_parts import Outcome
 from toolbound.core.messages import JsonObject, Media
 from toolbound.core.results import to_json
 from toolbound.core.views import Pending

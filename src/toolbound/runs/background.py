@@ -12,6 +12,7 @@ from toolbound.calls.order import standing_after
 from toolbound.calls.process import process_call
 from toolbound.calls.session import Caller, RunSession
 from toolbound.core.call import CallState
+from toolbound.core.conversation import Rested
 from toolbound.core.errors import NeedsCaller
 from toolbound.core.facts import BackgroundRested
 from toolbound.core.ids import new_id
@@ -19,7 +20,6 @@ from toolbound.core.run import RunState
 from toolbound.core.views import needs_in_words
 from toolbound.runs import lifecycle
 from toolbound.runs.children import session_of
-from toolbound.runs.lifecycle import Rested
 from toolbound.runs.loop import advance_root
 from toolbound.runs.provision import with_deps, with_model
 from toolbound.runs.reporting import reporting
@@ -93,6 +93,8 @@ async def _under_lease(
         at=time.time(),
         prompt="",
         added_by="",
+        parts=(),
+        history=(),
         choice="auto",
         follows=run.id,
         # Or one message could start a chain of runs with no end.

@@ -11,15 +11,17 @@ from msgspec.structs import replace
 from toolbound.calls.hooks import guarded, run_hook
 from toolbound.calls.order import standing_after
 from toolbound.calls.results import Refused, refusal, success
-from toolbound.calls.session import Caller, RunSession
+from toolbound.calls.session import RunSession
 from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.core.call import CallState
 from toolbound.core.errors import Code
-from toolbound.core.facts import Outcome, RunSubmitted, Trust
+from toolbound.core.fact_parts import Outcome, Trust
+from toolbound.core.facts import RunSubmitted
 from toolbound.core.ids import digest
 from toolbound.core.run import RunState
-from toolbound.runs.lifecycle import prepare
+from toolbound.runs.handoffs import session_of_agent
 from toolbound.runs.loop import advance
+from toolbound.runs.preparation import prepare
 from toolbound.runs.provision import with_deps, with_model
 from toolbound.runs.turn import AgentConfig
 from toolbound.tools.contract import Definition
@@ -54,25 +56,11 @@ class AgentTool(RuntimeTool):
         changed.agent, changed.config = agent, agent.config
         return changed
 
-    def _caller(self, parent: Caller) -> Caller:
-        own = self.config.caller
-        return dataclasses.replace(
-            parent,
-            deps=parent.deps if own.deps is None else own.deps,
-            has_own_deps=parent.has_own_deps and own.deps is None and not own.deps_for,
-            deps_for=own.deps_for,
-            middleware=parent.middleware
-            + tuple(m for m in own.middleware if m not in parent.middleware),
-            cost_budgets=parent.cost_budgets + own.cost_budgets,
-            on_approval=parent.on_approval or own.on_approval,
-            model_in_loop=True,
-        )
-
     async def child_session(
         self, child: RunState, parent: RunSession, stack: AsyncExitStack
     ) -> RunSession:
         tools = await self.config.tools.refresh()
-        caller = await with_deps(self._caller(parent.caller), parent.user, stack)
+        caller = await with_deps(parent.caller.delegating(self.config.caller), parent.user, stack)
         return dataclasses.replace(parent, run=child, tools=tools, caller=caller)
 
     async def perform(self, call: ValidatedCall, session: RunSession) -> Outcome | None:
@@ -111,7 +99,7 @@ class AgentTool(RuntimeTool):
             dry_run=parent.submitted.dry_run,
             parent=state.id,
         )
-        preparing = prepare(self.config, self._caller(session.caller), submitted)
+        preparing = prepare(self.config, session.caller.delegating(self.config.caller), submitted)
         submitted = await guarded("set-up", preparing, call, session)
         await session.journal.commit(lambda: [] if state.child else [submitted], session.lease)
 
@@ -139,7 +127,10 @@ class AgentTool(RuntimeTool):
         """Tell whether a write was denied or is in doubt, or a tool's last one did not work."""
         tools = self.config.tools.by_name
         writes = [
-            c for c in child.calls.values() if c.tool in tools and tools[c.tool].effect == "write"
+            call
+            for call in child.calls.values()
+            if (call.checked and call.checked.effect == "write")
+            or (call.tool in tools and tools[call.tool].effect == "write")
         ]
         last = {call.tool: call for call in writes}
         return any(
@@ -151,12 +142,11 @@ class AgentTool(RuntimeTool):
 
 async def session_of(call: CallState, root: RunSession, stack: AsyncExitStack) -> RunSession | None:
     """Return the session that a call is made in, or None if its agent is no longer a tool."""
-    if (served := call.run.served) is None:
-        return root
-    parent = await session_of(served, root, stack)
-    tool = parent.tools.by_name.get(served.tool) if parent else None
-    return (
-        await tool.child_session(call.run, parent, stack)
-        if parent and isinstance(tool, AgentTool)
-        else None
-    )
+    session = root
+    if served := call.run.served:
+        parent = await session_of(served, root, stack)
+        tool = parent.tools.by_name.get(served.tool) if parent else None
+        if not (parent and isinstance(tool, AgentTool)):
+            return None
+        session = await tool.child_session(call.run, parent, stack)
+    return await session_of_agent(call.agent, session, stack)

@@ -7,7 +7,8 @@ from toolbound.calls.session import RunSession
 from toolbound.calls.validated import RuntimeTool
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
-from toolbound.core.facts import CallDelivered, CallProposed, Fact, Proposal
+from toolbound.core.fact_parts import Proposal
+from toolbound.core.facts import CallDelivered, CallProposed, Fact
 from toolbound.core.ids import digest
 from toolbound.core.messages import ToolCall
 from toolbound.core.values import clean, comparable_json

@@ -17,7 +17,8 @@ from toolbound.calls.results import approval_required, deferred, finished
 from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState, CallStatus
 from toolbound.core.errors import Code, DamagedRecord, StoreError
-from toolbound.core.facts import NoticesDelivered, Outcome
+from toolbound.core.fact_parts import Outcome
+from toolbound.core.facts import NoticesDelivered
 from toolbound.runs.batch import cancel_all, groups
 from toolbound.store.journal import Journal
 

@@ -14,7 +14,7 @@ from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.core.background import in_thread
 from toolbound.core.call import CallState
 from toolbound.core.errors import Code
-from toolbound.core.facts import Outcome
+from toolbound.core.fact_parts import Outcome
 from toolbound.core.messages import Results, ToolSpec
 from toolbound.core.results import to_json
 from toolbound.models.wire import members

@@ -1,22 +1,14 @@
 """Starting, resuming and cancelling runs: taking the conversation, and giving it back."""
 
-import asyncio
 import itertools
-import math
-import time
 from contextlib import AsyncExitStack, suppress
-from functools import partial
-
-from msgspec.structs import replace
 
 from toolbound.calls.approvals import release_if_obsolete
 from toolbound.calls.closing import CANCELLED, OVERTAKEN, close_background_calls, close_run
 from toolbound.calls.deferral import take_completion
-from toolbound.calls.middleware import rewrite_text
-from toolbound.calls.session import Caller, EventSink, RunSession
-from toolbound.core.background import in_thread
-from toolbound.core.conversation import Conversation
-from toolbound.core.errors import ConfigurationError, Conflict, NeedsCaller
+from toolbound.calls.session import Caller, RunSession
+from toolbound.core.conversation import Conversation, Rested
+from toolbound.core.errors import Conflict, NeedsCaller
 from toolbound.core.facts import (
     BackgroundRested,
     CancelRequested,
@@ -24,64 +16,23 @@ from toolbound.core.facts import (
     RunEnded,
     RunResumed,
     RunSubmitted,
+    TextAdded,
     ToolsDeclared,
 )
-from toolbound.core.messages import Usage
+from toolbound.core.history import attachments_in
 from toolbound.core.run import RunState
-from toolbound.core.values import clean
 from toolbound.core.views import needs_in_words
 from toolbound.runs import toolbox_runs
+from toolbound.runs.handoffs import session_of_agent
 from toolbound.runs.loop import advance_root
 from toolbound.runs.provision import with_deps, with_model
-from toolbound.runs.reporting import replay, reporting
+from toolbound.runs.reporting import reporting
 from toolbound.runs.toolsets import Toolsets
 from toolbound.runs.turn import AgentConfig
 from toolbound.store.indexes import RunIdTaken, ToolsetMissing
-from toolbound.store.journal import Journal, pauses
+from toolbound.store.journal import Journal
 from toolbound.store.store import RunRow, Store
 from toolbound.store.worker import Lease, LeaseLost
-from toolbound.tools.callables import Hook
-from toolbound.tools.context import Context
-
-Rested = tuple[RunState, Conversation]  # a run, and the state that it is part of
-
-
-async def prepare(config: AgentConfig, caller: Caller, submitted: RunSubmitted) -> RunSubmitted:
-    """Refuse a run that cannot work before anything is recorded, and fill in its words."""
-    assert submitted.limits
-    if submitted.limits.cost is not None or caller.cost_budgets:
-        chosen = (await with_model(config, submitted.user)).model
-        for model in (chosen, *chosen.fallbacks):
-            if await in_thread(partial(model.cost, Usage(1, 1))) is None:
-                raise ConfigurationError(
-                    f"a cost limit needs a price, and none is known for {model.name}: give "
-                    "Model(price=)"
-                )
-    is_forced = submitted.choice not in ("auto", "none", "required")
-    if is_forced or submitted.only:
-        tools = (await config.tools.refresh()).by_name
-        for name in submitted.only or ():
-            if name not in tools and not any(character in name for character in "*?["):
-                raise ConfigurationError(f"tools names {name!r}, which this agent does not have")
-        forced = tools.get(submitted.choice)
-        if is_forced and not (
-            forced and forced.is_offered(await caller.current(submitted.user), submitted.only)
-        ):
-            raise ConfigurationError(
-                f'tool_choice is "auto", "none", "required" or a tool on offer, '
-                f"not {submitted.choice!r}"
-            )
-    instructions, own = config.instructions, config.caller.middleware
-    if callable(instructions) or own:
-        async with AsyncExitStack() as stack:
-            deps = (await with_deps(caller, submitted.user, stack)).deps
-            context = Context(submitted.user, deps, submitted.run)
-            prompt, added_by = await rewrite_text(own, "prompt", submitted.prompt, context)
-            submitted = replace(submitted, prompt=prompt, added_by=added_by, vouches=not added_by)
-            if callable(instructions):
-                hook = Hook("instructions", instructions, (), leading=1)
-                instructions = await hook({}, context, context)
-    return replace(submitted, instructions=clean(str(instructions or "")))
 
 
 async def start(
@@ -119,8 +70,17 @@ async def submit(store: Store, submitted: RunSubmitted, conversation: str | None
             submitted.user, conversation or _own_conversation(submitted)
         )
         with suppress(RunIdTaken):
-            await journal.commit(lambda: [submitted], durable=True)
+            await journal.commit(lambda: _submission(journal, submitted), durable=True)
         await _already_started(store, submitted, conversation)
+
+
+def _submission(journal: Journal, submitted: RunSubmitted) -> list[Fact]:
+    if submitted.history and journal.seq and submitted.run not in journal.state.runs:
+        raise Conflict(
+            f"history= starts a conversation, and {journal.state.name!r} has begun already; to go "
+            "on with it, leave history out"
+        )
+    return [submitted]
 
 
 def _own_conversation(submitted: RunSubmitted) -> str:
@@ -136,11 +96,16 @@ async def _already_started(store: Store, submitted: RunSubmitted, conversation: 
         first = (await store.fold_run(row))[0].runs[submitted.run].submitted
         if (
             first.prompt == submitted.prompt
+            and _digests(first) == _digests(submitted)
             and first.dry_run == submitted.dry_run
             and not first.parent
         ):
             return True
     raise Conflict(f"the run id {submitted.run} has been used for another request")
+
+
+def _digests(submitted: RunSubmitted) -> list[str]:
+    return [each.digest for each in attachments_in(submitted.parts)]
 
 
 async def _work(
@@ -171,22 +136,23 @@ async def activate(
     tools, user = await config.tools.refresh(), await caller.current(submitted.user)
     state = journal.state
     await journal.redactor()
+    first = _submission(journal, submitted)
     if state.current and state.current.id != submitted.run and not state.current.ended:
         overtaken = RunSession(store, journal, state.current, tools, caller, user, lease)
-        for call in (
-            state.current.turn_calls if state.current.submitted.agent == config.name else ()
-        ):
-            if call.has_result_to_take:  # the model should not lose a result that has come
-                await take_completion(store, journal, call, overtaken)
+        if state.current.submitted.agent == config.name:
+            await _take_completions(overtaken)
         await close_run(store, journal, state.current, lease, OVERTAKEN)
     resumed = RunResumed(run=submitted.run, model=config.model.name, notifies=caller.notifies)
 
     def opening() -> list[Fact]:
-        return [resumed] if submitted.run in state.runs else [submitted, resumed]
+        # In the commit that shows the prompt to the model, or a crash could part the two.
+        source = "" if state.guards.taint else submitted.added_by
+        taint = [TextAdded(run=submitted.run, source=source)] if source else []
+        return [*(() if submitted.run in state.runs else first), resumed, *taint]
 
     # Declaring the tools at once spares most runs a commit.
     is_first = submitted.run not in state.runs and not state.history.toolset
-    is_first = is_first and submitted.choice == "auto"
+    is_first = is_first and submitted.choice == "auto" and not state.history.holder
     toolset = Toolsets.of(tools, user, submitted.only).fixed() if is_first else ""
     declared = [ToolsDeclared(run=submitted.run, toolset=toolset)] if toolset else []
     try:
@@ -194,6 +160,14 @@ async def activate(
     except ToolsetMissing:
         await journal.commit(opening, lease)
     return RunSession(store, journal, state.runs[submitted.run], tools, caller, user, lease)
+
+
+async def _take_completions(overtaken: RunSession) -> None:
+    """Take in the results that have come for a run, so that its model does not lose them."""
+    for call in [each for each in overtaken.run.turn_calls if each.has_result_to_take]:
+        async with AsyncExitStack() as stack:
+            session = await session_of_agent(call.agent, overtaken, stack)
+            await take_completion(overtaken.store, overtaken.journal, call, session)
 
 
 async def resume(
@@ -219,7 +193,7 @@ async def resume(
             return False
         is_current = journal.state.runs.get(run.id) is run
         can_ask = caller.on_approval is not None or _waits_on_an_outcome(run)
-        can_move = run.status != "waiting" or _has_news(run) or can_ask
+        can_move = run.status != "waiting" or not run.is_at_rest() or can_ask
         return is_current and (run.ended is None or run.ended is failure) and can_move
 
     for earlier in _ahead_in_line(journal.state, run):
@@ -251,16 +225,6 @@ def _waits_on_an_outcome(run: RunState) -> bool:
     """Tell whether a `reconcile` hook could let a waiting run go on."""
     asked = [call.question for call in run.open_calls() if call.status == "waiting"]
     return any(question and "unknown" in question.questions for question in asked)
-
-
-def _has_news(run: RunState) -> bool:
-    """Whether anything has happened for a waiting run to act on."""
-    now = time.time()
-    return (
-        run.cancelling
-        or run.has_news
-        or any(now >= (call.waits_until or math.inf) for call in run.open_calls())
-    )
 
 
 def _ahead_in_line(state: Conversation, run: RunState) -> list[RunState]:
@@ -313,20 +277,3 @@ async def cancel(store: Store, row: RunRow) -> None:
                 if taken and run.background:
                     await close_background_calls(store, journal, run.background, taken, CANCELLED)
                     await journal.append([BackgroundRested(run=run.id)], taken)
-
-
-async def wait(store: Store, row: RunRow, sink: EventSink | None) -> Rested:
-    """Watch a run, wherever it is advanced, until it ends or needs a person."""
-    journal = await store.journal(row.conversation)
-    await journal.redactor()
-    live = journal.state.runs.get(row.root) if row.kind == "agent" else None
-    run, state = (live, journal.state) if live else await store.load_run(row.root)
-    if sink:
-        replay(run, state, sink)
-    with reporting(journal, run.id, sink, with_text=True):
-        for pause in pauses(0.25) if live else ():
-            if run.ended or (run.status == "waiting" and not _has_news(run)):
-                break
-            await asyncio.sleep(pause)
-            await journal.refresh()
-    return run, state

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from toolbound.calls.approvals import release_if_obsolete
 from toolbound.calls.budgets import exhausted_cost_budget
@@ -12,9 +12,10 @@ from toolbound.calls.decisions import ask_in_place
 from toolbound.calls.probe import probed
 from toolbound.calls.session import RunSession
 from toolbound.core.errors import ModelError, Stop, StoreError
+from toolbound.core.fact_parts import Ending
 from toolbound.core.facts import (
-    Ending,
     Fact,
+    HandedOff,
     ModelCorrected,
     RunEnded,
     RunPaused,
@@ -25,10 +26,14 @@ from toolbound.core.run import RunState
 from toolbound.core.values import clean
 from toolbound.models.base import Toolset
 from toolbound.runs.batch import EarlyReads, detachments, drop_early, process_turn
+from toolbound.runs.handoffs import config_along, reachable, session_along
+from toolbound.runs.preparation import instructions_of, require_price
+from toolbound.runs.provision import with_model
 from toolbound.runs.toolsets import Toolsets
 from toolbound.runs.turn import AgentConfig, take_turn
 from toolbound.store.indexes import ToolsetMissing
 from toolbound.store.worker import LeaseLost
+from toolbound.tools.context import Context
 from toolbound.tools.validation import Invalid
 
 
@@ -36,20 +41,41 @@ from toolbound.tools.validation import Invalid
 async def advance(config: AgentConfig, session: RunSession) -> None:
     """Take a run on until it ends or has to wait, for a person or a result."""
     run, journal = session.run, session.journal
-    early: EarlyReads = {}
     try:
         if run.status != "running":
             await journal.append([RunResumed(run=run.id, model=config.model.name)], session.lease)
-        toolset, tools = Toolset(), None
-        while (
-            run.status == "running"
-            and not run.root.cancelling
-            and not session.store.worker.is_draining
-        ):
+        if not run.history.holder:
+            await _take_steps(config, session, "")
+        while _can_go_on(session):
+            # The calls of a turn are finished by the agent that has made them.
+            holder = run.agent if run.turn_calls or run.last_turn else run.history.holder
+            async with AsyncExitStack() as stack:
+                await _take_steps(*await _hand_to(holder, config, session, stack), holder)
+    except (StoreError, LeaseLost):
+        raise  # the run itself is sound, and can be resumed
+    except Stop as stop:
+        await _append_last(session, _ended(run, "stopped", str(stop) or "middleware stopped it"))
+    except Exception as error:
+        await _fail(session, error)
+
+
+def _can_go_on(session: RunSession) -> bool:
+    run = session.run
+    return run.status == "running" and not (run.root.cancelling or session.store.worker.is_draining)
+
+
+async def _take_steps(config: AgentConfig, session: RunSession, holder: str) -> None:
+    """Go on for as long as one agent can, which is until the conversation has another holder."""
+    run, toolset, tools = session.run, Toolset(), None
+    early: EarlyReads = {}
+    try:
+        while _can_go_on(session):
             if run.turn_calls:
                 await _process_or_pause(session, early)
             elif verdict := _verdict(config, run):
                 await _append_last(session, verdict)
+            elif run.history.holder != holder and not run.last_turn:
+                return
             elif session.caller.cost_budgets and (spent := await exhausted_cost_budget(session)):
                 await _append_last(session, _ended(run, "stopped", spent))
             else:
@@ -57,15 +83,26 @@ async def advance(config: AgentConfig, session: RunSession) -> None:
                 if tools is not (await session.tools.refresh()).tools:
                     tools, toolset = session.tools.tools, await _declare(session)
                 await take_turn(config, session, toolset, step, early)
-    except (StoreError, LeaseLost):
-        raise  # the run itself is sound, and can be resumed
-    except Stop as stop:
-        await _append_last(session, _ended(run, "stopped", str(stop) or "middleware stopped it"))
-    except Exception as error:
-        await _fail(session, error)
     finally:
         if early:
             await drop_early(early)
+
+
+async def _hand_to(
+    holder: str, first: AgentConfig, session: RunSession, stack: AsyncExitStack
+) -> tuple[AgentConfig, RunSession]:
+    """Make an agent the run's own. If the user cannot reach it, the first agent answers."""
+    run = session.run
+    path = (await reachable(session.tools, first.name, session.user)).get(holder, ())
+    config = await with_model(config_along(path, first), session.user)
+    session = await session_along(path, session, stack)
+    if run.limits.cost is not None or session.caller.cost_budgets:
+        await require_price(config.model)
+    if config.name != run.agent:
+        words = await instructions_of(config, Context(session.user, session.caller.deps, run.id))
+        handed = HandedOff(run=run.id, to=config.name, instructions=words, model=config.model.name)
+        await session.journal.append([handed], session.lease)
+    return config, session
 
 
 async def advance_root(config: AgentConfig, session: RunSession) -> None:

@@ -9,7 +9,8 @@ from toolbound.calls.session import RunSession
 from toolbound.calls.trust import field_names
 from toolbound.calls.validate import unvalidated
 from toolbound.core.errors import CallError, Code
-from toolbound.core.facts import CallDelivered, CallProposed, Proposal, Secret
+from toolbound.core.fact_parts import Proposal, Secret
+from toolbound.core.facts import CallDelivered, CallProposed
 from toolbound.core.ids import new_id
 from toolbound.core.messages import HostedCall, ToolCall
 from toolbound.core.redaction import as_secrets, texts_in
@@ -31,18 +32,19 @@ def is_too_long(call: ToolCall) -> bool:
     return len(call.arguments) > MAX_ARGUMENT_CHARACTERS
 
 
-def proposal_of(call: ToolCall, tools: ToolRegistry) -> Proposal:
-    """Return the call that the model means, under a new id, with the secrets that it holds."""
+def proposal_of(call: ToolCall, tools: ToolRegistry, call_id: str | None = None) -> Proposal:
+    """Return the call that the model means, under our own id, with the secrets that it holds."""
+    call_id = call_id or new_id("call")
     name, arguments = tools.declared_name(call.name[:LONGEST_NAME]), None
     if is_too_long(call):
-        return Proposal(new_id("call"), name, "{}", refusal=TOO_LONG)
+        return Proposal(call_id, name, "{}", refusal=TOO_LONG)
     if name == tools.caller.name and (inner := tools.caller.unwrap(call.arguments)):
         name, arguments = tools.declared_name(inner[0]), inner[1]
     tool = tools.by_name.get(name)
     secrets = _secrets(tool, arguments or call.arguments) if tool and tool.contract.secret else ()
     knows_id = tool is not None and tool.effect == "read" and tool.knows_call_id
     renamed = None if name == call.name else name
-    return Proposal(new_id("call"), renamed, arguments, secrets, knows_id=knows_id)
+    return Proposal(call_id, renamed, arguments, secrets, knows_id=knows_id)
 
 
 def _secrets(tool: AnyTool, text: str) -> tuple[Secret, ...]:

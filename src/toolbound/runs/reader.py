@@ -10,7 +10,7 @@ from toolbound.calls.results import refusal, success
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.core.errors import Code, NotFound
-from toolbound.core.facts import Outcome, Trust
+from toolbound.core.fact_parts import Outcome, Trust
 from toolbound.core.results import fitting_text
 from toolbound.store.lookups import stored_result
 from toolbound.tools.contract import Definition

@@ -2,16 +2,18 @@
 
 import difflib
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from toolbound.core.errors import ConfigurationError
+from toolbound.core.messages import HostedTool
 from toolbound.core.principal import Principal
 from toolbound.runs.finder import ToolCaller, ToolFinder
 from toolbound.runs.reader import ResultReader
 from toolbound.runs.withdrawal import Withdrawal
 from toolbound.search.mode import Mode, chosen_mode
 from toolbound.tools.budget import Budget
-from toolbound.tools.sources import Tools, ToolSource, flattened
+from toolbound.tools.sources import Tools, ToolSource, entries_in
 from toolbound.tools.tool import AnyTool, Only
 
 T = TypeVar("T")
@@ -29,7 +31,9 @@ class ToolRegistry:
                 f"max_tools counts the built-in tools too, so it is a whole number of at least "
                 f"{BUILTINS}, not {max_tools!r}"
             )
-        self.given = list(flattened(tools))
+        entries = list(entries_in(tools))
+        self.given = [each for each in entries if not isinstance(each, HostedTool)]
+        self.hosted = tuple(each for each in entries if isinstance(each, HostedTool))
         self.max_tools, self.search_mode = max_tools, search and chosen_mode(search)
         self.sources = [item for item in self.given if isinstance(item, ToolSource)]
         self.advised: set[tuple[str, str]] = set()  # what the log has given its advice about
@@ -56,6 +60,9 @@ class ToolRegistry:
                         ".with_options(name=...)"
                     )
         tools = list(by_name.values())
+        if self.hosted and len(names := [*by_name, *(h.name for h in self.hosted)]) > len({*names}):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise ConfigurationError(f"two tools are named {twice!r}, and one of them is hosted")
         for tool in tools:
             _check_frees(tool, by_name)
         _check_shared_budgets(tools)
@@ -70,6 +77,7 @@ class ToolRegistry:
         self._scopes = frozenset().union(*(tool.options.scopes for tool in tools))
         self.tools: list[AnyTool] = tools  # the application's own
         self.by_name: dict[str, AnyTool] = by_name  # the built-in ones too
+        self.handoffs: list[AnyTool] = [tool for tool in tools if tool.hands_off]
         self.finder: ToolFinder = finder
         self.caller: ToolCaller = caller
         self.reader: str = reader.name  # of the tool that pages a long result
@@ -95,6 +103,14 @@ class ToolRegistry:
             self.audience(user, only),
             lambda: {tool.name: tool for tool in self.tools if tool.is_offered(user, only)},
         )
+
+    def names(self) -> list[str]:
+        return [*self.by_name, *(tool.name for tool in self.hosted)]
+
+    def hosted_on_offer(self, only: Only) -> tuple[HostedTool, ...]:
+        if only is None:
+            return self.hosted
+        return tuple(t for t in self.hosted if any(fnmatchcase(t.name, name) for name in only))
 
     def budgets(self) -> list[tuple[Budget, str]]:
         return [(budget, tool.name) for tool in self.tools for budget in tool.options.budget]

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from toolbound.calls.middleware import Middleware, Rewritten, adds_words, hooked, run_middleware
-from toolbound.core.messages import Message, Results, Turn
+from toolbound.core.history import text_of
+from toolbound.core.messages import Message, Results, Turn, UserMessage
 from toolbound.models.base import Request
 from toolbound.tools.context import Context
 
@@ -24,7 +25,7 @@ async def rewrite_request(
         if not (added_by or each.trusted) and _adds_to(request, changed, new):
             added_by = type(each).__name__
         if new or len(changed.history) != len(request.history):
-            history = [m if id(m) in known else without_native(m) for m in changed.history]
+            history = [m if id(m) in known else _as_changed(m) for m in changed.history]
             request = dataclasses.replace(changed, history=history)
         else:  # what was encoded once still holds
             is_in_order = all(a is b for a, b in zip(changed.history, request.history, strict=True))
@@ -33,8 +34,15 @@ async def rewrite_request(
     return Rewritten(request, added_by)
 
 
-def without_native(message: Message) -> Message:
-    """Drop a changed turn's own bytes, or its dialect would replay those."""
+def _as_changed(message: Message) -> Message:
+    """Drop what a changed message holds beside its text, or its dialect would send that."""
+    if (
+        isinstance(message, UserMessage)
+        and message.parts
+        and text_of(message.parts) != message.text
+    ):
+        files = [part for part in message.parts if not isinstance(part, str)]
+        return replace(message, parts=(message.text, *files))
     return replace(message, native=Turn().native) if isinstance(message, Turn) else message
 
 
@@ -56,5 +64,7 @@ def _texts(messages: Iterable[Message]) -> Iterator[str]:
             yield from (str(hash(m.data)) for item in message.items for m in item.media)
         else:
             yield message.text
-        if isinstance(message, Turn):
+        if isinstance(message, UserMessage):
+            yield from (p if isinstance(p, str) else str(hash(p.data)) for p in message.parts)
+        elif isinstance(message, Turn):
             yield from (call.arguments for call in message.calls)

@@ -8,7 +8,8 @@ from toolbound.calls.closing import CANCELLED, OVERTAKEN, close_run, cut_short
 from toolbound.calls.decide import WINDOW_SECONDS
 from toolbound.core.call import CallState
 from toolbound.core.errors import DamagedRecord
-from toolbound.core.facts import Ending, Fact, MessageSeen, RunEnded, RunSubmitted, Totals
+from toolbound.core.fact_parts import Ending, Totals
+from toolbound.core.facts import Fact, MessageSeen, RunEnded, RunSubmitted
 from toolbound.core.ids import new_id
 from toolbound.core.principal import Principal
 from toolbound.core.run import RunState, scope_of

@@ -12,22 +12,19 @@ from msgspec.structs import replace
 from toolbound.calls.budgets import cost_charges
 from toolbound.calls.middleware import hooked, rewrite_text
 from toolbound.calls.probe import probed
-from toolbound.calls.process import process_call
 from toolbound.calls.session import Caller, RunSession
-from toolbound.calls.validated import RuntimeTool
 from toolbound.core.background import in_thread
-from toolbound.core.call import CallState
 from toolbound.core.errors import ContextOverflow, Stop
-from toolbound.core.events import TextDelta, TextDiscarded
-from toolbound.core.facts import Compacted, Fact, Proposal, RunEnded, TextAdded, Totals, TurnTaken
+from toolbound.core.fact_parts import Totals
+from toolbound.core.facts import Compacted, Fact, RunEnded, TextAdded, TurnTaken
 from toolbound.core.limits import Limits
-from toolbound.core.messages import ToolCall, Turn
+from toolbound.core.messages import Turn
 from toolbound.models.base import Backend, Request, Toolset
 from toolbound.runs.batch import EarlyReads
+from toolbound.runs.listener import TurnListener
 from toolbound.runs.output import OutputType
 from toolbound.runs.proposals import (
     is_too_long,
-    proposal_of,
     record_hosted_calls,
     with_users_secrets,
 )
@@ -57,55 +54,6 @@ class AgentConfig:
     )
 
 
-class _Listener:
-    def __init__(self, session: RunSession, early: EarlyReads, last: str, is_held: bool) -> None:
-        self._session, self._early, self._last = session, early, last
-        self._events = None if session.run.served or is_held else session.caller.events
-        self._may_start = True
-        self._heard: list[tuple[ToolCall, Proposal]] = []
-
-    def text(self, delta: str) -> None:
-        if self._events and delta:
-            self._events.emit(TextDelta(delta))
-
-    def reasoning(self, delta: str) -> None: ...
-
-    def commentary(self, delta: str) -> None: ...
-
-    def arguments(self, index: int, tool: str, delta: str) -> None: ...
-
-    def call(self, index: int, call: ToolCall) -> None:
-        session, run, journal = self._session, self._session.run, self._session.journal
-        proposal = proposal_of(call, session.tools)
-        journal.state.redactor.add(proposal.secrets)
-        tool = session.tools.by_name.get(proposal.tool or call.name)
-        # A read that follows a write must see it, and so cannot start before the turn ends.
-        self._may_start &= index == len(self._heard) and tool is not None and tool.effect == "read"
-        self._heard.append((call, proposal))
-        if not (self._may_start and tool) or isinstance(tool, RuntimeTool):
-            return
-        if not (proposal.refusal or run.refusal_of(index, self._last)):
-            arguments = call.arguments if proposal.arguments is None else proposal.arguments
-            state = CallState(proposal.id, run, tool.name, arguments, time.time(), journal.seq + 1)
-            self._early[state.id] = asyncio.create_task(process_call(state, session, mode="early"))
-
-    def restart(self) -> None:
-        for task in self._early.values():
-            task.cancel()
-        self._heard, self._may_start = [], True
-        if self._events:
-            self._events.emit(TextDiscarded())
-
-    def proposals(self, turn: Turn) -> list[Proposal]:
-        """Give the turn's calls their ids: the early ones, as far as the turn bears them out."""
-        kept = []
-        for (heard, proposal), call in zip(self._heard, turn.calls, strict=False):
-            if (heard.name, heard.arguments.strip()) != (call.name, call.arguments.strip()):
-                break
-            kept.append(proposal)
-        return kept + [proposal_of(call, self._session.tools) for call in turn.calls[len(kept) :]]
-
-
 @probed("turn")
 async def take_turn(
     config: AgentConfig, session: RunSession, toolset: Toolset, step: int, early: EarlyReads
@@ -119,21 +67,12 @@ async def take_turn(
         await _compact(session, keep_latest=True)
     # Text that middleware may change is not streamed until it has seen all of it.
     is_held = bool(config.caller.middleware) and any(hooked(config.caller.middleware, "answer"))
-    listener, began = _Listener(session, early, last, is_held), time.monotonic()
-    turn = None
-    while run.own_steps == step:
-        try:
-            request = _request(config, session, toolset, last)
-            if session.caller.middleware or run.submitted.added_by:
-                request = await _rewritten_request(request, session)
-            turn = await _ask(config, session, request, listener)
-            break
-        except ContextOverflow:
-            if not (
-                await _compact(session, keep_latest=True)
-                or await _compact(session, keep_latest=False)
-            ):
-                raise
+    listener, began = TurnListener(session, early, last, is_held), time.monotonic()
+    session.journal.under_way[run.id] = listener.pieces
+    try:
+        turn = await _ask_within_window(config, session, toolset, last, step, listener)
+    finally:
+        del session.journal.under_way[run.id]
     if turn is None:
         return
     budgets = session.caller.cost_budgets
@@ -142,10 +81,11 @@ async def take_turn(
         usage = replace(turn.usage, cost=model.cost(turn.usage))
         turn = replace(turn, usage=usage)
     stop = None
-    if is_held:
+    if is_held:  # the hook is not shown the other words, and so could not clean them
+        turn = replace(turn, reasoning="", commentary="")
         turn, stop = await _rewritten_answer(turn, config, session)
     # With one step in all and nothing to call, nothing was cut short.
-    last = last if run.own_steps or toolset.specs else ""
+    last = last if run.own_steps or toolset.specs or session.tools.hosted else ""
     seconds = round(time.monotonic() - began, 6)
     journal, proposals = session.journal, listener.proposals(turn)
     calls = [await with_users_secrets(p, journal) if p.secrets else p for p in proposals]
@@ -162,6 +102,33 @@ async def take_turn(
     is_answer = turn.stop == "end" and not (turn.calls or last or config.output or run.served)
     if not (is_answer and await _end_with(fact, session)):
         await journal.append([fact], session.lease)
+
+
+async def _ask_within_window(
+    config: AgentConfig,
+    session: RunSession,
+    toolset: Toolset,
+    last: str,
+    step: int,
+    listener: TurnListener,
+) -> Turn | None:
+    """Ask for the turn, and again with a shorter history for as long as it is too long."""
+    run = session.run
+    while run.own_steps == step:
+        if run.history.unloaded:
+            await session.journal.load_attachments(run.history)
+        try:
+            request = _request(config, session, toolset, last)
+            if session.caller.middleware or run.submitted.added_by:
+                request = await _rewritten_request(request, session)
+            return await _ask(config, session, request, listener)
+        except ContextOverflow:
+            if not (
+                await _compact(session, keep_latest=True)
+                or await _compact(session, keep_latest=False)
+            ):
+                raise
+    return None
 
 
 def _context(session: RunSession) -> Context:
@@ -193,16 +160,16 @@ async def _rewritten_answer(
             return turn, None
         text, added_by = await rewrite(turn.text)
     except Exception as error:
-        withheld = Turn("(withheld)", usage=turn.usage, model=turn.model, hosted=turn.hosted)
+        withheld = Turn(usage=turn.usage, model=turn.model, hosted=turn.hosted)
         # A run that has failed can be resumed, and its model is then asked again.
         return withheld if isinstance(error, Stop) else replace(withheld, stop="malformed"), error
     await _note_added_text(added_by, session)
-    if session.caller.events and not session.run.served:
-        session.caller.events.emit(TextDelta(text))
     if text == turn.text:
         return turn, None
     # A provider may refuse calls without the signed bytes that came with them.
-    return replace(turn, text=text, native=turn.native if turn.calls else Turn().native), None
+    native = turn.native if turn.calls else Turn().native
+    citations = tuple(replace(c, quote="", start=None, end=None) for c in turn.citations)
+    return replace(turn, text=text, native=native, citations=citations), None
 
 
 async def _end_with(answer: TurnTaken, session: RunSession) -> bool:
@@ -236,7 +203,7 @@ async def _is_near_the_limit(config: AgentConfig, tokens: int) -> bool:
 
 
 async def _ask(
-    config: AgentConfig, session: RunSession, request: Request, listener: _Listener
+    config: AgentConfig, session: RunSession, request: Request, listener: TurnListener
 ) -> Turn | None:
     """The turn, or None if the run's time ran out first."""
     if session.run.limits.seconds is None:
@@ -261,8 +228,17 @@ def _request(config: AgentConfig, session: RunSession, toolset: Toolset, last: s
         choice, forced = "required", choice
     history = run.history.window(config.max_history) if config.max_history else run.history.messages
     output = config.output.schema if config.output else None
+    hosted = session.tools.hosted and session.tools.hosted_on_offer(run.submitted.only)
     return Request(
-        history, toolset, run.submitted.instructions, choice, forced, output, run.history.cache
+        history,
+        toolset,
+        run.instructions,
+        choice,
+        forced,
+        output,
+        run.history.cache,
+        run.submitted.settings,
+        hosted,
     )
 
 

@@ -8,7 +8,8 @@ from toolbound.calls.session import RunSession
 from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.core.call import CallState, call_id_of
 from toolbound.core.errors import Code
-from toolbound.core.facts import Fact, Outcome
+from toolbound.core.fact_parts import Outcome
+from toolbound.core.facts import Fact
 from toolbound.tools.contract import Definition
 
 _DEFINITION = {

@@ -11,9 +11,10 @@ from toolbound.core import facts
 from toolbound.core.call import REMARKS
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, NotFound, StoreError
-from toolbound.core.facts import CallFact, Fact, Secret
+from toolbound.core.fact_parts import Secret
+from toolbound.core.facts import CallFact, Fact
 from toolbound.core.redaction import secrets_revealed_by
-from toolbound.store import guard_indexes, indexes, outbox
+from toolbound.store import attachments, guard_indexes, indexes, outbox
 from toolbound.store.budgets import set_counted, spend
 from toolbound.store.database import Sql
 from toolbound.store.indexes import Place, Statement, encode, unit_of
@@ -128,6 +129,9 @@ class Batch:
             self._add_read(place, fact, fact.call, fact.tool, state)
         elif isinstance(fact, facts.RunSubmitted) and fact.kind == "agent" and not fact.parent:
             self._starts_history = True
+            if fact.parts or fact.history:
+                fact, statements = attachments.set_apart(fact, self._conversation)
+                self._statements += statements
         self._add(place, fact)
 
     def _add_read(

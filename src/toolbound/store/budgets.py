@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from toolbound.core.amounts import EXACT, plain
-from toolbound.core.facts import BudgetState, Charge
+from toolbound.core.fact_parts import BudgetState, Charge
 from toolbound.core.views import BudgetLeft, budget_view
 from toolbound.store.database import Sql
 

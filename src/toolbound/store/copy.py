@@ -9,7 +9,8 @@ from toolbound.store.database import Cursor, Sql
 from toolbound.store.retention import AT_REST
 from toolbound.store.store import Location, locate, open_store
 
-NOT_COPIED = ("store_format", "settings", "workers")  # these describe the database itself
+# These describe the database itself, or the processes that use it.
+NOT_COPIED = ("store_format", "settings", "workers", "journal_followers", "journal_pieces")
 BATCH_ROWS = 500
 BATCH_BYTES = 1_000_000
 

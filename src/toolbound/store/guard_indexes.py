@@ -19,7 +19,8 @@ from toolbound.core import facts
 from toolbound.core.call import APPROVAL_SECONDS, CallState
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import Code
-from toolbound.core.facts import CallFact, Fact, Secret
+from toolbound.core.fact_parts import Secret
+from toolbound.core.facts import CallFact, Fact
 from toolbound.core.guards import remembered_from, taint_from
 from toolbound.core.ids import digest
 from toolbound.core.precedents import WriteDetails

@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from copy import copy
 from functools import partial
 
 from toolbound.core.background import start_task
@@ -11,11 +12,13 @@ from toolbound.core.call import CallState
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import NotFound, StoreError
 from toolbound.core.facts import CallBase, CallProposed, Fact, RunSubmitted
+from toolbound.core.history import History
 from toolbound.core.ids import new_id
+from toolbound.core.live import Piece
 from toolbound.core.redaction import Redactor, secrets_revealed_by
 from toolbound.core.run import RunState
 from toolbound.core.trust import Ledger
-from toolbound.store import reading
+from toolbound.store import attachments, reading, relay
 from toolbound.store import worker as leasing
 from toolbound.store.append import Batch
 from toolbound.store.database import Database, Sql
@@ -70,7 +73,11 @@ class Journal:
         self.erasures = 0
         self.is_outdated = False  # its state may hold facts that have been pruned since
         self.create: Callable[[Sql], None] | None = None  # stores it, if it is not stored yet
-        self.watchers: list[Callable[[Fact], None]] = []
+        self.watchers: tuple[Callable[[int, Fact], None], ...] = ()
+        self.listeners: tuple[Callable[[Piece], None], ...] = ()
+        # The pieces so far of each turn and each call that is under way here, by its id.
+        self.under_way: dict[str, Sequence[Piece]] = {}
+        self.lease: Lease | None = None  # while it is advanced through this very object
         self._database = database
         self._worker = worker
         self._unread_sources = 0  # the position up to which the ledger lacks them
@@ -118,6 +125,11 @@ class Journal:
                 self.state.ledger.add_earlier(found)
                 self._unread_sources = 0
         return self.state.ledger
+
+    async def load_attachments(self, history: History) -> None:
+        """Give a history the bytes of its attachments, which only a model needs."""
+        digests = history.unloaded_digests()
+        history.load(await self._database.read(lambda sql: attachments.load(sql, self.id, digests)))
 
     async def find_run(self, run_id: str) -> RunState | None:
         """Return a Toolbox run of this conversation, without its calls."""
@@ -184,7 +196,14 @@ class Journal:
         self.state.apply(position, fact)
         self.seq = position
         for watch in self.watchers:
-            watch(fact)
+            watch(position, fact)
+
+    def tell(self, piece: Piece) -> None:
+        for hear in self.listeners:
+            hear(piece)
+
+    def pieces_so_far(self) -> list[Piece]:
+        return [piece for pieces in self.under_way.values() for piece in copy(pieces)]
 
     async def commit(
         self,
@@ -252,10 +271,13 @@ class Journal:
     ) -> AsyncIterator[Lease | None]:
         """Hold the conversation, waiting in line for it. Gives None once it is no longer wanted."""
         lease = Lease(self.id, new_id("lease"), asyncio.get_running_loop())
+        lease.on_followed = partial(relay.start, self, self._database, lease)
         async with self._queue:
             try:
-                yield lease if await self._take(lease, still_wanted) else None
+                self.lease = lease if await self._take(lease, still_wanted) else None
+                yield self.lease
             finally:
+                self.lease = lease.on_followed = lease.on_cancel_request = None
                 await self._release(lease)
 
     async def _take(self, lease: Lease, still_wanted: Callable[[], bool]) -> bool:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from toolbound.core.errors import NotFound
-from toolbound.core.facts import CallFinished, CallSettled, Outcome
+from toolbound.core.fact_parts import Outcome
+from toolbound.core.facts import CallFinished, CallSettled
 from toolbound.core.ids import digest
 from toolbound.core.precedents import EarlierWrite, EarlierWrites, KeyUse, LastAnswer, WriteDetails
 from toolbound.core.principal import Principal

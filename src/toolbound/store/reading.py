@@ -7,8 +7,10 @@ from typing import NamedTuple
 import msgspec
 
 from toolbound.core.errors import DamagedRecord, NotFound
-from toolbound.core.facts import CallFinished, Fact, RunSubmitted, Secret
+from toolbound.core.fact_parts import Secret
+from toolbound.core.facts import CallFinished, Fact, RunSubmitted
 from toolbound.core.guards import Remembered, Taint
+from toolbound.core.principal import Principal
 from toolbound.core.trust import (
     REMEMBERED_CHARACTERS,
     REMEMBERED_SOURCES,
@@ -20,6 +22,7 @@ from toolbound.store.append import decode
 from toolbound.store.database import Sql
 
 PAGE = 2000
+NO_END = 2**62
 
 read_secret = msgspec.json.Decoder(Secret).decode
 
@@ -145,9 +148,28 @@ def unit_facts(sql: Sql, root: str, top_call: str, until: int) -> list[FactRow]:
     return list(map(FactRow._make, rows.fetchall()))
 
 
-def run_facts(sql: Sql, root: str) -> list[FactRow]:
-    query = "SELECT seq, root, top_call, body FROM facts WHERE root = ? ORDER BY seq"
-    return list(map(FactRow._make, sql.execute(query, (root,)).fetchall()))
+def run_facts(sql: Sql, root: str, after: int = 0, until: int = NO_END) -> list[FactRow]:
+    rows = sql.execute(
+        "SELECT seq, root, top_call, body FROM facts WHERE root = ? AND seq > ? AND seq <= ? "
+        "ORDER BY seq",
+        (root, after, until),
+    )
+    return list(map(FactRow._make, rows.fetchall()))
+
+
+def latest_runs(
+    sql: Sql, user: Principal, name: str, before: int | None, limit: int | None
+) -> tuple[int, list[tuple[str, int]]]:
+    """Return a conversation's id, and its agents' root runs with their positions, latest first."""
+    query = "SELECT id FROM conversations WHERE tenant = ? AND user_id = ? AND name = ?"
+    if (found := sql.execute(query, (user.tenant or "", user.id, name)).fetchone()) is None:
+        return 0, []
+    rows = sql.execute(
+        "SELECT id, seq FROM runs WHERE conversation = ? AND seq < ? AND root = id "
+        "AND kind = 'agent' AND is_damaged = 0 ORDER BY seq DESC LIMIT ?",
+        (found[0], min(before or NO_END, NO_END), min(limit or NO_END, NO_END)),
+    )
+    return found[0], [(root, seq) for root, seq in rows.fetchall()]
 
 
 def unit_of_call(sql: Sql, call_id: str) -> tuple[str, str] | None:

@@ -12,6 +12,7 @@ from toolbound.core.background import in_thread
 from toolbound.core.errors import Conflict
 from toolbound.core.principal import Principal
 from toolbound.core.redaction import hashed
+from toolbound.store import attachments
 from toolbound.store.append import given_id
 from toolbound.store.database import Sql
 from toolbound.store.indexes import encode
@@ -29,6 +30,8 @@ _CONTENT = (
     "journal_questions",
     "journal_deferred",
     "journal_outbox",
+    "journal_attachments",
+    "journal_pieces",
 )
 # These hold only digests and names, and pruning keeps them.
 _GUARDS = (
@@ -203,6 +206,8 @@ def _prune(conversation: int, cutoff: float, sql: Sql) -> Literal["all", "some",
         "AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = REPLACE(call_id, ?, ''))",
         (conversation, given_id("")),
     )
+    sql.execute("DELETE FROM journal_pieces WHERE conversation = ?", (conversation,))
+    attachments.delete_unused(sql, conversation)
     _hash_secrets(sql, conversation, until)
     return "some" if kept else "all"
 

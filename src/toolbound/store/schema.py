@@ -168,6 +168,18 @@ MIGRATIONS = [
         conversation BIGINT NOT NULL, digest TEXT NOT NULL, seq BIGINT NOT NULL,
         body BLOB NOT NULL, PRIMARY KEY (conversation, digest))
     """,
+    """
+    CREATE TABLE journal_attachments (
+        conversation BIGINT NOT NULL, digest TEXT NOT NULL, body BLOB NOT NULL,
+        PRIMARY KEY (conversation, digest));
+
+    CREATE TABLE journal_followers (
+        conversation BIGINT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL);
+
+    CREATE TABLE journal_pieces (
+        conversation BIGINT NOT NULL, token TEXT NOT NULL, number BIGINT NOT NULL,
+        body BLOB NOT NULL, PRIMARY KEY (conversation, token, number))
+    """,
 ]
 FORMAT = len(MIGRATIONS)
 

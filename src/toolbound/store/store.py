@@ -15,7 +15,8 @@ from toolbound.core.call import call_id_of
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, NotFound, StoreError
 from toolbound.core.exit import wait_for_writes
-from toolbound.core.facts import Fact, RunKind, Secret
+from toolbound.core.fact_parts import RunKind, Secret
+from toolbound.core.facts import Fact
 from toolbound.core.messages import ToolSpec
 from toolbound.core.principal import Principal
 from toolbound.core.redaction import Redactor

@@ -26,6 +26,7 @@ from toolbound.store.worker import IS_ALIVE
 
 PAGE = 500
 LATER_MESSAGES = 20
+_PARENT = "SELECT parent FROM calls WHERE id = ?"
 
 Table = Literal["journal_questions", "journal_deferred"]
 
@@ -81,6 +82,8 @@ async def list_waiting(
                 redactor = redactor_of(conversation, has_secrets)
                 shown = pending_from(record, name, at, unit.submitted, redactor)
                 shown.idempotency_key = unit.idempotency_keys.get(call_id)
+                if record.run != root:
+                    shown.parent = sql.execute(_PARENT, (call_id,)).fetchone()[0]
                 yield (
                     question_as_of_now(sql, shown, record, redactor)
                     if isinstance(record, CallHeld)

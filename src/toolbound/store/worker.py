@@ -37,6 +37,7 @@ class Lease:
     loop: asyncio.AbstractEventLoop
     run: str = ""  # the one being advanced
     on_cancel_request: Callable[[], None] | None = None
+    on_followed: Callable[[], None] | None = None  # called once, when someone elsewhere follows
     is_released: bool = False
 
 
@@ -104,15 +105,19 @@ class Worker:
                 log.warning("The heartbeat failed and will be tried again: %s", error)
 
     def _tick(self) -> None:
-        def renew_and_look(sql: Sql) -> set[str]:
+        def renew_and_look(sql: Sql) -> tuple[set[str], set[int]]:
             self._renew(sql)
-            return {
-                row[0] for row in sql.execute("SELECT id FROM runs WHERE cancelling = 1").fetchall()
+            cancelling = sql.execute("SELECT id FROM runs WHERE cancelling = 1")
+            followed = sql.execute(
+                "SELECT conversation FROM journal_followers WHERE expires > epoch_now()"
+            )
+            return {row[0] for row in cancelling.fetchall()}, {
+                row[0] for row in followed.fetchall()
             }
 
         began = time.monotonic()
         if self.leases or self.attempts:
-            cancelling = self._database.write_blocking(renew_and_look)
+            cancelling, followed = self._database.write_blocking(renew_and_look)
             self._renewed = began
             for lease in self.leases.copy():
                 if lease.loop.is_closed():
@@ -120,12 +125,13 @@ class Worker:
                     self.leases.discard(lease)
                 elif lease.run in cancelling:
                     self.tell_of_cancel_request(lease)
+                elif lease.conversation in followed:
+                    callback, lease.on_followed = lease.on_followed, None
+                    _call_on_its_loop(lease, callback)
         self._database.maintain()
 
     def tell_of_cancel_request(self, lease: Lease) -> None:
-        if lease.on_cancel_request:
-            with suppress(RuntimeError):  # its loop has closed
-                lease.loop.call_soon_threadsafe(lease.on_cancel_request)
+        _call_on_its_loop(lease, lease.on_cancel_request)
 
     async def attempt_status(self, worker: str | None, call: str, timeout: float) -> AttemptStatus:
         """Return whether a worker's attempt at a call, with this timeout, may still take effect.
@@ -149,6 +155,12 @@ class Worker:
         if presence == "alive":
             return "paused"
         return "uncertain" if row and row[0] < timeout + GRACE_SECONDS else "over"
+
+
+def _call_on_its_loop(lease: Lease, callback: Callable[[], None] | None) -> None:
+    if callback:
+        with suppress(RuntimeError):  # its loop has closed
+            lease.loop.call_soon_threadsafe(callback)
 
 
 def take(sql: Sql, lease: Lease, worker: str) -> int | None:

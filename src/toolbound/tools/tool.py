@@ -60,6 +60,7 @@ class Tool(Generic[P, R]):
     is_builtin = False
     is_external = False  # it has no body, and its user may complete it
     asks_user = False
+    hands_off = False
 
     def __init__(
         self,

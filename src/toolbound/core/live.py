@@ -1,0 +1,33 @@
+"""What happens between two facts. Listeners hear it at once, and no state depends on it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from toolbound.core.fact_parts import Checked, Progress
+
+Channel = Literal["text", "reasoning", "commentary", "arguments", "restart"]
+
+
+class Said(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
+    """More of a turn that is under way."""
+
+    run: str
+    step: int
+    channel: Channel
+    delta: str = ""
+    call: str = ""  # these two go with arguments
+    tool: str = ""
+
+
+class Running(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
+    """A call's body has started, and perhaps has reported its progress."""
+
+    run: str
+    call: str
+    tool: str
+    checked: Checked
+    progress: Progress | None = None
+
+
+Piece = Said | Running
