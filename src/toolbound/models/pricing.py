@@ -1,5 +1,6 @@
 """Prices and context windows, from the data bundled with genai-prices."""
 
+import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -93,7 +94,16 @@ def _look_up(model: str) -> "tuple[Seller, ModelInfo] | None":
     # Loading the data takes a noticeable part of a second, so it waits until it is needed.
     from genai_prices.data_snapshot import get_snapshot
 
+    if provider.prices in ("aws", "google"):
+        name = name.rpartition("/")[2]  # of an ARN or a resource's path
     try:
         return get_snapshot().find_provider_model(name, None, provider.prices, None)
     except LookupError:
-        return None
+        if provider.prices != "aws":
+            return None
+    # The data lacks some geographies, and the plain names that have no date or version.
+    seller = get_snapshot().find_provider(name, "aws", None)
+    scope = "global" if name.startswith("global.") else "regional"
+    plain = re.sub(r"^[a-z-]+\.(?=[a-z]+\.)", "", name)
+    ids = re.compile(rf"({scope}\.)?{re.escape(plain)}(-\d{{8}})?(-v?\d+:\d+)?")
+    return next(((seller, known) for known in seller.models if ids.fullmatch(known.id)), None)
