@@ -39,6 +39,11 @@ _PROVIDERS = {
     "openai-chat": "openai",
     "gemini": "gcp.gemini",
     "gemini-interactions": "gcp.gemini",
+    "bedrock": "aws.bedrock",
+    "bedrock-converse": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
+    "azure": "azure.ai.openai",
+    "azure-chat": "azure.ai.openai",
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }

@@ -43,7 +43,7 @@ async def test_the_key_comes_from_the_usual_variable_and_a_missing_one_is_named(
 ):
     server = await serve(stream(provider, Say("Hi")))
     with pytest.raises(ConfigurationError, match=variable):
-        Endpoint(find_provider(provider), None, None, {}).headers({})
+        await Endpoint(find_provider(provider), None, None, {}).sign("POST", "", b"", {})
     model = server.model(f"{provider}:m")
     await ask(model)
     monkeypatch.setenv(variable, f"{KEY}\n")
@@ -65,7 +65,8 @@ async def test_a_key_in_the_environment_is_kept_from_other_hosts(
     serve, monkeypatch, provider, base_url
 ):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    assert KEY not in str(Endpoint(find_provider(provider), base_url, None, {}).headers({}))
+    endpoint = Endpoint(find_provider(provider), base_url, None, {})
+    assert KEY not in str(await endpoint.sign("POST", "", b"", {}))
 
 
 async def test_a_redirect_is_not_followed(serve):

@@ -113,12 +113,13 @@ def review(
 
 def _of_member(member: Member, providers: Sequence[str]) -> Review:
     own = member.config.model.name.partition(":")[0] if member.config else ""
+    has_one_dialect = own in PROVIDERS and not PROVIDERS[own].cloud
     # Past `max_tools`, a model is sent a few of them and a search.
     declared = sum(not tool.options.deferred for tool in member.tools)
     return _review(
         member.name,
         [tool.spec for tool in member.tools],
-        providers or ([own] if own in PROVIDERS else USUAL_PROVIDERS),
+        providers or ([own] if has_one_dialect else USUAL_PROVIDERS),
         declared if declared < member.max_tools else 0,
     )
 

@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from toolbound.core.errors import ConfigurationError, ModelError
 from toolbound.core.messages import HostedTool, Media, Turn, Usage
 from toolbound.models.base import Backend, Listener, Request
+from toolbound.models.credentials import Account, Secret
 from toolbound.models.dialect import Options
 from toolbound.models.endpoint import Endpoint
 from toolbound.models.failures import OUT_OF_CREDIT
-from toolbound.models.pricing import Price, context_window_of, price_of
+from toolbound.models.ollama import Ollama
+from toolbound.models.pricing import Price, price_of
 from toolbound.models.providers import find_provider
 from toolbound.models.remote import Remote
 from toolbound.models.settings import checked_settings
@@ -31,9 +33,10 @@ class Model(Backend):
 
     Args:
         base_url: Another server that speaks the provider's dialect.
-        api_key: By default, from the provider's usual environment variable.
+        api_key: Text, or a function that is asked for it on each request, and may be async.
+            By default, from the provider's usual environment variable.
         stream: Whether replies are streamed.
-        headers: Added to every request.
+        headers: Added to every request. A function as a value is asked on each request.
         settings: The provider's own request fields. None as a value removes a field.
         retries: How often a request is repeated after a passing failure.
         timeout: The longest wait, in seconds, for more of a reply. Keep-alives do not count.
@@ -42,6 +45,10 @@ class Model(Backend):
         context_window: In tokens, for a model that the bundled data does not know.
         fallback: The model, or the models in order, that take over in an outage.
         price: US dollars for a million tokens, as `(input, output)` or a `Price`.
+        credentials: For a cloud, an object of botocore, google-auth or azure-identity.
+        region: Of Bedrock or Vertex AI.
+        project: Of Vertex AI.
+        deployment: What a cloud calls your deployment of the model, such as an ARN.
     """
 
     def __init__(
@@ -49,9 +56,9 @@ class Model(Backend):
         name: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: Secret | None = None,
         stream: bool = True,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, Secret] | None = None,
         settings: Mapping[str, Any] | None = None,
         retries: int = 2,
         timeout: float = 600.0,
@@ -60,6 +67,10 @@ class Model(Backend):
         context_window: int | None = None,
         fallback: str | Backend | Sequence[str | Backend] | None = None,
         price: Price | Sequence[float] | Mapping[str, float] | None = None,
+        credentials: Any = None,
+        region: str | None = None,
+        project: str | None = None,
+        deployment: str | None = None,
     ) -> None:
         prefix, _, model = name.strip().partition(":")
         _check_numbers(
@@ -71,7 +82,9 @@ class Model(Backend):
         self._fallbacks = _as_backends(fallback)
         self._down_until = 0.0
         self._backend: Backend | Remote
+        account = Account(credentials, region, project, deployment)
         if prefix.lower() == "local":
+            _refuse_account(account)
             if base_url:
                 raise ConfigurationError("a local: model runs in this process and has no base_url")
             limit = {} if max_tokens is None else {"max_tokens": max_tokens}
@@ -83,10 +96,9 @@ class Model(Backend):
                 f"or 'ollama:qwen3'; got {name!r}"
             )
         else:
-            provider = find_provider(prefix)
-            endpoint = Endpoint(provider, base_url, api_key, headers or {})
+            endpoint = _endpoint(prefix, model, base_url, api_key, headers or {}, account)
             options = Options(
-                provider,
+                endpoint.provider,
                 model,
                 endpoint.host,
                 stream,
@@ -94,7 +106,8 @@ class Model(Backend):
                 max_tokens,
                 checked_settings(settings),
             )
-            self._backend = Remote(options, endpoint, timeout)
+            remote = Ollama if endpoint.provider.name == "ollama" else Remote
+            self._backend = remote(options, endpoint, timeout)
         self.name = self._backend.name
 
     def __repr__(self) -> str:
@@ -152,11 +165,34 @@ class Model(Backend):
 
     @property
     def context_window(self) -> int | None:
-        if self._context_window is not None:
-            return self._context_window
         if isinstance(self._backend, Backend):
-            return self._backend.context_window
-        return context_window_of(self.name)
+            return self._context_window or self._backend.context_window
+        return self._backend.context_window(self._context_window)
+
+
+def _endpoint(
+    prefix: str,
+    model: str,
+    base_url: str | None,
+    api_key: Secret | None,
+    headers: Mapping[str, Secret],
+    account: Account,
+) -> Endpoint:
+    provider = find_provider(prefix)
+    if not provider.cloud:
+        _refuse_account(account)
+        return Endpoint(provider, base_url, api_key, headers)
+    module = import_module(f"toolbound.models.clouds.{provider.cloud}")
+    cloud: Endpoint = getattr(module, provider.cloud.title())(
+        provider, model, base_url, api_key, headers, account
+    )
+    return cloud
+
+
+def _refuse_account(account: Account) -> None:
+    for name, value in msgspec.structs.asdict(account).items():
+        if value is not None:
+            raise ConfigurationError(f"{name}= is only for bedrock:, vertex: and azure: models")
 
 
 def _is_outage(error: ModelError) -> bool:

@@ -9,7 +9,9 @@ from toolbound.core.errors import ConfigurationError
 
 class Provider(Struct, frozen=True):
     name: str
-    dialect: Literal["chat", "responses", "anthropic", "gemini", "interactions", "converse"]
+    dialect: Literal[
+        "chat", "responses", "anthropic", "gemini", "interactions", "converse", "invoke"
+    ]
     base_url: str
     key_variables: tuple[str, ...] = ()
     url_variable: str = ""
@@ -17,6 +19,7 @@ class Provider(Struct, frozen=True):
     schemas: Literal["plain", "openai", "anthropic", "gemini", "grammar"] = "plain"
     prices: str = ""  # its id in genai-prices
     quirks: frozenset[str] = frozenset()  # concessions that it is known to need
+    cloud: str = ""  # the module of `clouds` that finds its address, dialect and credentials
 
 
 def _compatible(name: str, base_url: str, *quirks: str, prices: str = "") -> Provider:
@@ -34,6 +37,17 @@ def _compatible(name: str, base_url: str, *quirks: str, prices: str = "") -> Pro
     )
 
 
+def _bedrock(name: str) -> Provider:
+    url, keys = "https://bedrock-runtime.amazonaws.com", ("AWS_BEARER_TOKEN_BEDROCK",)
+    return Provider(name, "converse", url, keys, prices="aws", cloud="bedrock")
+
+
+def _azure(name: str, dialect: Literal["chat", "responses"]) -> Provider:
+    url, keys = "https://openai.azure.com", ("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY")
+    return Provider(name, dialect, url, keys, schemas="openai", prices="azure", cloud="azure")
+
+
+_GOOGLE_KEYS = ("GOOGLE_API_KEY", "GEMINI_API_KEY")  # in the order of Google's SDK
 _ALL = (
     Provider(
         "openai",
@@ -66,7 +80,7 @@ _ALL = (
         "gemini",
         "gemini",
         "https://generativelanguage.googleapis.com",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        _GOOGLE_KEYS,
         "GOOGLE_GEMINI_BASE_URL",
         schemas="gemini",
         prices="google",
@@ -75,7 +89,7 @@ _ALL = (
         "gemini-interactions",
         "interactions",
         "https://generativelanguage.googleapis.com",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        _GOOGLE_KEYS,
         "GOOGLE_GEMINI_BASE_URL",
         schemas="gemini",
         prices="google",
@@ -90,6 +104,19 @@ _ALL = (
         prices="mistral",
         quirks=frozenset({"token_field", "stream_options", "alternate", "short_ids"}),
     ),
+    _bedrock("bedrock"),
+    _bedrock("bedrock-converse"),
+    Provider(
+        "vertex",
+        "gemini",
+        "https://aiplatform.googleapis.com",
+        _GOOGLE_KEYS,
+        schemas="gemini",
+        prices="google",
+        cloud="vertex",
+    ),
+    _azure("azure", "responses"),
+    _azure("azure-chat", "chat"),
     _compatible("ollama", "http://localhost:11434/v1", "choice"),
     _compatible("vllm", "http://localhost:8000/v1"),
     # llama.cpp closes a connection after each stream, and does not say so.

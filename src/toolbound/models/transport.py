@@ -27,7 +27,10 @@ class Route:
     """One URL, and the proxy that the environment names for it."""
 
     def __init__(self, url: str, timeout: float) -> None:
-        self._url = URL(url)
+        # What is escaped already goes out as it is, since a signature may cover it.
+        self._url = URL(url, encoded="%" in url and url.isascii() and " " not in url)
+        self.url = str(self._url)
+        self.server = f"{self._url.host_subcomponent}:{self._url.port}"
         self._timeout = timeout
         self._proxy = connections.proxy_for(self._url)
 

@@ -1,0 +1,1 @@
+"""Amazon Bedrock, Google's Vertex AI and Microsoft Azure: their addresses and their sign-in."""
