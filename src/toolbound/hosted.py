@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 
 from toolbound.core.errors import ConfigurationError
-from toolbound.core.messages import Citation, HostedTool, JsonObject
+from toolbound.core.messages import Citation, HostedCall, HostedTool, JsonObject
 
 __all__ = [
     "Citation",
+    "HostedCall",
     "HostedTool",
     "code_execution",
     "file_search",

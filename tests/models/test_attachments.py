@@ -9,7 +9,7 @@ import pytest
 from tests.models.loopback import PROVIDERS, Answer, Heard, ask, request, spec, sse
 from tests.models.replies import Say, calls, stream
 from tests.models.rules import history_of
-from toolbound import Model
+from toolbound import AsyncAgent, Model
 from toolbound.core.errors import ConfigurationError, ModelError
 from toolbound.core.messages import Media, Results, ToolCall, ToolResult, Turn, UserMessage
 from toolbound.models import wire
@@ -184,3 +184,16 @@ async def test_a_model_without_vision_fails_the_prompt_but_not_the_conversation(
             await ask(model, *history)
     assert (await ask(model, prompt("Look", roof), UserMessage("Never mind."))).text == "Hi."
     assert b"cannot be shown" in server.seen[-1].raw and "roof.png" in caplog.text
+
+
+@each_provider
+async def test_a_conversation_with_a_bad_image_goes_on_in_another_process(
+    serve, tmp_path, provider
+):
+    good, bad = image("good"), image("bad")
+    server = await serve(refusing(provider, bad))
+    for message in ["Compare", good, bad], "And now?":
+        server.seen.clear()
+        agent = AsyncAgent(server.model(provider), [], store=tmp_path / "runs.db")
+        assert (await agent.run(message, conversation="chat")).output == "Seen."
+    assert [shown(seen, good, bad) for seen in server.seen] == [[good]]

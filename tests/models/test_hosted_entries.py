@@ -5,7 +5,7 @@ import pytest
 from tests.models import test_hosted as traces
 from tests.models.loopback import Heard, ask, request, spec, sse
 from tests.models.replies import Say, calls, chunk, whole
-from toolbound import Model
+from toolbound import AsyncAgent, Model
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import Results, ToolResult
 from toolbound.hosted import (
@@ -164,3 +164,23 @@ async def test_citations_name_their_source_and_the_words_that_rest_on_it(
     for turn in await ask(model), await ask(model):
         assert turn.citations == (Citation(URL, "Tea", "", 5, 15),)
         assert turn.text[5:15] == "It is hot." and turn.hosted
+
+
+@pytest.mark.parametrize(("provider", "reply", "made"), list(cited_replies()))
+async def test_a_run_that_searches_ends_with_a_cited_answer(
+    serve, provider, reply, made
+):
+    server = await serve(reply)
+    agent = AsyncAgent(
+        server.model(provider), [web_search()], store=":memory:"
+    )
+    run = await agent.run("Is tea hot?")
+    assert b"earch" in server.seen[0].raw and run.calls[0].is_hosted
+    assert [run.text[each.start : each.end] for each in run.citations] == ["It is hot."]
+
+
+async def test_a_run_with_a_tool_that_the_provider_lacks_makes_no_request(serve):
+    server = await serve({})
+    with pytest.raises(ConfigurationError, match="no hosted tool web_search"):
+        await AsyncAgent(server.model("ollama"), [web_search()], store=":memory:").run("Hi")
+    assert server.seen == []
