@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from toolbound.core.errors import ModelError
-from toolbound.core.messages import Media, Results, ToolCall, ToolResult, Turn
+from toolbound.core.messages import HostedTool, Media, Results, ToolCall, ToolResult, Turn
 from toolbound.models.base import Backend, Listener, Request
 from toolbound.tools.encoding import encode_arguments
 from toolbound.tools.tool import AnyTool, Tool
@@ -50,6 +50,9 @@ class ScriptedModel(Backend):
 
     def check_attachment(self, media: Media) -> None:
         """Take every kind."""
+
+    def check_hosted(self, tool: HostedTool) -> None:
+        """Take every one. A script stands in for it with `Turn(hosted=...)`."""
 
     async def complete(self, request: Request, listener: Listener) -> Turn:
         request = dataclasses.replace(request, history=list(request.history))

@@ -167,13 +167,9 @@ async def test_citations_name_their_source_and_the_words_that_rest_on_it(
 
 
 @pytest.mark.parametrize(("provider", "reply", "made"), list(cited_replies()))
-async def test_a_run_that_searches_ends_with_a_cited_answer(
-    serve, provider, reply, made
-):
+async def test_a_run_that_searches_ends_with_a_cited_answer(serve, provider, reply, made):
     server = await serve(reply)
-    agent = AsyncAgent(
-        server.model(provider), [web_search()], store=":memory:"
-    )
+    agent = AsyncAgent(server.model(provider), [web_search()], store=":memory:")
     run = await agent.run("Is tea hot?")
     assert b"earch" in server.seen[0].raw and run.calls[0].is_hosted
     assert [run.text[each.start : each.end] for each in run.citations] == ["It is hot."]
@@ -181,6 +177,7 @@ async def test_a_run_that_searches_ends_with_a_cited_answer(
 
 async def test_a_run_with_a_tool_that_the_provider_lacks_makes_no_request(serve):
     server = await serve({})
+    agent = AsyncAgent(server.model("ollama"), [web_search()], store=":memory:")
     with pytest.raises(ConfigurationError, match="no hosted tool web_search"):
-        await AsyncAgent(server.model("ollama"), [web_search()], store=":memory:").run("Hi")
-    assert server.seen == []
+        await agent.run("Hi")
+    assert server.seen == [] and not await agent.runs()

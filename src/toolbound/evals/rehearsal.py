@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from toolbound.calls.results import trust_in_value
 from toolbound.calls.validated import RuntimeTool
 from toolbound.core.errors import CallError, ModelError, ToolError
-from toolbound.core.messages import JsonObject, ToolCall, Turn, UserMessage
+from toolbound.core.messages import HostedTool, JsonObject, ToolCall, Turn, UserMessage
 from toolbound.core.results import to_json
 from toolbound.evals.cases import Mock, RecordedTurn
 from toolbound.evals.matching import fits
@@ -158,6 +158,9 @@ class Replay(Backend):
 
     def __init__(self, name: str) -> None:
         self.name = f"replay:{name}"
+
+    def check_hosted(self, tool: HostedTool) -> None:
+        """Take every one, since no provider is asked."""
 
     async def complete(self, request: Request, listener: Listener) -> Turn:
         first, recording = request.history[0], script.get().recording

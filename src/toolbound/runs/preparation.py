@@ -27,10 +27,13 @@ async def prepare(config: AgentConfig, caller: Caller, submitted: RunSubmitted) 
     """Refuse a run that cannot work, and return it with its instructions and its final prompt."""
     assert submitted.limits
     needs_price = submitted.limits.cost is not None or caller.cost_budgets
-    if needs_price or submitted.parts or submitted.history:
+    hosted = config.tools.hosted and config.tools.hosted_on_offer(submitted.only)
+    if needs_price or hosted or submitted.parts or submitted.history:
         model = (await with_model(config, submitted.user)).model
         for each in attachments_of(submitted):
             model.check_attachment(Media(each.data, each.mime_type, each.name))
+        for tool in hosted:
+            model.check_hosted(tool)
         if needs_price:
             await require_price(model)
     if submitted.only or submitted.choice != "auto":
