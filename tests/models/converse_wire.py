@@ -6,7 +6,6 @@ import re
 import struct
 import zlib
 from functools import cache
-from urllib.parse import unquote
 
 from botocore.loaders import Loader
 from botocore.model import ServiceModel
@@ -45,7 +44,7 @@ def check_request(seen, model):
     called = operation("ConverseStream" if seen.path.endswith("-stream") else "Converse")
     parameters = as_parameters(seen.body, called.input_shape) | {"modelId": model}
     written = create_serializer("rest-json").serialize_to_request(parameters, called)
-    assert unquote(seen.path) == unquote(written["url_path"])
+    assert seen.path == written["url_path"]
     assert seen.body == json.loads(written["body"])
     check_messages(seen.body)
 

@@ -28,7 +28,6 @@ from toolbound.core.messages import (
     UserMessage,
 )
 from toolbound.models.converse_reader import ConverseReader
-from toolbound.models.providers import PROVIDERS, Provider
 
 NOVA = "us.amazon.nova-2-lite-v1:0"
 LLAMA = "us.meta.llama4-scout-17b-instruct-v1:0"
@@ -68,16 +67,15 @@ RICH = (
 
 
 @pytest.fixture
-async def bedrock(serve, monkeypatch):
+async def bedrock(serve):
     """Start a server and a model for it. Every request that it gets is checked at the end."""
-    monkeypatch.setitem(PROVIDERS, "bedrock", Provider("bedrock", "converse", "https://a.test"))
     made = []
 
     async def begin(*answers, name=NOVA, **options):
         server = await serve(*answers or [says(OK)])
         made.append((server, name))
         options = {"api_key": "test-key", "retries": 0, **options}
-        return server, Model(f"bedrock:{name}", base_url=server.url, **options)
+        return server, Model(f"bedrock-converse:{name}", base_url=server.url, **options)
 
     yield begin
     for server, name in made:
@@ -143,8 +141,14 @@ async def test_any_history_goes_out_in_a_form_that_bedrock_takes(bedrock, name):
         await ask(model, *history)
     assert len(server.seen) == 4 * len(histories)
     assert server.seen[0].body["inferenceConfig"] == {"maxTokens": 50}
-    # Llama refuses tools in a streamed request.
-    assert server.seen[0].path.endswith("/converse" if name == LLAMA else "/converse-stream")
+
+
+async def test_a_model_that_cannot_stream_calls_is_asked_for_whole_replies(bedrock):
+    refusal = refuses("This model doesn't support tool use in streaming mode.")
+    server, model = await bedrock(refusal, says(OK), name=LLAMA)
+    assert [(await ask(model, tools=TOOLS)).text for _ in range(2)] == ["Fine."] * 2
+    actions = [seen.path.rpartition("/")[2] for seen in server.seen]
+    assert actions == ["converse-stream", "converse", "converse"]
 
 
 async def test_no_tool_choice_means_none_so_the_tools_go_or_words_stand_in(bedrock):
@@ -229,6 +233,9 @@ async def test_cache_points_go_only_where_the_model_takes_them(bedrock):
     await ask(model, instructions="Be brief.", settings={"cachePoint": None})
     other, qwen = await bedrock(name=QWEN)
     await ask(qwen, instructions="Be brief.")
+    third, claude = await bedrock(name="global.anthropic.claude-sonnet-5-6")
+    await ask(claude, *CALLED, tools=TOOLS, instructions="Be brief.")
+    assert third.seen[0].raw.count(b"cachePoint") == 3
     first = server.seen[0].body
     assert first["system"][-1] == first["messages"][-1]["content"][-1] == POINT
     assert [seen.raw.count(b"cachePoint") for seen in server.seen + other.seen] == [2, 1, 0, 0]

@@ -12,11 +12,10 @@ from tests.models.loopback import Answer, Heard, ask, sse
 from tests.models.replies import pieces
 from tests.models.test_histories import ODD_HISTORIES, OUTPUT, TOOLS
 from tests.models.test_recordings import recorded, replay
-from toolbound import Model
+from toolbound import Model, hosted
 from toolbound.core.errors import ModelError
 from toolbound.core.messages import (
     Citation,
-    HostedTool,
     Media,
     Results,
     ToolCall,
@@ -153,7 +152,9 @@ async def test_the_sdk_sends_the_same_request_for_the_same_input(gemini):
         turn,
         Results((ToolResult("1", True, (PNG,)),)),
     )
-    offered = {"tools": TOOLS, "hosted": (HostedTool("web_search"),), "output": OUTPUT}
+    theirs = (hosted.web_search(), hosted.web_fetch(), hosted.code_execution())
+    theirs += (hosted.file_search("fileSearchStores/a", max_results=3),)
+    offered = {"tools": TOOLS, "hosted": theirs, "output": OUTPUT}
     await ask(model, *history, instructions="Be brief.", choice="required", forced="oil", **offered)
     async with sdk(server) as client:
         await client.interactions.create(**server.seen[1].body)

@@ -14,6 +14,7 @@ from toolbound.models.attachments import IMAGES, PDF
 from toolbound.models.base import Request
 from toolbound.models.converse_reader import ConverseReader, is_call
 from toolbound.models.dialect import Dialect, Options, Prepared, Transcript
+from toolbound.models.hosted_entries import NOVA
 from toolbound.models.offer import WireTool
 from toolbound.models.references import written_out
 from toolbound.models.wire import WireCall, base64_text, encode
@@ -39,7 +40,6 @@ _STRICT = re.compile(
     r"claude|qwen3|kimi|glm|minimax-m2|nemotron-nano|gemma-3-(12|27)b"
     r"|magistral|ministral-3|mistral-large-3|voxtral"
 )
-_NO_STREAMED_CALLS = re.compile(r"llama|mistral-(large|small)-24|pixtral")
 _IMAGES_IN_RESULTS = re.compile(r"claude|nova|llama")
 # Other models refuse a cache point, or cache without one.
 _CACHE_POINTS = {
@@ -63,11 +63,9 @@ _PLACEHOLDER = {
 class Converse(Dialect):
     reader = ConverseReader
     media_types = frozenset(_FILES)
-    hosted_entries = {
-        "web_search": lambda: {"systemTool": {"name": "nova_grounding"}},
-        "code_execution": lambda: {"systemTool": {"name": "nova_code_interpreter"}},
-    }
+    hosted_entries = NOVA
     remedies = {
+        "stream": r"in streaming mode|support streaming",
         "cache": r"cachePoint|prompt caching",
         "status": r"\bstatus field",
         "system": r"support system messages",
@@ -84,17 +82,18 @@ class Converse(Dialect):
         model = options.model
         # Bedrock's strict mode has the limits of Anthropic's, whoever made the model.
         provider = msgspec.structs.replace(options.provider, schemas="anthropic")
-        stream = options.stream and not _NO_STREAMED_CALLS.search(model)
-        super().__init__(replace(options, provider=provider, stream=stream))
+        super().__init__(replace(options, provider=provider))
         self.origin += f"/{model}"  # one maker's signatures mean nothing to another's model
         self._cached = next((at for name, at in _CACHE_POINTS.items() if name in model), set())
         if not _STRICT.search(model):
             self.quirks |= {"strict"}
-        if stream:  # a missing extra is reported before a reply has been paid for
+        if options.stream:  # a missing extra is reported before a reply has been paid for
             import toolbound.models.event_stream  # noqa: F401
 
     def address(self) -> tuple[str, str, str]:
-        action = "converse-stream" if self.options.stream else "converse"
+        return self._address_of("converse-stream" if self.options.stream else "converse")
+
+    def _address_of(self, action: str) -> tuple[str, str, str]:
         return "", f"/model/{quote(self.options.model, safe='')}/{action}", ""
 
     def definitions(self, tools: Sequence[WireTool]) -> list[JsonObject]:
@@ -119,8 +118,10 @@ class Converse(Dialect):
         return [*messages, _BRIDGE, _message("user", _blocks(later, state))] if later else messages
 
     def prepare(self, request: Request, concessions: frozenset[str]) -> Prepared:
-        """Add the cache point that follows the history, and so cannot be encoded with it."""
+        """Return the request, with a cache point after its history if the model takes one."""
         prepared = super().prepare(request, concessions)
+        if "stream" in concessions and self.options.stream:  # Llama takes tools only without it
+            prepared.address = self._address_of("converse")
         ends_on_results = not prepared.nudge and isinstance(request.history[-1], Results)
         for point in self._cache_point("results" if ends_on_results else "prompt", prepared.state):
             start = memoryview(prepared.body)[: -len(_END_OF_BODY)]
@@ -171,7 +172,7 @@ class Converse(Dialect):
 
     def _legal_id(self, call_id: str, turn: Turn, state: Transcript) -> bool:
         # Each maker has rules of its own for ids, and all take those that toolbound makes.
-        return turn.model == self.name and bool(_CALL_ID.fullmatch(call_id))
+        return bool(self._own_native(turn) and _CALL_ID.fullmatch(call_id))
 
     def _opening(self, state: Transcript) -> list[JsonObject]:
         if state.instructions.strip() and "system" in state.concessions:

@@ -23,7 +23,7 @@ _IN_PROMPT = frozenset(
     | {f"audio/{kind}" for kind in ("aac", "aiff", "mp4", "webm")}
     | {f"video/{kind}" for kind in ("mpeg", "quicktime", "webm")}
 )
-_THINKS = re.compile(r"gemini-(?!1|2\.0|2\.5-flash-lite|.*-(image|tts|audio))")
+THINKS = re.compile(r"gemini-(?!1|2\.0|2\.5-flash-lite|.*-(image|tts|audio))")
 _MODES = {"none": "NONE", "required": "ANY"}
 
 
@@ -83,7 +83,7 @@ class Gemini(Dialect):
             fields["systemInstruction"] = {"parts": [{"text": state.instructions}]}
         fields |= self._tool_fields(state, choice, forced)
         generation: JsonObject = {}
-        if _THINKS.search(self.options.model) and "summary" not in state.concessions:
+        if THINKS.search(self.options.model) and "summary" not in state.concessions:
             generation["thinkingConfig"] = {"includeThoughts": True}
         if self.options.max_tokens is not None:
             generation["maxOutputTokens"] = self.options.max_tokens

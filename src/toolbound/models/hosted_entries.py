@@ -67,6 +67,18 @@ GEMINI_ON_VERTEX: Entries = {
     "web_fetch": GEMINI["web_fetch"],
     "code_execution": GEMINI["code_execution"],
 }
+GEMINI_INTERACTIONS: Entries = {
+    "web_search": lambda: {"type": "google_search"},
+    "web_fetch": lambda: {"type": "url_context"},
+    "code_execution": lambda: {"type": "code_execution"},
+    "file_search": lambda stores, max_results=None: given(
+        type="file_search", file_search_store_names=stores, top_k=max_results
+    ),
+}
+NOVA: Entries = {
+    "web_search": lambda: {"systemTool": {"name": "nova_grounding"}},
+    "code_execution": lambda: {"systemTool": {"name": "nova_code_interpreter"}},
+}
 MISTRAL: Entries = {
     "file_search": lambda stores: {"type": "document_library", "library_ids": stores},
 }

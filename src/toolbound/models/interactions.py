@@ -9,6 +9,8 @@ from msgspec import Raw
 from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
 from toolbound.models.attachments import IMAGES, PDF
 from toolbound.models.dialect import Dialect, Transcript
+from toolbound.models.gemini import THINKS
+from toolbound.models.hosted_entries import GEMINI_INTERACTIONS
 from toolbound.models.interactions_reader import InteractionsReader, calls_in
 from toolbound.models.offer import WireTool
 from toolbound.models.wire import WireCall, base64_text
@@ -25,14 +27,10 @@ class Interactions(Dialect):
     reader = InteractionsReader
     history_field = "input"
     media_types = IMAGES | {PDF, "image/heic", "image/heif"} | _AUDIO | _VIDEO
-    hosted_entries = {
-        "web_search": lambda: {"type": "google_search"},
-        "web_fetch": lambda: {"type": "url_context"},
-        "code_execution": lambda: {"type": "code_execution"},
-    }
+    hosted_entries = GEMINI_INTERACTIONS
     remedies = {
         "argument_stream": r"stream_function_call_arguments",
-        "summaries": r"thinking.summar",
+        "summary": r"thinking.summar",
         **Dialect.remedies,
         "strict": r"\bvalidated\b",
         "state": rf"{Dialect.remedies['state']}|\$ref",  # in the result of a hosted MCP tool
@@ -85,7 +83,7 @@ class Interactions(Dialect):
         config: JsonObject = {}
         if self.options.max_tokens is not None:
             config["max_output_tokens"] = self.options.max_tokens
-        if "summaries" not in state.concessions:
+        if THINKS.search(self.options.model) and "summary" not in state.concessions:
             config["thinking_summaries"] = "auto"
         tools = state.offer.tools
         if tools and self.options.stream and "argument_stream" not in state.concessions:

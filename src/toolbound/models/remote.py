@@ -41,7 +41,7 @@ class Remote:
         self._endpoint = endpoint
         self._timeout = timeout or float("inf")
         self._concessions = self._dialect.quirks
-        self._route: Route | None = None
+        self._routes: dict[tuple[str, str, str] | None, Route] = {}
         self._served = self.name  # the model behind a deployment, once a reply has named it
         self._known: dict[str, bool] = {}  # whether the bundled data has a model of this name
 
@@ -83,10 +83,11 @@ class Remote:
 
     async def _attempt(self, prepared: Prepared, listener: Listener, reuse: bool) -> Turn:
         dialect = self._dialect
-        if (route := self._route) is None:
+        if (route := self._routes.get(prepared.address)) is None:
             from toolbound.models.transport import Route
 
-            route = self._route = Route(await self._endpoint.url(*dialect.address()), self._timeout)
+            url = await self._endpoint.url(*prepared.address or dialect.address())
+            route = self._routes[prepared.address] = Route(url, self._timeout)
         reader = dialect.reader(prepared.tools, listener)
         body = prepared.body
         for _ in range(1 + MAX_CONTINUATIONS):
@@ -130,7 +131,7 @@ class Remote:
         for wanted in self._dialect.alternatives(error, concessions, refused):
             request.cache.pop(self._dialect, None)
             prepared = self._dialect.prepare(request, wanted)
-            if prepared.body != refused.body:
+            if (prepared.body, prepared.address) != (refused.body, refused.address):
                 names = ", ".join(map(repr, wanted - concessions or {"state"}))
                 log.info("%s; asking again without %s", self._explained(error), names)
                 return wanted, prepared

@@ -53,3 +53,4 @@ class Prepared:
     prefix: str
     nudge: str
     state: Transcript
+    address: tuple[str, str, str] | None = None  # if a concession sends it elsewhere than usual
