@@ -235,3 +235,15 @@ def test_the_retry_of_an_idempotent_write_in_doubt_is_counted_once():
     assert [code(box, 60), code(box, 60)] == ["OUTCOME_UNKNOWN", "APPROVAL_REQUIRED"]
     box.approve(box.pending()[0].id)
     assert (code(box, 60), box.budget_left(refund), box.unresolved()) == (None, 40, [])
+
+
+def test_an_edit_that_does_not_fit_leaves_the_call_waiting():
+    refund, paid = refunding(approval="always", repeatable=False)
+    box = plain_code(refund)
+    assert code(box, 20) == "APPROVAL_REQUIRED"
+    Records().approve(box.pending()[0].id, arguments={"amount": 501})
+    assert code(box, 20) == "APPROVAL_REQUIRED"
+    (question,) = box.pending()
+    assert "over its budget" in question.reason
+    box.approve(question.id)
+    assert (code(box, 20), paid) == (None, [20])

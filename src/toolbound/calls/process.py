@@ -157,6 +157,8 @@ async def _act(
             return _end(call, deferred(twin if state.is_direct else None), None)
         case Reject(error) if error.code in (Code.DENIED, Code.SKIPPED):
             return _end(call, failure(error), approval, shared=True)
+        case Reject(error) if error.code == Code.BUDGET_EXHAUSTED and call.original:
+            raise Refused(failure(error))  # it is the edit that does not fit
         case Reject(error):
             return _end(call, failure(error), None)
         case Replay():
