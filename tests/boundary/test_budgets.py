@@ -1,6 +1,7 @@
 """Budgets on an argument, and on what a model costs."""
 
 import multiprocessing
+import os
 import random
 import time
 from datetime import timedelta
@@ -8,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.boundary.common import ANA, LEE, codes, plain_code, scripted
+from tests.boundary.common import ANA, LEE, codes, plain_code, scripted, skip_ahead
 from toolbound import (
     Agent,
     Budget,
@@ -247,3 +248,53 @@ def test_an_edit_that_does_not_fit_leaves_the_call_waiting():
     assert "over its budget" in question.reason
     box.approve(question.id)
     assert (code(box, 20), paid) == (None, [20])
+
+
+def dying(dies):
+    @tool.write(idempotent=True, budget=Budget("amount", 100))
+    def refund(amount: int, ending: str) -> bool:
+        return os._exit(0) if dies else True
+
+    return refund
+
+
+def die_in_a_refund(store):
+    code(plain_code(dying(True), store=store), 60)
+
+
+def crash(store):
+    process = multiprocessing.get_context("spawn").Process(target=die_in_a_refund, args=[store])
+    process.start()
+    process.join()
+
+
+def test_a_write_that_is_taken_over_is_counted_once(any_store):
+    crash(any_store)
+    box = plain_code(refund := dying(False), store=any_store)
+    assert (code(box, 60), box.budget_left(refund)) == (None, 40)
+
+
+@pytest.mark.parametrize(
+    ("since", "answer", "left"), [(30, None, 10), (50, "APPROVAL_REQUIRED", 50)]
+)
+def test_a_write_that_is_taken_over_days_later_must_fit_that_day(
+    since, answer, left, own_store, monkeypatch
+):
+    crash(own_store)
+    skip_ahead(monkeypatch, 2 * 86400)
+    box = plain_code(refund := dying(False))
+    assert code(box, since, conversation="other") is None
+    assert (code(box, 60), box.budget_left(refund)) == (answer, left)
+
+
+def test_the_retry_of_a_write_that_has_left_the_window_must_fit(monkeypatch):
+    now = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    box = plain_code(refunding(idempotent=True, repeatable=False, retries=0)[0])
+    assert [code(box, 300, "lost") for _ in range(2)] == ["OUTCOME_UNKNOWN", "APPROVAL_REQUIRED"]
+    box.approve(box.pending()[0].id)
+    now[0] += 2 * 86400
+    assert (code(box, 400, conversation="other"), code(box, 300, "lost")) == (
+        None,
+        "BUDGET_EXHAUSTED",
+    )

@@ -9,12 +9,13 @@ from toolbound.calls.results import Refused, refusal
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.amounts import as_amount, plain
+from toolbound.core.call import CallState
 from toolbound.core.errors import Code, ConfigurationError, NotFound
 from toolbound.core.fact_parts import BudgetState, Charge
 from toolbound.core.ids import digest
 from toolbound.core.principal import Principal
 from toolbound.core.run import RunState
-from toolbound.store.budgets import states_of
+from toolbound.store.budgets import fits_again, states_of
 from toolbound.store.database import Database
 from toolbound.tools.budget import PERIODS, Budget
 from toolbound.tools.tool import AnyTool, Tool
@@ -56,6 +57,12 @@ async def budgets_of(call: ValidatedCall, session: RunSession) -> tuple[BudgetSt
             raise Refused(refusal(Code.INVALID_ARGUMENTS, message), call.checked)
         charges.append(charge_of(budget, call.tool.name, call.context.user, call.state.run, amount))
     return await look_up(session.store.database, charges)
+
+
+async def may_start_again(state: CallState, database: Database) -> bool:
+    """Tell whether the budgets have room for a write that is taken over, perhaps days later."""
+    charges = state.started.charges if state.started else ()
+    return not charges or await database.read(lambda sql: fits_again(sql, charges, state.id))
 
 
 def cost_charges(session: RunSession, cost: float) -> tuple[Charge, ...]:

@@ -4,6 +4,7 @@ Where a repeat cannot be told from a new request, or what was approved from what
 verdict is to ask a person. Running a write twice and dropping a wanted one are both faults.
 """
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -297,10 +298,13 @@ def _compare_with_budgets(
     # Its twin in doubt is counted already. So it waits for that, or is a retry of it.
     is_passed = evidence.approval is not None and evidence.approval.is_given
     has_twin = any(reason.cause == "same write" for reason in doubts)
-    if has_twin and (not is_passed or _allow_write(call, evidence).retry_of):
+    if has_twin and not is_passed:
         return []
+    twin = evidence.writes.identical if has_twin and _allow_write(call, evidence).retry_of else None
     reasons = []
     for budget, state in zip(call.tool.options.budget, evidence.budgets, strict=True):
+        if twin and evidence.now - twin.details.at < (state.charge.seconds or math.inf):
+            continue
         if is_over(state) and budget.over == "refuse":
             message = f"Not run: {budget.argument} is over its budget, as only {in_words(state)}."
             return Reject(CallError(Code.BUDGET_EXHAUSTED, message))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from toolbound.calls.approvals import release_obsolete_approvals
 from toolbound.calls.binding import changed_bindings, with_idempotency_key
+from toolbound.calls.budgets import may_start_again
 from toolbound.calls.deferral import end_if_due, take_completion
 from toolbound.calls.hooks import guarded
 from toolbound.calls.keys import KeyUses, WriteKey, key_of, uses_of
@@ -119,7 +120,8 @@ async def recover_write(
     # Nobody can have seen the call of an external tool before it was deferred.
     can_repeat = call is not None and (call.tool.options.idempotent or call.tool.is_external)
     is_safe = found.applied == "no" if found else can_repeat
-    if call and is_safe and may_repeat and claim < MAX_CLAIMS:
+    may_repeat = may_repeat and claim < MAX_CLAIMS
+    if call and is_safe and may_repeat and await may_start_again(state, session.store.database):
         if status == "uncertain":
             waited = await _wait_while("uncertain", state, session, LONGEST_WAIT_FOR_CERTAINTY)
             if waited != "uncertain" or state.status != "started":

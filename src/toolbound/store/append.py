@@ -15,7 +15,7 @@ from toolbound.core.fact_parts import Secret
 from toolbound.core.facts import CallFact, Fact
 from toolbound.core.redaction import secrets_revealed_by
 from toolbound.store import attachments, guard_indexes, indexes, outbox
-from toolbound.store.budgets import set_counted, spend
+from toolbound.store.budgets import set_counted, spend, spend_again
 from toolbound.store.database import Sql
 from toolbound.store.indexes import Place, Statement, encode, unit_of
 from toolbound.store.worker import Lease, LeaseLost
@@ -76,8 +76,9 @@ class Batch:
             self._notify(place, fact, state)
             self._statements += guard_indexes.index_keys(fact, call)
             self._statements += indexes.index_wake_up(place, fact, state)
-        if isinstance(fact, facts.CallStarted) and fact.charges and not call.started:
-            self._budget_work.append(partial(spend, charges=fact.charges, call_id=call.id))
+        if isinstance(fact, facts.CallStarted) and fact.charges:
+            count = spend_again if call.started else spend
+            self._budget_work.append(partial(count, charges=fact.charges, call_id=call.id))
         if isinstance(fact, facts.CallResult):
             if call.started and (charges := call.started.charges):
                 is_by_retry = isinstance(fact, facts.CallSettled) and fact.is_by_retry

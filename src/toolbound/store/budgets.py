@@ -7,6 +7,8 @@ two rows, however many lie between. Amounts are text, because SQLite has no exac
 from collections.abc import Sequence
 from decimal import Decimal
 
+from msgspec.structs import replace
+
 from toolbound.core.amounts import EXACT, plain
 from toolbound.core.fact_parts import BudgetState, Charge
 from toolbound.core.views import BudgetLeft, budget_view
@@ -65,6 +67,32 @@ def spend(sql: Sql, charges: Sequence[Charge], call_id: str | None) -> None:
                 plain(EXACT.add(Decimal(total), Decimal(amount))),
             ),
         )
+
+
+def fits_again(sql: Sql, charges: Sequence[Charge], call_id: str) -> bool:
+    """Tell whether a call that was counted when it first started may start anew now."""
+    return all(
+        charge.may_pass or Decimal(charge.amount) <= left_of(sql, charge)
+        for charge in _as_of_now(sql, charges, call_id)
+    )
+
+
+def spend_again(sql: Sql, charges: Sequence[Charge], call_id: str) -> None:
+    """Move a call's uses to now, or a late second start would fall outside every window."""
+    set_counted(sql, charges, call_id, is_counted=False)
+    renewed = _as_of_now(sql, charges, call_id)
+    sql.execute("UPDATE journal_budget_uses SET call_id = NULL WHERE call_id = ?", (call_id,))
+    spend(sql, renewed, call_id)
+
+
+def _as_of_now(sql: Sql, charges: Sequence[Charge], call_id: str) -> list[Charge]:
+    """Let a charge pass if the call's earlier use is still in its window, and so has its room."""
+    query = "SELECT epoch_now() - MAX(used) FROM journal_budget_uses WHERE call_id = ?"
+    age = sql.execute(query, (call_id,)).fetchone()[0] or 0
+    return [
+        replace(charge, may_pass=True) if age < (charge.seconds or _FOR_EVER) else charge
+        for charge in charges
+    ]
 
 
 def set_counted(sql: Sql, charges: Sequence[Charge], call_id: str, is_counted: bool) -> None:
