@@ -14,6 +14,7 @@ import standardwebhooks
 from tests.boundary.common import ANA, eventually, recorder, scripted
 from toolbound import AsyncAgent, ConfigurationError, Records, Toolbox, Webhook, tool
 from toolbound.engines.worker import serve
+from toolbound.notify import courier
 from toolbound.testing import ScriptedModel, call
 
 SECRET = "whsec_c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0"
@@ -111,3 +112,15 @@ async def test_a_worker_delivers_what_another_process_has_entered(own_store):
 def test_a_webhook_is_checked_when_it_is_made(url, secret):
     with pytest.raises(ConfigurationError):
         Webhook(url, secret)
+
+
+def test_a_process_in_use_delivers_what_another_has_left(own_store, monkeypatch):
+    monkeypatch.setattr(courier, "REST_SECONDS", 0)
+    heard = []
+    agent, _ = scripted([call(pay, pin="1")], [pay], notify=heard.append)
+    run = agent.run("Pay.")
+    eventually(lambda: heard)
+    script = f"import toolbound; toolbound.Records().cancel({run.id!r})"
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+    agent.resume(run.id)
+    assert eventually(lambda: heard[1:])[0].run.status == "cancelled"

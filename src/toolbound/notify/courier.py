@@ -26,6 +26,7 @@ TIMEOUT_SECONDS = 15.0
 CLAIM_SECONDS = 20.0  # after this another process sends it, in case this one has died
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 300.0
 POLL_SECONDS = 0.5
+REST_SECONDS = 5.0  # a process that is in use looks this often for what others have left
 EXIT_SECONDS = 3.0
 
 log = logging.getLogger("toolbound")
@@ -45,17 +46,20 @@ class Courier:
         self._lock = threading.Lock()
         self._is_running = self._has_news = False
         self._is_sending = False
+        self._woken_at = 0.0
         self._stirred: asyncio.Event | None = None
         self._loop: asyncio.AbstractEventLoop | None = None  # the application's
         _all.add(self)
 
     def attend(self) -> None:
-        """Be this process's courier for the sender. The first time, look for a backlog."""
+        """Be this process's courier for the sender. Now and then, look for a backlog."""
         self._loop, couriers = asyncio.get_running_loop(), self._store.worker.couriers
         if couriers.get(self._sender) != self.wake:
             if self._sender not in couriers:  # also after a fork, which leaves no task running
                 self._lock, self._is_running = threading.Lock(), False
             couriers[self._sender] = self.wake
+            self.wake()
+        elif time.monotonic() - self._woken_at > REST_SECONDS:
             self.wake()
 
     async def keep_looking(self) -> None:
@@ -66,6 +70,7 @@ class Courier:
             self.wake()
 
     def wake(self) -> None:
+        self._woken_at = time.monotonic()
         with self._lock:
             self._has_news, was_running, self._is_running = True, self._is_running, True
         if not was_running:
