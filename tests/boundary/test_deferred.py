@@ -362,3 +362,14 @@ async def test_a_worker_goes_on_after_a_result_and_after_a_timeout(any_store):
         worker.cancel()
         await asyncio.gather(worker, return_exceptions=True)
     assert codes(run) == [None, "TIMEOUT"]
+
+
+def test_a_run_goes_on_after_a_late_result_has_found_its_read_timed_out(monkeypatch):
+    export, jobs = exporting("read")
+    agent, _ = scripted([call(export)], [export])
+    run = agent.run("Export.")
+    skip_ahead(monkeypatch, 61)
+    with pytest.raises(AlreadyDecided):
+        agent.complete(jobs[0], {"rows": 1})
+    run = agent.resume(run.id)
+    assert (run.status, codes(run)) == ("done", ["TIMEOUT"])

@@ -241,6 +241,8 @@ class Conversation:
             return
         _tick(call.run, fact.at)
         if isinstance(fact, facts.CallFinished):
+            for run in call.run.lineage() if call.deferral else ():
+                run.has_news = True  # any process may have found that its time is up
             if call.detached:
                 self._finish_background_call(call, fact.late_notice)
             elif not call.proposed:
