@@ -16,6 +16,7 @@ from toolbound import (
     Context,
     Deferred,
     Limits,
+    ModelError,
     Records,
     Toolbox,
     tool,
@@ -215,3 +216,14 @@ def test_a_chain_of_runs_shares_the_first_ones_limits_and_budget(calls, paid):
         agent.complete(run.deferred[0].id, True)
         run = agent.resume(run.id)
     assert len(jobs) == paid
+
+
+def test_resuming_the_first_run_takes_up_a_follow_up_that_was_interrupted():
+    refund, refunded = refunding()
+    replies = iter([ModelError("It is down."), "You are refunded."])
+    agent, _ = chatting([call(refund), "Wait.", lambda request: next(replies)], [refund])
+    first = say(agent, "Refund me.")
+    agent.approve(first.pending[0].id)
+    assert agent.resume(first.id).status == "failed"
+    told = agent.resume(first.id)
+    assert (told.output, told.follows, len(refunded)) == ("You are refunded.", first.id, 1)

@@ -37,7 +37,12 @@ async def resume(store: Store, config: AgentConfig, caller: Caller, row: RunRow)
     the model has been told.
     """
     journal = await store.journal(row.conversation)
-    run = journal.state.runs.get(row.root)
+    run, latest = journal.state.runs.get(row.root), journal.state.current
+    if latest and latest.submitted.follows == row.root and _was_interrupted(latest):
+        # Its caller has never been given that run's id.
+        await lifecycle.resume(store, config, caller, await store.run_row(latest.id), journal)
+        if not (run and (run.background or run.has_untold_ending)):
+            return latest, journal.state
     if run and run.submitted.agent == config.name and (run.background or run.has_untold_ending):
         await journal.redactor()
         await release_if_obsolete(journal, run.background_calls())
@@ -49,6 +54,10 @@ async def resume(store: Store, config: AgentConfig, caller: Caller, row: RunRow)
     elif row.is_due and (run is None or run.ended):
         await due.leave_ended(store.database, row.root)  # a later run has told the model
     return await lifecycle.resume(store, config, caller, row, journal)
+
+
+def _was_interrupted(run: RunState) -> bool:
+    return run.status == "running" or bool(run.ended and run.ended.resumable)
 
 
 def _is_due(run: RunState) -> bool:
