@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -24,6 +26,7 @@ from tests.boundary.test_toolbox import reply
 from toolbound import (
     AlreadyDecided,
     AsyncAgent,
+    AsyncRecords,
     ConfigurationError,
     Conflict,
     Context,
@@ -39,7 +42,9 @@ from toolbound import (
     events,
     tool,
 )
+from toolbound.core.facts import CallCompleted
 from toolbound.engines.worker import serve
+from toolbound.store import journal
 from toolbound.testing import ScriptedModel, call
 
 either_effect = pytest.mark.parametrize("effect", ["read", "write"])
@@ -373,3 +378,47 @@ def test_a_run_goes_on_after_a_late_result_has_found_its_read_timed_out(monkeypa
         agent.complete(jobs[0], {"rows": 1})
     run = agent.resume(run.id)
     assert (run.status, codes(run)) == ("done", ["TIMEOUT"])
+
+
+class Died(BaseException):
+    pass
+
+
+def complete_and_die(call_id, monkeypatch):
+    """Stop `complete` as soon as it has recorded the result."""
+
+    def die(state, fact):
+        if isinstance(fact, CallCompleted):
+            raise Died
+
+    with monkeypatch.context() as patch, pytest.raises(Died):
+        patch.setattr(journal, "observers", [die])
+        asyncio.run(AsyncRecords().complete(call_id, {"rows": 9}))
+
+
+@pytest.mark.parametrize("then", ["cancel", "complete", "resolve"])
+def test_a_result_is_kept_although_its_completer_dies(then, monkeypatch):
+    export, jobs = exporting()
+    agent, _ = scripted([call(export)], [export])
+    run = agent.run("Export.")
+    if then == "cancel":
+        complete_and_die(jobs[0], monkeypatch)
+        agent.cancel(run.id)
+    else:
+        agent.cancel(run.id)
+        complete_and_die(jobs[0], monkeypatch)
+        options = {"happened": False} if then == "resolve" else {"result": {"rows": 1}}
+        with pytest.raises(AlreadyDecided):
+            getattr(agent, then)(jobs[0], **options)
+    assert (agent.result(jobs[0]), agent.unresolved()) == ({"rows": 9}, [])
+
+
+def test_a_toolboxs_model_hears_of_a_result_whose_caller_died_before_deferring(own_store):
+    script = (
+        "import os, toolbound\n"
+        "def export(ctx: toolbound.Context): print(ctx.call_id, flush=True); os._exit(0)\n"
+        "toolbound.Toolbox([toolbound.tool.write(export)]).call('export')"
+    )
+    call_id = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60)
+    Records().complete(call_id.strip(), {"rows": 9})
+    assert "did take effect" in Toolbox([page("Hello.")]).call("fetch_page").content

@@ -1,10 +1,10 @@
 """Ending a run before its time, with a result for every call, so that its history stays valid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from toolbound.calls.approvals import Approval, denial
-from toolbound.calls.deferral import without_value
+from toolbound.calls.deferral import has_unused_result, take_completion, without_value
 from toolbound.calls.results import failure, finished, refusal
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
@@ -43,7 +43,28 @@ async def close_run(
                 yield cut_short(call, reason, call.id in reads)
         yield RunEnded(run=run.id, status=status, reason=reason, totals=run.totals)
 
-    await journal.commit(lambda: list(endings(run, status)), lease)
+    await commit_endings(store, journal, run.open_calls, lambda: list(endings(run, status)), lease)
+
+
+async def commit_endings(
+    store: Store,
+    journal: Journal,
+    calls: Callable[[], Iterable[CallState]],
+    endings: Callable[[], Sequence[Fact]],
+    lease: Lease | None,
+) -> None:
+    """Cut calls short, but first give each its result if that has come, however late."""
+    tried: set[str] = set()
+
+    def completed() -> list[CallState]:
+        return [call for call in calls() if call.id not in tried and has_unused_result(call)]
+
+    while not await journal.commit(lambda: [] if completed() else endings(), lease):
+        if not (found := completed()):
+            return
+        for call in found:
+            tried.add(call.id)
+            await take_completion(store, journal, call, None)
 
 
 async def _reads_under_way(store: Store, run: RunState) -> set[str]:
@@ -82,7 +103,8 @@ async def close_background_calls(
     for call in list(calls):
         if call.child and not call.child.ended:
             await close_run(store, journal, call.child, lease, reason)
-        await journal.commit(partial(_unless_finished, call, reason), lease)
+        ending = partial(_unless_finished, call, reason)
+        await commit_endings(store, journal, call.with_inner_calls, ending, lease)
 
 
 def _unless_finished(call: CallState, reason: str) -> list[CallFinished]:

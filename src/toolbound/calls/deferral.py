@@ -11,7 +11,15 @@ from toolbound.calls.approvals import release_obsolete_approvals, with_edit_note
 from toolbound.calls.execute import outcome_of_value
 from toolbound.calls.hooks import guarded
 from toolbound.calls.middleware import Rewritten, hooked, rewrite_text
-from toolbound.calls.results import Refused, failure, finished, refusal, settlement, success
+from toolbound.calls.results import (
+    Refused,
+    failure,
+    finished,
+    late_notice,
+    refusal,
+    settlement,
+    success,
+)
 from toolbound.calls.session import RunSession
 from toolbound.calls.validate import validate
 from toolbound.calls.validated import ValidatedCall
@@ -79,8 +87,20 @@ async def end_if_due(
         return _ending(state, refusal(Code.TIMEOUT, _NO_RESULT, retryable=True))
 
     await journal.commit(time_out)
-    if state.has_result_to_take:
+    is_over = False
+    if state.completion and state.started:
+        status = await store.worker.attempt_status(state.worker, state.id, state.started.timeout)
+        is_over = status == "over"
+    if has_unused_result(state, is_over):
         await take_completion(store, journal, state, session)
+
+
+def has_unused_result(state: CallState, is_attempt_over: bool = False) -> bool:
+    """Tell whether a result has come that can be taken now. Whoever brought it may have died."""
+    if not state.completion or (state.completion.error and state.worker and not is_attempt_over):
+        return False  # an attempt that may still be running can outdo an error
+    is_guessed = state.settlement is not None and state.settlement.how in ("resolved", "reconciled")
+    return is_guessed or state.status in ("started", "deferred", "unknown")
 
 
 async def take_completion(
@@ -113,6 +133,8 @@ def _ending(state: CallState, outcome: Outcome) -> list[CallFact]:
         by = state.completion.by if state.completion else ""
         return [] if is_settled else [settlement(state, outcome, "completed", by=by)]
     deferral = state.deferral
+    # A Toolbox's caller may have died before it was told that the write is under way.
+    is_unannounced = not deferral and state.is_direct and state.is_started_write
     return [
         finished(
             state,
@@ -120,6 +142,7 @@ def _ending(state: CallState, outcome: Outcome) -> list[CallFact]:
             claim=state.claim,
             attempts=deferral.attempts if deferral else state.claim,
             seconds=round(time.time() - deferral.at, 6) if deferral else 0.0,
+            late_notice=late_notice(state, outcome) if is_unannounced else "",
         )
     ]
 

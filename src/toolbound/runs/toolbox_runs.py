@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from toolbound.calls.closing import CANCELLED, OVERTAKEN, close_run, cut_short
+from toolbound.calls.closing import CANCELLED, OVERTAKEN, close_run, commit_endings, cut_short
 from toolbound.calls.decide import WINDOW_SECONDS
 from toolbound.core.call import CallState
 from toolbound.core.errors import DamagedRecord
@@ -150,7 +150,8 @@ async def _deny_what_waits(
             continue
         if top.child and not top.child.ended:
             await close_run(store, journal, top.child, None, reason)
-        await journal.commit(partial(_denial, top, ended, reason))
+        ending = partial(_denial, top, ended, reason)
+        await commit_endings(store, journal, top.with_inner_calls, ending, None)
 
 
 def _denial(call: CallState, statuses: tuple[str, ...], reason: str) -> list[Fact]:
