@@ -422,3 +422,16 @@ def test_a_toolboxs_model_hears_of_a_result_whose_caller_died_before_deferring(o
     call_id = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60)
     Records().complete(call_id.strip(), {"rows": 9})
     assert "did take effect" in Toolbox([page("Hello.")]).call("fetch_page").content
+
+
+def test_the_notice_of_a_pruned_result_does_not_make_a_repeat_a_new_request():
+    export, jobs = exporting()
+    box = Toolbox([export, page("Hello.", trusted=True)])
+    box.begin("Export.", conversation="chat")
+    box.call("export", conversation="chat")
+    box.complete(jobs[0], {"rows": 9})
+    box.prune(timedelta(0))
+    box.begin("Any news?", conversation="chat")
+    assert "An earlier call of export" in box.call("fetch_page", conversation="chat").content
+    box.begin("Try again.", conversation="chat")
+    assert (bool(box.call("export", conversation="chat").pending), len(jobs)) == (True, 1)

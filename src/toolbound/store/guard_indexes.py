@@ -155,7 +155,11 @@ def _index_writes(place: Place, fact: CallFact, call: CallState) -> Iterator[Sta
                 yield Statement(text, (reason.subject, place.conversation))
     elif isinstance(fact, facts.NoticesDelivered):
         for about in fact.about:
-            text = "UPDATE journal_writes SET has_notice = 0, told_at = ? WHERE call_id = ?"
+            # The notice of a pruned call names only its tool, which tells the user too little.
+            text = (
+                "UPDATE journal_writes SET has_notice = 0, told_at = "
+                "(SELECT CAST(? AS BIGINT) FROM calls WHERE id = call_id) WHERE call_id = ?"
+            )
             yield Statement(text, (place.seq, about))
 
 
