@@ -120,6 +120,7 @@ async def test_a_summary_is_asked_for_until_it_is_refused(serve, provider, asked
         ("anthropic:claude-haiku-4-5", {}),
         ("anthropic:claude-opus-5", {"thinking": {"type": "disabled"}}),
         ("gemini:gemini-2.0-flash", {}),
+        ("gemini", {"generation_config": {"thinking_config": {"thinking_budget": 0}}}),
     ],
 )
 async def test_a_model_that_does_not_think_is_asked_for_no_summary(serve, name, given):

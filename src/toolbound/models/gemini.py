@@ -83,7 +83,7 @@ class Gemini(Dialect):
             fields["systemInstruction"] = {"parts": [{"text": state.instructions}]}
         fields |= self._tool_fields(state, choice, forced)
         generation: JsonObject = {}
-        if THINKS.search(self.options.model) and "summary" not in state.concessions:
+        if self._asks_for_thoughts(state):
             generation["thinkingConfig"] = {"includeThoughts": True}
         if self.options.max_tokens is not None:
             generation["maxOutputTokens"] = self.options.max_tokens
@@ -91,6 +91,13 @@ class Gemini(Dialect):
             generation["responseMimeType"] = "application/json"
             generation["responseJsonSchema"] = state.output.schema
         return fields | {"generationConfig": generation} if generation else fields
+
+    def _asks_for_thoughts(self, state: Transcript) -> bool:
+        # Gemini also reads names in snake case, and ours beside those would be given twice.
+        own = state.settings.get("generationConfig") or ()
+        is_twice = "generation_config" in state.settings or "thinking_config" in own
+        is_wanted = not is_twice and "summary" not in state.concessions
+        return is_wanted and bool(THINKS.search(self.options.model))
 
     def _tool_fields(self, state: Transcript, choice: str, forced: str | None) -> JsonObject:
         hosted = [] if choice == "none" else state.hosted  # the mode governs only functions

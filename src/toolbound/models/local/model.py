@@ -64,6 +64,13 @@ class LocalModel(Backend):
             for part in message.parts if isinstance(message, UserMessage) else ():
                 if isinstance(part, Media):
                     self.check_attachment(part)
+        settings = {"max_tokens": self._max_tokens, **(request.settings or {})}
+        limit = settings.pop("max_tokens")
+        if settings or type(limit) is not int or limit < 1:
+            raise ConfigurationError(
+                "the only setting of a local model that a run can change is max_tokens, a positive "
+                f"integer; got {request.settings!r}"
+            )
         loop, job = asyncio.get_running_loop(), Job(threading.Event())
         request = replace(request, history=list(request.history))
 
@@ -76,18 +83,18 @@ class LocalModel(Backend):
                 loop.call_soon_threadsafe(deliver, text)
 
         try:
-            turn = await in_thread(lambda: self._serve(job, request, emit))
+            turn = await in_thread(lambda: self._serve(job, request, limit, emit))
         finally:
             job.abandoned.set()
         return msgspec.structs.replace(turn, usage=job.usage, model=self.name)
 
-    def _serve(self, job: Job, request: Request, emit: Callable[[str], None]) -> Turn:
+    def _serve(self, job: Job, request: Request, limit: int, emit: Callable[[str], None]) -> Turn:
         with self._shared.lock:
             job.check()
             engine = self._shared.engine = self._shared.engine or self._load()
             from toolbound.models.local.turn import take_turn
 
-            return take_turn(engine, job, request, self._max_tokens, emit)
+            return take_turn(engine, job, request, limit, emit)
 
     def _load(self) -> Engine:
         try:
