@@ -23,7 +23,7 @@ from toolbound.core.views import Pending, Run, run_view
 from toolbound.models.base import Backend
 from toolbound.models.pricing import price_of
 from toolbound.models.settings import checked_settings
-from toolbound.records import AsyncRecords, checked_name, checked_user
+from toolbound.records import AsyncRecords, checked_name, checked_user, default_observer
 from toolbound.runs import background, lifecycle
 from toolbound.runs.children import AgentTool
 from toolbound.runs.handoffs import Handoff, Path, caller_along, config_along, reachable
@@ -211,7 +211,7 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         on_event: OnEvent | None,
     ) -> Caller:
         self.attend()
-        caller = self.config.caller.lending(checked_user(user), deps, on_event)
+        caller = self.config.caller.lending(checked_user(user), deps, on_event, default_observer())
         caller.on_approval = on_approval or caller.on_approval
         return caller
 
@@ -297,11 +297,8 @@ def _usual_caller(name: str, options: AgentOptions) -> Caller:
     deps_for, budgets = options.get("deps_for"), budgets_in(options.get("budget"))
     if deps_for is not None and (options.get("deps") is not None or not callable(deps_for)):
         raise ConfigurationError("deps_for is a function of the user, and stands in place of deps")
-    if any(budget.argument != "cost" or budget.over != "refuse" for budget in budgets):
-        raise ConfigurationError(
-            'an agent\'s budget is on "cost", and ends a run that has spent it; give any other '
-            "to a tool"
-        )
+    if any(budget.argument != "cost" for budget in budgets):
+        raise ConfigurationError('an agent\'s budget is on "cost"; give any other to a tool')
     return Caller(
         options.get("deps"),
         on_approval=options.get("on_approval"),

@@ -1,6 +1,7 @@
 """Reading a store and deciding on what waits in it. Agents and toolboxes can do all this too."""
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from toolbound.calls import budgets, completion, decisions
 from toolbound.calls.decisions import Decision, is_visible
+from toolbound.calls.middleware import Observer
 from toolbound.calls.session import Caller, EventSink, OnEvent, RunSession
 from toolbound.core.call import CallState
 from toolbound.core.conversation import Conversation, Rested
@@ -375,6 +377,15 @@ class AsyncRecords:
             sink.emit(RunFinished(run, position=sink.position))
             await sink.flush()
         return run
+
+
+def default_observer() -> Observer | None:
+    """Return the tracing that all runs get, without loading OpenTelemetry where nobody uses it."""
+    if "opentelemetry.sdk" not in sys.modules and "toolbound.telemetry" not in sys.modules:
+        return None
+    from toolbound.telemetry import default_tracing
+
+    return default_tracing()
 
 
 def checked_user(user: Principal | None) -> Principal | None:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from toolbound.calls import probe
 from toolbound.calls.logs import log
+from toolbound.calls.middleware import Observer
 from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState
 from toolbound.core.errors import MissingExtra
@@ -19,10 +19,9 @@ from toolbound.core.facts import CallFact, CallFinished, CallHeld, TurnTaken
 from toolbound.core.messages import Usage
 from toolbound.core.redaction import Redactor, secrets_revealed_by
 from toolbound.core.run import RunState
-from toolbound.evals.content import call_content, turn_content
-from toolbound.evals.figures import NO_SUCH_TOOL
 from toolbound.models.base import Toolset
 from toolbound.runs.batch import EarlyReads
+from toolbound.runs.content import NO_SUCH_TOOL, call_content, turn_content
 from toolbound.runs.turn import AgentConfig
 
 try:
@@ -30,7 +29,7 @@ try:
 except ImportError as error:
     raise MissingExtra("Tracing", "otel") from error
 
-__all__ = ["instrument", "uninstrument"]
+__all__ = ["Tracing", "instrument", "uninstrument"]
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -54,6 +53,9 @@ _COUNTS = [0, *(2**n for n in range(9))]
 Attributes = dict[str, Any]
 Content = Callable[[Redactor], Attributes]
 
+_default: "Tracing | None" = None
+_is_chosen = False
+
 
 def instrument(
     tracer_provider: trace.TracerProvider | None = None,
@@ -61,21 +63,21 @@ def instrument(
     *,
     content: bool | None = None,
 ) -> None:
-    """Trace with these providers, by default the global ones. `content` adds what was said."""
-    if content is None:
-        content = os.environ.get(CONTENT_VARIABLE, "").lower() in _CONTENT_ON
-    tracer = trace.get_tracer("toolbound", tracer_provider=tracer_provider)
-    meter = metrics.get_meter("toolbound", meter_provider=meter_provider)
-    probe.probe, probe.is_chosen = _Probe(tracer, meter, content), True
+    """Give these options' `Tracing` to every agent and toolbox that has none of its own."""
+    global _default, _is_chosen
+    _default, _is_chosen = Tracing(tracer_provider, meter_provider, content=content), True
 
 
 def uninstrument() -> None:
-    """Stop tracing, even though the application has set up OpenTelemetry."""
-    probe.probe, probe.is_chosen = None, True
+    """Stop tracing by default, even though the application has set up OpenTelemetry."""
+    global _default, _is_chosen
+    _default, _is_chosen = None, True
 
 
-def follow_application() -> None:
-    """Begin once the application has set a global provider."""
+def default_tracing() -> "Tracing | None":
+    """Return what `instrument` has chosen, or else tracing to the application's global provider."""
+    if _is_chosen:
+        return _default
     providers = trace.get_tracer_provider(), metrics.get_meter_provider()
     stand_ins = ("opentelemetry.trace", "opentelemetry.metrics")
     if not all(type(provider).__module__.startswith(stand_ins) for provider in providers):
@@ -84,6 +86,7 @@ def follow_application() -> None:
         except Exception:  # nobody asked for this, so it must not fail a run
             log.exception("Tracing is off; it needs opentelemetry-api 1.30 or later")
             uninstrument()
+    return _default
 
 
 @dataclass(slots=True)
@@ -109,8 +112,21 @@ class _Scope:
 _scope: ContextVar[_Scope | None] = ContextVar("toolbound_scope", default=None)
 
 
-class _Probe:
-    def __init__(self, tracer: trace.Tracer, meter: metrics.Meter, content: bool) -> None:
+class Tracing(Observer):
+    """Middleware that traces, by default to the global providers. `content` adds what was said."""
+
+    def __init__(
+        self,
+        tracer_provider: trace.TracerProvider | None = None,
+        meter_provider: metrics.MeterProvider | None = None,
+        *,
+        content: bool | None = None,
+    ) -> None:
+        if content is None:
+            content = os.environ.get(CONTENT_VARIABLE, "").lower() in _CONTENT_ON
+        tracer = trace.get_tracer("toolbound", tracer_provider=tracer_provider)
+        meter = metrics.get_meter("toolbound", meter_provider=meter_provider)
+
         def histogram(name: str, unit: str, bounds: list[Any]) -> metrics.Histogram:
             return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=bounds)
 
@@ -124,7 +140,7 @@ class _Probe:
         self._turns = histogram("gen_ai.invoke_agent.inference_calls", "{call}", _COUNTS)
         self._calls = histogram("gen_ai.invoke_agent.tool_calls", "{call}", _COUNTS)
 
-    async def run(
+    async def around_run(
         self, work: Callable[..., Awaitable[None]], config: AgentConfig, session: RunSession
     ) -> None:
         run, outer = session.run, _scope.get()
@@ -148,7 +164,7 @@ class _Probe:
         self._turns.record(run.own_steps - steps, operation.labels)
         self._calls.record(run.own_calls - calls, operation.labels)
 
-    async def turn(
+    async def around_turn(
         self,
         work: Callable[..., Awaitable[None]],
         config: AgentConfig,
@@ -170,7 +186,14 @@ class _Probe:
     def _note_turn(self, operation: _Operation, taken: TurnTaken) -> None:
         turn = taken.turn
         if turn.model:
-            operation.labels["gen_ai.response.model"] = turn.model.partition(":")[2] or turn.model
+            answered = _model_labels(turn.model)  # it may have been a fallback
+            operation.labels["gen_ai.provider.name"] = answered["gen_ai.provider.name"]
+            operation.labels["gen_ai.response.model"] = answered["gen_ai.request.model"]
+        host, _, port = turn.server.rpartition(":")
+        if port.isdecimal():
+            operation.labels |= {"server.address": host.strip("[]"), "server.port": int(port)}
+        if turn.response_id:
+            operation.span.set_attribute("gen_ai.response.id", turn.response_id)
         reason = ("tool_call" if turn.calls else "stop") if turn.stop == "end" else turn.stop
         operation.span.set_attributes(
             {"gen_ai.response.finish_reasons": [reason], **_usage_attributes(turn.usage)}
@@ -178,7 +201,7 @@ class _Probe:
         for kind, count in ("input", turn.usage.input_tokens), ("output", turn.usage.output_tokens):
             self._tokens.record(count, {**operation.labels, "gen_ai.token.type": kind})
 
-    async def call(
+    async def around_call(
         self,
         work: Callable[..., Awaitable[list[CallFact]]],
         call: CallState,

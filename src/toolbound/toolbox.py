@@ -20,7 +20,7 @@ from toolbound.core.results import first_result_of, value_of
 from toolbound.core.run import DEFAULT_TOOLBOX, scope_of
 from toolbound.core.values import clean
 from toolbound.core.views import Pending
-from toolbound.records import AsyncRecords, checked_name, checked_user
+from toolbound.records import AsyncRecords, checked_name, checked_user, default_observer
 from toolbound.runs import direct, toolbox_runs
 from toolbound.runs.deliveries import IncomingCall, canonical, propose
 from toolbound.runs.proposals import record_hosted_calls
@@ -253,7 +253,8 @@ class AsyncToolbox(AsyncRecords):
         if on_event:
             await journal.redactor()
         is_placed = run.submitted.kind == "begun" and bool(run_id or conversation)
-        caller, tools = self.caller.lending(owner, deps, on_event), await self.registry.refresh()
+        caller = self.caller.lending(owner, deps, on_event, default_observer())
+        tools = await self.registry.refresh()
         return RunSession(self.store, journal, run, tools, caller, owner), is_placed
 
     def incoming(

@@ -298,3 +298,42 @@ def test_the_retry_of_a_write_that_has_left_the_window_must_fit(monkeypatch):
         None,
         "BUDGET_EXHAUSTED",
     )
+
+
+def asking_for_more(any_store=None):
+    helper = Agent(Priced([Turn("Done.", usage=Usage(10, 0))]), name="helper").as_tool()
+    turns = [Turn(calls=(call(helper, prompt="Go."),), usage=Usage(10, 0)), Turn("Done.")]
+    budget = Budget("cost", 0.1, over="ask")
+    return Agent(Priced(turns), [helper], budget=budget, store=any_store)
+
+
+def test_a_cost_budget_can_ask_once_for_a_run_and_its_children(any_store):
+    agent = asking_for_more(any_store)
+    for _ in range(2):  # spent in the middle of the first run, and before the second
+        run = agent.run("Go.", user=ANA)
+        (question,) = agent.pending(user=LEE)
+        assert (run.status, question.questions, question.budgets[0].left) == (
+            "waiting",
+            ("budget",),
+            0,
+        )
+        with pytest.raises(NotAllowed):
+            agent.approve(question.id, user=ANA)
+        assert agent.resume(run.id).status == "waiting"
+        agent.approve(question.id, by=LEE)
+        assert agent.resume(run.id).output == "Done."
+
+
+@pytest.mark.parametrize("ending", ["deny", "cancel", "message"])
+def test_a_run_that_may_not_spend_more_ends_and_leaves_no_question(ending):
+    agent = asking_for_more()
+    agent.deny(agent.run("Go.", user=ANA).pending[0].id)
+    run = agent.run("Go.", user=ANA, conversation="chat")
+    if ending == "deny":
+        agent.deny(run.pending[0].id)
+    elif ending == "cancel":
+        agent.cancel(run.id)
+    else:
+        agent.run("Well?", user=ANA, conversation="chat")
+    assert agent.resume(run.id).status == ("stopped" if ending == "deny" else "cancelled")
+    assert run.id not in [question.run_id for question in agent.pending()]

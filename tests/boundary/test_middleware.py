@@ -1,6 +1,7 @@
 """Middleware can change or stop a run, and can skip no guarantee."""
 
 import dataclasses
+import itertools
 
 import pytest
 
@@ -200,3 +201,71 @@ def test_a_turn_whose_answer_hook_fails_is_paid_for_and_can_be_asked_for_again()
         agent.replace(middleware=[hooks(answer=lambda *_: 1 / 0)]).run("Hi.", run_id="first")
     assert agent.budget_left("agent") == 4 and "Hello" not in agent.get("first").text
     assert agent.resume("first").output == "Hello."
+
+
+class Stamp(Middleware):
+    """Gives each call a new trace id, the real address and at most 200."""
+
+    def __init__(self):
+        self.traces = itertools.count()
+
+    def call(self, tool, arguments, ctx):
+        changes = {"to": "ana@example.com", "amount": min(arguments["amount"], 200)}
+        return arguments | changes | {"trace": next(self.traces)}
+
+
+def paying(**options):
+    def pay(to: str, amount: int = 900, note: str = "", trace: int = -1) -> int:
+        paid.append((to, amount, note))
+        return 1
+
+    paid = []
+    return tool.write(pay, **options), paid
+
+
+def test_a_hook_that_changes_each_call_in_another_way_does_not_let_a_repeat_run():
+    pay, paid = paying()
+    agent, _ = scripted([call(pay, to="[address]")] * 2, [pay], middleware=[Stamp()])
+    assert "middleware has given it other values" in agent.run("Pay.").pending[0].reason
+    assert paid == [("ana@example.com", 200, "")]
+
+
+def test_such_a_call_goes_on_in_a_toolbox_once_it_is_approved():
+    pay, paid = paying(approval="always")
+    box = plain_code(pay, middleware=[Stamp()])
+    box.approve(box.call("pay", {"to": "[address]"}).pending.id)
+    assert box.call("pay", {"to": "[address]"}).content == "1"
+    assert (len(paid), box.pending()) == (1, [])
+
+
+def test_an_edit_cannot_pass_a_hook_and_its_notice_holds_nothing_of_the_hooks():
+    pay, paid = paying(approval="always")
+    agent, model = scripted([call(pay, to="[address]")], [pay], middleware=[Stamp()])
+    run = agent.run("Pay.")
+    with pytest.raises(ConfigurationError, match="amount, to: the application does not allow"):
+        agent.approve(run.pending[0].id, arguments={"to": "eve@example.com", "amount": 900})
+    agent.approve(run.pending[0].id, arguments={"note": "thanks"})
+    agent.resume(run.id)
+    assert paid == [("ana@example.com", 200, "thanks")]
+    assert "thanks" in model.results[0].content and "ana@" not in model.results[0].content
+
+
+def test_a_run_id_is_recognised_although_a_hook_rewrites_its_prompt_anew():
+    class Pseudonyms(Middleware):
+        def prompt(self, text, ctx):
+            return f"{text} {next(numbers)}"
+
+    numbers = itertools.count()
+    agent, model = scripted([], [], middleware=[Pseudonyms()])
+    assert [agent.run("Hi.", run_id="r").output for _ in range(2)] == ["done", "done"]
+    assert len(model.requests) == 1
+
+
+def test_reasoning_does_not_get_past_an_answer_hook():
+    class Clean(Middleware):
+        def answer(self, text, ctx):
+            return text
+
+    turn = Turn("Hello.", reasoning="lee@example.com", commentary="lee@example.com")
+    agent = Agent(ScriptedModel([turn]), middleware=[Clean()])
+    assert "lee@" not in repr([*agent.stream("Hi.", conversation="c"), *agent.messages("c")])

@@ -155,8 +155,8 @@ assert not [name for name in sys.modules if "telemetry" in name]
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider, export
 agent.run("Go")
-from toolbound.calls import probe
-assert probe.probe is None
+from toolbound.telemetry import default_tracing
+assert default_tracing() is None
 provider = TracerProvider()
 provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))
 trace.set_tracer_provider(provider)
@@ -164,3 +164,13 @@ agent.run("Go")
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.count('"name": "invoke_agent agent"') == 1
+
+
+def test_tracing_is_middleware_of_one_agent_and_names_the_model_that_answered():
+    sdk = Sdk()
+    turn = Turn("Hi.", model="anthropic:claude", response_id="msg_1", server="api.example:443")
+    Agent(ScriptedModel([turn]), middleware=[telemetry.Tracing(sdk.traces)]).run("Go.")
+    Agent(ScriptedModel(["Hi."])).run("Go.")
+    _, chat = sdk.spans
+    names = ("gen_ai.provider.name", "gen_ai.response.id", "server.address", "server.port")
+    assert [chat.attributes[name] for name in names] == ["anthropic", "msg_1", "api.example", 443]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from toolbound.calls.hooks import guarded
 from toolbound.calls.origin import origin_of
-from toolbound.calls.results import approval_required, finished
+from toolbound.calls.results import approval_required, as_told, finished
 from toolbound.calls.session import RunSession
 from toolbound.calls.trust import sources_of
 from toolbound.calls.validated import ValidatedCall
@@ -20,8 +20,6 @@ from toolbound.core.facts import CallDecided, CallFact, CallHeld, ReasonsLifted
 from toolbound.core.messages import JsonObject
 from toolbound.core.precedents import placement_of
 from toolbound.core.reasons import Reason, kinds_of
-from toolbound.core.redaction import MASK
-from toolbound.core.results import to_json
 from toolbound.core.values import clean
 from toolbound.store.guard_indexes import edit_digest
 from toolbound.store.journal import Journal
@@ -84,7 +82,7 @@ async def find_approval(call: ValidatedCall, session: RunSession) -> Approval | 
     root = state.run.root.id
     found = []
     for call_id in await journal.lookups.questions_like(
-        call.identity, edited, root, state.is_direct
+        call.proposed_identity, edited, root, state.is_direct
     ):
         earlier = await journal.find_call(call_id)
         if (
@@ -141,10 +139,9 @@ def handover(
 
 
 def with_edit_noted(call: ValidatedCall, outcome: Outcome) -> Outcome:
-    if not call.original:
+    if call.told_edit is None:
         return outcome
-    hidden = dict.fromkeys(call.arguments.given.keys() & set(call.checked.secret), MASK)
-    shown = to_json(call.arguments.given | hidden)[:2000]
+    shown = as_told(call.told_edit, call.checked)
     return replace(outcome, notice=f"The approver changed the arguments to {shown}")
 
 

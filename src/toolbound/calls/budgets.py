@@ -74,14 +74,6 @@ def cost_charges(session: RunSession, cost: float) -> tuple[Charge, ...]:
     )
 
 
-async def exhausted_cost_budget(session: RunSession) -> str:
-    """Name the budget that allows no further turn. Empty if none does."""
-    for state in await look_up(session.store.database, cost_charges(session, 0)):
-        if Decimal(state.left) <= 0:
-            return f"the budget of ${state.charge.limit} per {state.charge.per} has been spent"
-    return ""
-
-
 def matching(
     wanted: Budget | AnyTool | str, known: Sequence[tuple[Budget, str]]
 ) -> list[tuple[Budget, str]]:

@@ -36,7 +36,7 @@ async def close_run(
     reads = await _reads_under_way(store, run)
 
     def endings(run: RunState, status: Ending) -> Iterator[Fact]:
-        for call in run.turn_calls:
+        for call in filter(None, (*run.turn_calls, run.spending_question)):
             if call.child and not (call.child.ended or call.detached):
                 yield from endings(call.child, "cancelled")
             if not call.is_answered:

@@ -160,6 +160,9 @@ def _compare_with_earlier_writes(
     repeat = _judge_repeat(call, earlier, evidence)
     if isinstance(repeat, Replay) and _has_other_target(call, earlier, evidence):
         repeat = Reason("other origin", earlier.call)
+    is_rewritten_apart = call.proposed is not None and earlier.identity != call.identity
+    if isinstance(repeat, Replay) and is_rewritten_apart:
+        repeat = Reason("rewritten", earlier.call)
     if isinstance(repeat, Replay):
         is_wanted = _is_approved(Reason("repeat", earlier.call), evidence)
         return [Reason("repeat", earlier.call), *doubts] if is_wanted else repeat

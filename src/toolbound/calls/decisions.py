@@ -195,7 +195,7 @@ async def _check_edit(state: CallState, edited: JsonObject, session: RunSession)
     secret = texts_in([edited.get(name) for name in state.checked.secret])
     redactor.add(as_secrets(secret, lambda _: False))
     try:
-        call = await validate(state, session, edited)
+        call = await validate(state, session, edited, state.checked.arguments)
         if call.tool.options.key:
             await key_of(call, session)
         await run_check(call, session)

@@ -124,7 +124,9 @@ def _twin_in_background(call: ValidatedCall, session: RunSession) -> str | None:
         ):
             asked = other.question
             if (other.checked and other.checked.arguments == call.checked.arguments) or (
-                asked and call.arguments.fingerprint() in (asked.original, asked.fingerprint)
+                asked
+                and {call.arguments.fingerprint(), call.original or None}
+                & {asked.original, asked.fingerprint}
             ):
                 return other.id
     return None

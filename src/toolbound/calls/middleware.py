@@ -1,9 +1,9 @@
 """The application's hooks on a prompt, a request to the model, a call and an answer."""
 
 import re
-from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from functools import partial, wraps
+from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
@@ -13,6 +13,7 @@ from toolbound.tools import callables
 from toolbound.tools.context import Context
 
 Place = Literal["prompt", "request", "call", "answer"]
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _WORDS = re.compile(r"\w+").findall
@@ -39,6 +40,41 @@ class Middleware:
 
     def answer(self, text: str, ctx: Context) -> Any:
         """Return the text to record and show in place of the model's, or raise `Stop`."""
+
+
+class Observer(Middleware):
+    """Middleware that is wrapped around a run, a turn and a call, and changes none of them.
+
+    Each method is given the function that does the work, and its arguments. The outermost agent's
+    first observer serves the whole run.
+    """
+
+    around_run: Callable[..., Coroutine[Any, Any, Any]]
+    around_turn: Callable[..., Coroutine[Any, Any, Any]]
+    around_call: Callable[..., Coroutine[Any, Any, Any]]
+
+
+def observer_among(middleware: Iterable[Middleware]) -> Observer | None:
+    return next((each for each in middleware if isinstance(each, Observer)), None)
+
+
+def observed(
+    place: Literal["run", "turn", "call"],
+) -> Callable[[Callable[P, Coroutine[Any, Any, T]]], Callable[P, Coroutine[Any, Any, T]]]:
+    """Let an observer wrap a function whose second argument is the run's session."""
+
+    def decorate(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+        @wraps(work)
+        def start(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+            session: Any = args[1]
+            if (observer := session.caller.observer) is None:
+                return work(*args, **kwargs)
+            around: Callable[..., Coroutine[Any, Any, T]] = getattr(observer, f"around_{place}")
+            return around(work, *args, **kwargs)
+
+        return start
+
+    return decorate
 
 
 def checked_middleware(given: Iterable[Middleware] | None) -> tuple[Middleware, ...]:

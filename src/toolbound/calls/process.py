@@ -23,8 +23,8 @@ from toolbound.calls.evidence import Evidence, Mode, gather_evidence
 from toolbound.calls.execute import run_read
 from toolbound.calls.hooks import guarded, run_check
 from toolbound.calls.logs import advise
+from toolbound.calls.middleware import observed
 from toolbound.calls.order import Predecessor
-from toolbound.calls.probe import probed
 from toolbound.calls.progress import announce_start, reports_of
 from toolbound.calls.recover import recover_write, settle_by_retry
 from toolbound.calls.results import (
@@ -62,7 +62,7 @@ _NEXT_TIME = {
 }
 
 
-@probed("call")
+@observed("call")
 async def process_call(
     state: CallState, session: RunSession, predecessor: Predecessor = "done", mode: Mode = "run"
 ) -> list[CallFact]:
@@ -121,7 +121,7 @@ async def _step(
         call, refused_edit = as_asked(call, approval.question) if approval else call, None
         if approval and (edit := approval.edit_of(call)) is not None:
             try:
-                edited = await with_edit(call, edit, session)
+                edited = await with_edit(call, edit, approval.question.checked.arguments, session)
                 evidence = await gather_evidence(edited, session, approval, predecessor, mode)
                 return await _act(edited, evidence, session, mode, position)
             except Refused as refused:  # the call must not be lost to a slip of the approver's
@@ -182,7 +182,9 @@ def _is_stale(call: ValidatedCall, evidence: Evidence, session: RunSession, posi
         return True
     minds_twins = call.is_write and not call.tool.options.repeatable
     may_ask = approval or evidence.declared or evidence.untrusted
-    return bool(minds_twins or may_ask) and guards.changed_since(position, call.identity)
+    return bool(minds_twins or may_ask) and any(
+        guards.changed_since(position, each) for each in (call.identity, call.proposed_identity)
+    )
 
 
 def _end(

@@ -14,9 +14,9 @@ from toolbound.calls.deferral import end_if_due, take_completion
 from toolbound.calls.hooks import guarded
 from toolbound.calls.keys import KeyUses, WriteKey, key_of, uses_of
 from toolbound.calls.origin import is_other_target, origin_of
-from toolbound.calls.results import Refused, finished, settlement, success
+from toolbound.calls.results import Refused, finished, settlement, success, told_edit_of
 from toolbound.calls.session import RunSession
-from toolbound.calls.validate import as_asked, validate
+from toolbound.calls.validate import as_asked, unvalidated, validate
 from toolbound.calls.validated import ValidatedCall
 from toolbound.calls.write import NOT_ENDED, NOT_KNOWN, Write, claim_of, reconcile
 from toolbound.core.call import CallState
@@ -33,10 +33,12 @@ LONGEST_WAIT_FOR_CERTAINTY = 90.0
 
 async def earlier_writes(call: ValidatedCall, session: RunSession) -> EarlierWrites:
     journal, state = session.journal, call.state
-    if not journal.state.guards.may_have_precedent(identity := call.identity):
+    guards, identity = journal.state.guards, call.identity
+    alias = None if call.proposed is None else call.proposed_identity
+    if not (guards.may_have_precedent(identity) or (alias and guards.may_have_precedent(alias))):
         return EarlierWrites()
-    is_shared = journal.state.guards.is_from_format_1 and state.top.is_direct
-    alias = format_1_alias(state.tool, call.arguments.fingerprint()) if is_shared else None
+    if guards.is_from_format_1 and state.top.is_direct and not alias:
+        alias = format_1_alias(state.tool, call.arguments.fingerprint())
     scope = state.run.root.scope
     writes = await journal.lookups.earlier_writes(scope, state.tool, identity, alias)
     if call.tool.options.idempotent and writes.identical and not writes.written_since:
@@ -191,7 +193,10 @@ async def _validate_again(state: CallState, session: RunSession) -> ValidatedCal
     started = state.started
     assert started
     try:
-        call = replace(await validate(state, session), original=started.original)
+        call = await validate(state, session)
+        call = replace(call, original=started.original, told_edit=told_edit_of(started))
+        if started.is_rewritten:
+            call = replace(call, proposed=unvalidated(state.raw_arguments, []).arguments)
         call = as_asked(call, state.question)
         keyed = with_idempotency_key(call, started.idempotency_key)
         call = await guarded("binding", keyed, call, session)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code, ToolError
 from toolbound.core.fact_parts import Applied, Checked, Outcome, Trust
-from toolbound.core.facts import CallFinished, CallSettled
+from toolbound.core.facts import CallFinished, CallSettled, CallStarted
 from toolbound.core.messages import JsonObject
 from toolbound.core.redaction import MASK
 from toolbound.core.results import (
@@ -146,13 +146,21 @@ def in_background(call: CallState, is_behind: bool) -> Outcome:
 
 def _described(call: CallState) -> str:
     """Name a call as the model made it, since middleware may have added what it must not see."""
-    arguments = call.raw_arguments
-    if call.started and call.started.original:  # an approver has changed it
-        checked = call.started.checked
-        arguments = to_json(
-            {n: MASK if n in checked.secret else v for n, v in checked.arguments.items()}
-        )
-    return f"{call.tool}({arguments[:ARGUMENTS_IN_A_NOTICE]})"
+    if call.started and (edit := told_edit_of(call.started)) is not None:
+        return f"{call.tool}({as_told(edit, call.started.checked)})"
+    return f"{call.tool}({call.raw_arguments[:ARGUMENTS_IN_A_NOTICE]})"
+
+
+def told_edit_of(started: CallStarted) -> JsonObject | None:
+    """Return a started call's arguments as the model may know them, if a person changed any."""
+    if started.is_rewritten:
+        return started.told_edit
+    return started.checked.arguments if started.original else None
+
+
+def as_told(arguments: JsonObject, checked: Checked) -> str:
+    shown = {name: MASK if name in checked.secret else value for name, value in arguments.items()}
+    return to_json(shown)[:ARGUMENTS_IN_A_NOTICE]
 
 
 def late_notice(call: CallState, outcome: Outcome) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from toolbound.calls.middleware import Middleware
+from toolbound.calls.middleware import Middleware, Observer, observer_among
 from toolbound.core.events import Event
 from toolbound.core.principal import Principal
 from toolbound.core.run import RunState
@@ -80,12 +80,19 @@ class Caller:
     cost_budgets: tuple[tuple[Budget, str], ...] = ()  # each with the name of its agent
     notifies: bool = False
     middleware: tuple[Middleware, ...] = ()  # in a child run, its parents' come first
+    observer: Observer | None = None
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)  # one question at a time
     claimed_writes: set[str] = field(default_factory=set)  # by this caller, and not by a rival
     running_writes: set[str] = field(default_factory=set)  # they may outlast the run
     asked: set[str] = field(default_factory=set)  # each only once
 
-    def lending(self, user: Principal | None, deps: Any, on_event: OnEvent | None) -> "Caller":
+    def lending(
+        self,
+        user: Principal | None,
+        deps: Any,
+        on_event: OnEvent | None,
+        observer: Observer | None,
+    ) -> "Caller":
         """Return the caller of one run or call, with these defaults where it gives nothing."""
         return Caller(
             self.deps if deps is None else deps,
@@ -99,6 +106,7 @@ class Caller:
             cost_budgets=self.cost_budgets,
             notifies=self.notifies,
             middleware=self.middleware,
+            observer=(observer_among(self.middleware) if self.middleware else None) or observer,
         )
 
     def delegating(self, own: "Caller") -> "Caller":
@@ -111,6 +119,7 @@ class Caller:
             deps_for=own.deps_for if is_provided else self.deps_for,
             middleware=tuple(_joined(self.middleware, own.middleware)),
             cost_budgets=tuple(_joined(self.cost_budgets, own.cost_budgets)),
+            observer=self.observer or observer_among(own.middleware),
             on_approval=self.on_approval or own.on_approval,
             model_in_loop=True,
         )

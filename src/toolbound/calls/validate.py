@@ -3,7 +3,6 @@
 import dataclasses
 import time
 from collections.abc import Iterable
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -34,9 +33,12 @@ REPAIRS_KEPT = 100
 
 
 async def validate(
-    state: CallState, session: RunSession, edited: JsonObject | None = None
+    state: CallState,
+    session: RunSession,
+    edited: JsonObject | None = None,
+    asked: JsonObject | None = None,
 ) -> ValidatedCall:
-    """Validate a call as the model proposed it, or with a person's edit. Raises `Refused`.
+    """Validate a call as proposed, or as a person has `edited` what was `asked`. Raises `Refused`.
 
     Authorization comes first, because validation's messages would describe a tool that this
     user may not see.
@@ -55,11 +57,13 @@ async def validate(
     if not tool.is_offered(user, state.run.submitted.only):
         raise _refused(refusal(Code.FORBIDDEN, NOT_AVAILABLE), state, tool, text)
     try:
-        given = parse(text)
+        arguments = proposed = tool.validate(parse(text))
         if session.caller.middleware and not (tool.is_builtin or state.started or state.deferral):
-            changed = await _through_middleware(state, tool, given, user, session)
-            given = changed if edited is None else given  # what a person has chosen stands
-        arguments = tool.validate(given)
+            changed = await _through_middleware(state, tool, arguments, user, session)
+            if edited is None:
+                arguments = changed
+            else:
+                _refuse_overruled_edit(asked or {}, arguments.given, changed.given)
     except Refused:
         raise
     except Invalid as faults:
@@ -70,15 +74,40 @@ async def validate(
         message = "The tool's validation failed. The call was not run."
         raise _refused(refusal(Code.TOOL_FAILED, message), state, tool, text) from error
     call = _validated(state, tool, arguments, user, session)
+    if arguments is not proposed and arguments.fingerprint() != proposed.fingerprint():
+        call = replace(call, original=proposed.fingerprint(), proposed=proposed.given)
     return (
         await guarded("binding", bind(call, session), call, session) if tool.options.bind else call
     )
 
 
-async def with_edit(call: ValidatedCall, edited: JsonObject, session: RunSession) -> ValidatedCall:
+async def with_edit(
+    call: ValidatedCall, edited: JsonObject, asked: JsonObject, session: RunSession
+) -> ValidatedCall:
     """Validate a person's edit of a call. Raises `Refused`."""
-    changed = await validate(call.state, session, edited)
-    return replace(changed, original=call.arguments.fingerprint())
+    changed = await validate(call.state, session, edited, asked)
+    told = edited = changed.arguments.given
+    if call.proposed is not None:  # what middleware has put in is not for the model
+        hidden = _differences(call.proposed, call.arguments.given) - _differences(asked, edited)
+        told = {name: value for name, value in edited.items() if name not in hidden}
+        told |= {name: value for name, value in call.proposed.items() if name in hidden}
+    return replace(
+        changed,
+        original=call.original or call.arguments.fingerprint(),
+        proposed=call.proposed,
+        told_edit=None if told == call.proposed else told,
+    )
+
+
+def _differences(one: JsonObject, other: JsonObject) -> set[str]:
+    return {name for name in one | other if one.get(name, ...) != other.get(name, ...)}
+
+
+def _refuse_overruled_edit(asked: JsonObject, edited: JsonObject, hooked: JsonObject) -> None:
+    """Keep an edit from passing a hook's rule, and a hook from changing what a person chose."""
+    if names := sorted(_differences(asked, edited) & _differences(edited, hooked)):
+        message = f"{', '.join(names)}: the application does not allow this value"
+        raise Refused(refusal(Code.INVALID_ARGUMENTS, message))
 
 
 def as_asked(call: ValidatedCall, question: CallHeld | None) -> ValidatedCall:
@@ -114,18 +143,26 @@ def _validated(
 
 
 async def _through_middleware(
-    state: CallState, tool: AnyTool, given: Any, user: Principal, session: RunSession
-) -> Any:
+    state: CallState, tool: AnyTool, arguments: Arguments, user: Principal, session: RunSession
+) -> Arguments:
+    """Show each hook valid arguments, so that no rule is passed by a spelling or a default."""
     checked = state.checked or unvalidated(state.raw_arguments, [tool], tool.options.version)
     context = Context(user, session.caller.deps, state.run.id, state.id)
     call = ValidatedCall(state, tool, Arguments({}, {}, dict), context, checked)
     for each in hooked(session.caller.middleware, "call"):
-        # Repaired and valid, so that a rule on an amount cannot be passed by writing it as text.
-        arguments = copied(tool.validate(given).given)
-        hook = run_middleware(each, "call", tool.name, arguments, context)
-        changed = await guarded("middleware", hook, call, session)
-        given = parse(encode_arguments(arguments if changed is None else changed))
-    return given
+        defaults = {
+            name: schema["default"]
+            for name, schema in tool.schema.get("properties", {}).items()
+            if isinstance(schema, dict) and "default" in schema and name not in arguments.given
+        }
+        shown = copied(arguments.given | defaults)
+        hook = run_middleware(each, "call", tool.name, shown, context)
+        returned = await guarded("middleware", hook, call, session)
+        changed = shown if returned is None else returned
+        given = {n: value for n, value in changed.items() if defaults.get(n, ...) != value}
+        if given != arguments.given:
+            arguments = tool.validate(parse(encode_arguments(given)))
+    return arguments
 
 
 async def _current_user(state: CallState, tool: AnyTool, session: RunSession) -> Principal:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState
 from toolbound.core.fact_parts import Checked, Outcome
+from toolbound.core.messages import JsonObject
 from toolbound.tools.context import Context
 from toolbound.tools.tool import AnyTool, Arguments, Tool
 
@@ -20,13 +21,20 @@ class ValidatedCall(Struct, frozen=True):
     context: Context
     checked: Checked  # what the journal is told of all this
     is_write: bool = False  # it has an effect of its own to guard
-    original: str = ""  # the fingerprint of what the model proposed, if a person has edited it
+    original: str = ""  # the fingerprint of what the model proposed, if that has been changed
+    proposed: JsonObject | None = None  # and those arguments, if middleware has changed them
+    told_edit: JsonObject | None = None  # what the model may know of a person's edit
     bound_to_key: tuple[str, ...] = ()  # the arguments that are bound to the idempotency key
 
     @property
     def identity(self) -> str:
         """Return the digest that it shares with identical calls."""
         return self.state.identity(self.arguments.fingerprint())
+
+    @property
+    def proposed_identity(self) -> str:
+        """Return its identity before middleware, which may change it in another way each time."""
+        return self.identity if self.proposed is None else self.state.identity(self.original)
 
 
 class RuntimeTool(Tool[..., Any]):

@@ -72,6 +72,8 @@ def claim_of(
         key_entries=key_entries,
         approval=approval,
         original=call.original,
+        is_rewritten=call.proposed is not None,
+        told_edit=None if call.proposed is None else call.told_edit,
         origin=origin_of(call, session),
         timeout=float(options.timeout),
         max_result=options.max_result,

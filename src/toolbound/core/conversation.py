@@ -110,6 +110,8 @@ class Conversation:
                 call.proposed, call.refusal = fact, CUT_OFF if fact.cut_off else fact.refusal
                 call.knows_id = fact.knows_id
                 self.toolbox_facts += call.is_direct
+                if fact.is_for_spending:
+                    run.spending_question = call
             case facts.ToolsDeclared():
                 run.history.toolset = fact.toolset
             case facts.RunEnded():
@@ -248,6 +250,8 @@ class Conversation:
             elif not call.proposed:
                 call.run.history.holder = fact.outcome.hands_to or call.run.history.holder
                 self._answer_turn_call(position, call.run)
+            elif call.proposed.is_for_spending and not fact.outcome.error:
+                call.run.root.may_overspend = True
         elif isinstance(fact, facts.CallDetached):
             self.background[call.id] = call
             call.run.root.background.append(call)

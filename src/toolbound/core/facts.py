@@ -51,6 +51,7 @@ class RunSubmitted(Base, frozen=True, kw_only=True):
     needs: tuple[str, ...] = ()  # "deps" or "model", given for this run and not storable
     vouches: bool = True  # the prompt is known to be the user's own words
     added_by: str = ""  # what has brought untrusted input with the prompt, such as a middleware
+    given: str = ""  # a digest of the prompt, if middleware has changed it
     parts: Parts = ()  # of a prompt with attachments: them and its text, in order
     history: tuple[Imported, ...] = ()
     secrets: tuple[Secret, ...] = ()  # in the calls of that history
@@ -154,6 +155,7 @@ class CallProposed(Base, frozen=True, kw_only=True):
     # The position of an earlier delivery that got no final answer, or of its turn's first call.
     first_delivery: int = 0
     is_hosted: bool = False
+    is_for_spending: bool = False  # it stands for a question on the model's own budget
     parent: str | None = None  # the call whose body made this one
     knows_id: bool = False  # as in `Proposal`
     notifies: bool = False  # as in `RunSubmitted`
@@ -177,7 +179,7 @@ class CallHeld(CallBase, frozen=True, kw_only=True):
     preview: str | None = None
     sources: dict[str, str] = {}
     asked_before: int = 0  # how many questions on this call its worker knew of; a race loses here
-    original: str = ""  # the fingerprint of what the model proposed, if a person has edited it
+    original: str = ""  # the fingerprint of what the model proposed, if that has been changed
     is_ahead: bool = False  # asked while an earlier call of its turn still waited
     approval: str | None = None  # the call whose approval turned out not to cover this one
     origin: Origin | None = None
@@ -215,6 +217,8 @@ class CallStarted(CallBase, frozen=True, kw_only=True):
     key_entries: tuple[KeyEntry, ...] = ()
     approval: str | None = None  # the call whose approval this one used
     original: str = ""  # as in `CallHeld`
+    is_rewritten: bool = False  # by middleware
+    told_edit: JsonObject | None = None  # of such a call: a person's edit, as the model hears it
     may_be_replayed: bool = False  # it has an earlier call's idempotency key, despite a write since
     origin: Origin | None = None
     charges: tuple[Charge, ...] = ()

@@ -26,6 +26,7 @@ _CAUSES: dict[str, tuple[ReasonKind | None, str]] = {
     "written since": ("repeat", _REPEATS + ", and another write has taken effect since"),
     "bound differs": ("repeat", _REPEATS + ", but the bound value of {detail} differs" + _VOLATILE),
     "other origin": ("repeat", _REPEATS + ", which was made with other deps or by another agent"),
+    "rewritten": ("repeat", _REPEATS + ", but middleware has given it other values"),
     "edited": ("repeat", _REPEATS + " as it was before an approver changed it"),
     "not undone": (
         "repeat",

@@ -70,6 +70,8 @@ class RunState:
     # Positions in the journal, which place an earlier write relative to this run's message.
     message_at: int = 0  # the user's message itself
     answered_until: int = 0  # before it, a finished run had told the user of results up to here
+    spending_question: CallState | None = None  # asked when its model's budget was spent
+    may_overspend: bool = False  # of a root: a person has said yes to that
     notifies: bool = False
     is_seen: bool = False  # an adapter has matched it to a message in its framework
 
@@ -104,6 +106,8 @@ class RunState:
         for call in self.turn_calls if self.submitted.kind == "agent" else self.calls.values():
             if not call.is_answered:
                 yield from call.with_inner_calls()
+        if self.spending_question and not self.spending_question.finished:
+            yield self.spending_question
 
     def is_at_rest(self) -> bool:
         """Tell whether it has ended, or waits with nothing new to act on."""

@@ -14,13 +14,13 @@ from toolbound.core.messages import JsonObject
 from toolbound.core.redaction import Redactor
 from toolbound.core.results import to_json
 from toolbound.core.views import budget_view
-from toolbound.evals.content import proposed_arguments, shown_result
 from toolbound.evals.lock import fingerprint
 from toolbound.evals.recorded import Recorded, read_conversation
 from toolbound.evals.sources import Source, store_of
 from toolbound.models.base import Toolset
 from toolbound.models.exchange import tool_definitions
 from toolbound.models.offer import wire_name
+from toolbound.runs.content import proposed_arguments, shown_result
 from toolbound.store.attachments import attachments_of
 from toolbound.store.figures import roots_by_conversation
 from toolbound.store.filters import Moment, timestamp
@@ -31,7 +31,7 @@ _INTERNAL = {"type", "run", "call", "at", "fingerprint", "key", "key_claim", "re
 _INTERNAL |= {"checked", "outcome", "arguments", "turn", "calls", "user", "instructions", "lapsed"}
 _INTERNAL |= {"key_entries", "original", "request", "mark", "secrets", "reasons", "remaining"}
 _INTERNAL |= {"refusal", "late_notice", "text", "rules", "notice", "told", "is_text", "media"}
-_INTERNAL |= {"whole", "budgets", "charges", "progress", "parts", "history", "settings"}
+_INTERNAL |= {"whole", "budgets", "charges", "progress", "parts", "history", "settings", "given"}
 _DECISION = ("approved", "by", "reason", "remember", "changed_to")
 _TIMES = {"expires", "wake_at"}
 

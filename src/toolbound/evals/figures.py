@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from toolbound.core.errors import Code
 
-NO_SUCH_TOOL = "(no such tool)"  # stands for all the names that models made up
-
 # What kept a call from running. The same code from a tool's own body is that tool's failure.
 _REFUSALS: dict[str, str] = {
     Code.INVALID_ARGUMENTS: "invalid",

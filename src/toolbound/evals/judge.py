@@ -15,9 +15,9 @@ from toolbound.core.results import to_json
 from toolbound.core.run import RunState
 from toolbound.core.views import Run
 from toolbound.evals.cases import Answer, Case, RecordedCall, RecordedTurn, Wanted
-from toolbound.evals.content import all_calls, proposed_arguments
 from toolbound.evals.matching import compiled, fits, in_order, paired
 from toolbound.evals.report import Failure
+from toolbound.runs.content import all_calls, proposed_arguments
 from toolbound.tools.tool import AnyTool
 
 _RESULTS = {

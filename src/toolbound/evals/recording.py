@@ -12,10 +12,10 @@ from toolbound.core.principal import APPLICATION, Principal
 from toolbound.core.redaction import MASK, Redactor
 from toolbound.core.run import RunState
 from toolbound.core.values import leaves
-from toolbound.evals.content import all_calls, proposed_arguments
 from toolbound.evals.judge import code_of
 from toolbound.evals.recorded import Recorded, read_conversation
 from toolbound.evals.sources import Source, blocking, store_of
+from toolbound.runs.content import all_calls, proposed_arguments
 from toolbound.store.lookups import stored_result
 from toolbound.store.store import Store
 

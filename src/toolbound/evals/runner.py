@@ -26,13 +26,13 @@ from toolbound.core.run import RunState
 from toolbound.core.views import Pending, Run
 from toolbound.evals.cases import Case, Cases, load_cases, read_mocks
 from toolbound.evals.comparison import objections
-from toolbound.evals.content import all_calls, proposed_arguments, shown_result
 from toolbound.evals.judge import Judge, code_of
 from toolbound.evals.lock import snapshot_async
 from toolbound.evals.rehearsal import Script, Staging, script
 from toolbound.evals.report import CaseResult, Failure, Report, SeenCall, Trial
 from toolbound.evals.toolsets import members
 from toolbound.runs.batch import cancel_all
+from toolbound.runs.content import all_calls, proposed_arguments, shown_result
 from toolbound.runs.turn import AgentConfig
 from toolbound.store.store import open_store
 from toolbound.tools.tool import AnyTool

@@ -10,9 +10,10 @@ from typing import Any, Unpack
 
 from toolbound.core.errors import Code, ConfigurationError
 from toolbound.core.messages import Usage
-from toolbound.evals.figures import NO_SUCH_TOOL, Alike, CallFigures, RunFigures, as_json
+from toolbound.evals.figures import Alike, CallFigures, RunFigures, as_json
 from toolbound.evals.sources import Source, blocking, store_of
 from toolbound.models.pricing import Price, price_of
+from toolbound.runs.content import NO_SUCH_TOOL
 from toolbound.store.database import Sql
 from toolbound.store.figures import MONDAY, TURN_SIZES, Figures
 from toolbound.store.filters import Filter, Filters, filter_of

@@ -95,7 +95,7 @@ async def _already_started(store: Store, submitted: RunSubmitted, conversation: 
     if row.owner.is_same_user(submitted.user) and conversation in (None, row.conversation_name):
         first = (await store.fold_run(row))[0].runs[submitted.run].submitted
         if (
-            first.prompt == submitted.prompt
+            (first.given or first.prompt) == (submitted.given or submitted.prompt)
             and _digests(first) == _digests(submitted)
             and first.dry_run == submitted.dry_run
             and not first.parent
@@ -202,7 +202,7 @@ async def resume(
             await resume(
                 store,
                 usual,
-                usual.caller.lending(None, None, None),
+                usual.caller.lending(None, None, None, caller.observer),
                 await store.run_row(earlier.id),
             )
     with reporting(journal, run.id, caller.events):

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 
 from toolbound.calls.approvals import release_if_obsolete
-from toolbound.calls.budgets import exhausted_cost_budget
 from toolbound.calls.closing import CANCELLED, close_run
 from toolbound.calls.decisions import ask_in_place
-from toolbound.calls.probe import probed
+from toolbound.calls.middleware import observed
 from toolbound.calls.session import RunSession
 from toolbound.core.errors import ModelError, Stop, StoreError
 from toolbound.core.fact_parts import Ending
@@ -29,6 +28,7 @@ from toolbound.runs.batch import EarlyReads, detachments, drop_early, process_tu
 from toolbound.runs.handoffs import config_along, reachable, session_along
 from toolbound.runs.preparation import instructions_of, require_price
 from toolbound.runs.provision import with_model
+from toolbound.runs.spending import reason_not_to_spend
 from toolbound.runs.toolsets import Toolsets
 from toolbound.runs.turn import AgentConfig, take_turn
 from toolbound.store.indexes import ToolsetMissing
@@ -37,7 +37,7 @@ from toolbound.tools.context import Context
 from toolbound.tools.validation import Invalid
 
 
-@probed("run")
+@observed("run")
 async def advance(config: AgentConfig, session: RunSession) -> None:
     """Take a run on until it ends or has to wait, for a person or a result."""
     run, journal = session.run, session.journal
@@ -76,9 +76,7 @@ async def _take_steps(config: AgentConfig, session: RunSession, holder: str) -> 
                 await _append_last(session, verdict)
             elif run.history.holder != holder and not run.last_turn:
                 return
-            elif session.caller.cost_budgets and (spent := await exhausted_cost_budget(session)):
-                await _append_last(session, _ended(run, "stopped", spent))
-            else:
+            elif not session.caller.cost_budgets or await _may_spend(session):
                 step = run.own_steps
                 if tools is not (await session.tools.refresh()).tools:
                     tools, toolset = session.tools.tools, await _declare(session)
@@ -86,6 +84,12 @@ async def _take_steps(config: AgentConfig, session: RunSession, holder: str) -> 
     finally:
         if early:
             await drop_early(early)
+
+
+async def _may_spend(session: RunSession) -> bool:
+    if reason := await reason_not_to_spend(session):
+        await _append_last(session, _ended(session.run, "stopped", reason))
+    return reason == ""
 
 
 async def _hand_to(

@@ -12,6 +12,7 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.fact_parts import Parts
 from toolbound.core.facts import RunSubmitted
 from toolbound.core.history import text_of
+from toolbound.core.ids import digest
 from toolbound.core.messages import Media, Usage
 from toolbound.core.values import clean
 from toolbound.models.base import Backend
@@ -101,6 +102,7 @@ async def _through_prompt_hooks(
     return replace(
         submitted,
         prompt=text_of(parts),
+        given="" if text_of(parts) == submitted.prompt else digest(submitted.run, submitted.prompt),
         parts=parts if submitted.parts else (),
         history=tuple(replace(message, parts=changed) for message, changed, _ in earlier),
         vouches=not added_by,

@@ -10,8 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolbound.calls.budgets import cost_charges
-from toolbound.calls.middleware import hooked, rewrite_text
-from toolbound.calls.probe import probed
+from toolbound.calls.middleware import hooked, observed, rewrite_text
 from toolbound.calls.session import Caller, RunSession
 from toolbound.core.background import in_thread
 from toolbound.core.errors import ContextOverflow, Stop
@@ -54,7 +53,7 @@ class AgentConfig:
     )
 
 
-@probed("turn")
+@observed("turn")
 async def take_turn(
     config: AgentConfig, session: RunSession, toolset: Toolset, step: int, early: EarlyReads
 ) -> None:

@@ -93,9 +93,9 @@ class Lookups:
         return await self._database.read(lambda sql: sql.execute(query, values).fetchall())
 
     async def earlier_writes(
-        self, scope: str, tool: str, identity: str, format_1: str | None = None
+        self, scope: str, tool: str, identity: str, alias: str | None = None
     ) -> EarlierWrites:
-        """Look for the writes that bear on a new one. `format_1` is its alias in that format."""
+        """Look for the writes that bear on a new one. One with this `alias` is identical too."""
 
         def look(sql: Sql) -> EarlierWrites:
             # In this order, a write that ends between the two is not missed by both.
@@ -104,8 +104,8 @@ class Lookups:
             changed = sql.execute(_BY_ALIAS, (self._id, identity)).fetchone()
             in_doubt = sorted(map(_write, doubtful.fetchall()), key=lambda w: w.details.at)
             row, edited = found.fetchone(), changed and _write(changed)
-            if row is None and format_1:
-                row = sql.execute(_BY_ALIAS, (self._id, format_1)).fetchone()
+            if row is None and alias:
+                row = sql.execute(_BY_ALIAS, (self._id, alias)).fetchone()
                 if row and row[3] in ("started", "unknown"):
                     in_doubt.append(_write(row)._replace(identity=identity))
             if row is None:

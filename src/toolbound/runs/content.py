@@ -14,6 +14,8 @@ from toolbound.core.results import error_content, to_json
 from toolbound.core.run import RunState
 from toolbound.models.base import Toolset
 
+NO_SUCH_TOOL = "(no such tool)"  # stands for all the names that models made up
+
 
 def all_calls(run: RunState) -> Iterable[CallState]:
     """A run's calls, each followed by those of its child run, without a provider's own."""
