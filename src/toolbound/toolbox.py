@@ -156,9 +156,8 @@ class AsyncToolbox(AsyncRecords):
         incoming = self.incoming(name, arguments, request_id, cut_off)
         session, is_placed = await self.session(user, conversation, run_id, deps, on_event)
         (call,) = await propose([incoming], session, is_placed)
-        async with provided(session) as session:
-            await direct.process_direct(call, session)
-            return await self.result_of(call, session)
+        await direct.process_direct(call, session)
+        return await self.result_of(call, session)
 
     async def ask(
         self,
@@ -205,10 +204,9 @@ class AsyncToolbox(AsyncRecords):
             refused = result_for_model(refusal(Code.BUDGET_EXHAUSTED, message))
             return read.result_messages([refused] * len(turn.calls))
         calls = await propose(self._calls_in(read, session.run.id), session, is_placed)
-        async with provided(session) as session:
-            await direct.process_reply(calls, session)
-            if calls:
-                await direct.deliver_notices(calls[-1], session)
+        await direct.process_reply(calls, session)
+        if calls:
+            await direct.deliver_notices(calls[-1], session)
         answers = [await direct.answer(call, journal) for call in calls]
         return read.result_messages([result_for_model(a.outcome, a.notices) for a in answers])
 

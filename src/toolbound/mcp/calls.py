@@ -23,8 +23,7 @@ from toolbound.runs import direct
 from toolbound.runs.batch import is_ordered
 from toolbound.runs.deliveries import IncomingCall, canonical, propose
 from toolbound.runs.proposals import proposal_of
-from toolbound.runs.provision import provided
-from toolbound.toolbox import AsyncToolbox, Result
+from toolbound.toolbox import AsyncToolbox
 
 CONVERSATION = "toolbound/conversation"  # in a call's `_meta`, from a host that knows its chats
 DRAIN_SECONDS = 30.0
@@ -88,7 +87,7 @@ class Calls:
         if is_anothers and outcome and outcome.applied == "yes" and not outcome.error:
             return replies.repeated_result(call.id, outcome)
         # Only now, because a result takes the notices along, and a question would lose them.
-        result = await self._result_of(call, session)
+        result = await toolbox.result_of(call, session)
         return replies.call_result(result, self._policy.mark_untrusted)
 
     def _may_ask(self, request: Request, approvers: Collection[str]) -> bool:
@@ -100,19 +99,13 @@ class Calls:
 
     async def _process(self, call: CallState, session: RunSession) -> None:
         if not is_ordered(call.tool, session.tools):
-            await _process(call, session)
+            await direct.process_direct(call, session)
             return
         # A write is left to finish: stopped halfway, nobody would know what became of it.
-        task = asyncio.create_task(_process(call, session))
+        task = asyncio.create_task(direct.process_direct(call, session))
         self._writes.add(task)
         task.add_done_callback(self._writes.discard)
         await asyncio.shield(task)
-
-    async def _result_of(self, call: CallState, session: RunSession) -> Result:
-        if call.run.scope not in session.journal.state.guards.scopes_with_notices:
-            return await self._toolbox.result_of(call, session)
-        async with provided(session) as session:  # a notice may need a `result` hook
-            return await self._toolbox.result_of(call, session)
 
     async def _conversation(self, request: Request) -> str | None:
         if (chat := request.meta.get(CONVERSATION)) is None:
@@ -121,11 +114,6 @@ class Calls:
             return checked_name(CONVERSATION, f"mcp:{chat}")
         except ConfigurationError as error:
             raise Fault(INVALID_PARAMS, str(error)) from None
-
-
-async def _process(call: CallState, session: RunSession) -> None:
-    async with provided(session) as session:
-        await direct.process_direct(call, session)
 
 
 async def _answered_call(

@@ -20,6 +20,7 @@ from toolbound.core.errors import Code, DamagedRecord, StoreError
 from toolbound.core.fact_parts import Outcome
 from toolbound.core.facts import NoticesDelivered
 from toolbound.runs.batch import cancel_all, groups
+from toolbound.runs.provision import provided
 from toolbound.store.journal import Journal
 
 
@@ -62,6 +63,9 @@ async def process_direct(
     awaited: CallState | None = None,
 ) -> None:
     """Take one call to its result, or as far as it goes. `awaited` holds up its predecessor."""
+    if session.caller.deps_for:
+        async with provided(session) as with_deps:
+            return await process_direct(call, with_deps, predecessor, awaited)
     journal = session.journal
     try:
         if predecessor == "waiting":
@@ -141,7 +145,8 @@ async def deliver_notices(call: CallState, session: RunSession) -> None:
         for call_id in due:
             with suppress(DamagedRecord):
                 if other := await journal.find_call(call_id):
-                    await end_if_due(session.store, journal, other, session)
+                    async with provided(session) as with_deps:  # for its `result` hook
+                        await end_if_due(session.store, journal, other, with_deps)
     if notices := await journal.lookups.undelivered_notices(scope):
         scopes.add(scope)  # there may be more
         # A call that is delivered again gives what was learnt of it as its own result.
