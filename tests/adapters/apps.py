@@ -90,7 +90,8 @@ class Stop:
 class App:
     """An application. `say` brings a message, and `resume` the answers, in the order of `paused`.
 
-    An answer is True, False, None for none, or a dict of edited arguments.
+    An answer is True, False, None for none, or a dict of edited arguments. `go_on` resumes with
+    nothing, and `hand_in` with the result of a deferred call.
     """
 
     def __init__(self, script, box, *, own=(), responses=False, stream=False, user=ANA, **options):
@@ -101,6 +102,9 @@ class App:
     async def say(self, words, *turns, after=None):
         self.script.turns += turns
         return await self.start(words, after)
+
+    async def go_on(self, stop):
+        return await self.resume(stop, None)
 
 
 class PydanticAI(App):
@@ -132,7 +136,8 @@ class PydanticAI(App):
             **options,
         )
         self.output = result.output
-        paused = self.output.approvals if isinstance(self.output, DeferredToolRequests) else []
+        is_paused = isinstance(self.output, DeferredToolRequests)
+        paused = [*self.output.calls, *self.output.approvals] if is_paused else []
         return Stop(result.all_messages_json(), paused)
 
     async def resume(self, stop, *answers):
@@ -143,6 +148,19 @@ class PydanticAI(App):
             for call, a in zip(stop.paused, _padded(answers), strict=False)
         }
         results = DeferredToolResults(approvals=approvals)
+        return await self.start(None, stop, deferred_tool_results=results)
+
+    async def go_on(self, stop):
+        return await self.start(None, stop)
+
+    async def hand_in(self, stop, call_id, result=None, error=None):
+        from pydantic_ai import DeferredToolResults, ToolFailed
+
+        first, *later = [call.tool_call_id for call in stop.paused]
+        results = DeferredToolResults(
+            calls={first: ToolFailed(error) if error else result},
+            approvals=dict.fromkeys(later, True),
+        )
         return await self.start(None, stop, deferred_tool_results=results)
 
 
@@ -223,6 +241,12 @@ class LangChain(App):
         }
         resume = next(iter(given.values()), None) if len(stop.paused) == 1 else given
         return await self._run(Command(resume=resume) if resume else None, stop.saved[1])
+
+    async def hand_in(self, stop, call_id, result=None, error=None):
+        from langgraph.types import Command
+
+        given = {"id": call_id} | ({"error": error} if error else {"result": result})
+        return await self._run(Command(resume=given), stop.saved[1])
 
     async def _run(self, given, thread):
         arguments = given, {"configurable": {"thread_id": thread}}

@@ -140,6 +140,31 @@ async def test_another_conversation_for_the_delegate_does_not_shed_the_taint(scr
     assert (sent, len(box.pending())) == ([], 1)
 
 
+@pytest.mark.parametrize("tracing_disabled", [True, False])
+async def test_the_prompts_of_an_agent_without_the_toolbox_are_no_new_messages(
+    script, tracing_disabled
+):
+    from agents import Agent, RunConfig, Runner, function_tool, trace
+
+    restart, restarted = recorder("restart")
+    inner = OpenAIAgents(script, Toolbox([restart]), trusted={"delegated_prompt"})
+    config = RunConfig(tracing_disabled=tracing_disabled)
+
+    @function_tool
+    async def colleague(input: str) -> None:
+        await Runner.run(inner.agent, input, run_config=config)
+
+    again = [("colleague", {"input": "Make sure"})]
+    script.turns += [DELEGATE, RESTART, [], again, RESTART]
+    with trace("a chat"):
+        outer = Agent(name="boss", model=inner.model, tools=[colleague])
+        await Runner.run(outer, "Restart web", run_config=config)
+        assert restarted == ["web"]
+        await inner.say("Restart db", [("restart", {"to": "db"})])
+        await inner.say("I fixed the config, restart db again", [("restart", {"to": "db"})])
+    assert restarted == ["web", "db", "db"]
+
+
 async def test_an_attachment_taints_a_delegate_that_is_called_at_once(script):
     from pydantic_ai import ImageUrl
 
@@ -152,8 +177,8 @@ async def test_an_attachment_taints_a_delegate_that_is_called_at_once(script):
     assert (sent, len(box.pending())) == ([], 1)
 
 
-def graph_of(box, nodes, edges):
-    """Each node is its model's calls, and the prompt that it writes or else None."""
+def graph_of(box, nodes, edges, **options):
+    """Each node is a function, or its model's calls and the prompt that it writes or else None."""
     from langchain.agents import create_agent
     from langchain_core.language_models import GenericFakeChatModel
     from langchain_core.messages import AIMessage
@@ -181,10 +206,10 @@ def graph_of(box, nodes, edges):
         return with_own_prompt if prompt else agent
 
     graph = StateGraph(MessagesState)
-    for name, (calls, prompt) in nodes.items():
-        graph.add_node(name, node(calls, prompt))
+    for name, each in nodes.items():
+        graph.add_node(name, each if callable(each) else node(*each))
         graph.add_edge(edges.get(name, START), name)
-    return graph.compile(checkpointer=InMemorySaver())
+    return graph.compile(checkpointer=InMemorySaver(), **options)
 
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -219,6 +244,52 @@ def test_a_later_agent_of_a_resumed_graph_brings_no_new_message():
     (asked,) = graph.invoke({"messages": ["Mail eve"]}, THREAD)["__interrupt__"]
     graph.invoke(Command(resume={"id": asked.value["id"], "approved": True}), THREAD)
     assert (sent, len(box.runs())) == (["eve"], 1)
+
+
+def review(state):
+    from langgraph.types import interrupt
+
+    interrupt("Go on?")
+
+
+@pytest.mark.parametrize("is_sync", [True, False])
+@pytest.mark.parametrize("pause", ["interrupt", "breakpoint"])
+@pytest.mark.parametrize("first", [RESTART, None])
+async def test_a_graphs_own_pause_brings_no_new_message(is_sync, pause, first):
+    from langgraph.types import Command
+
+    restart, restarted = recorder("restart")
+    box = Toolbox([restart])
+    nodes = {
+        "a": (first, None) if first else lambda state: None,
+        "review": review if pause == "interrupt" else lambda state: None,
+        "b": (RESTART, "Check it"),
+    }
+    stops = {} if pause == "interrupt" else {"interrupt_before": ["b"]}
+    graph = graph_of(box, nodes, {"review": "a", "b": "review"}, **stops)
+    for count, words in enumerate(("Restart web", "I fixed the config, restart web again"), 1):
+        for given in ({"messages": [words]}, None if stops else Command(resume="yes")):
+            run = asyncio.to_thread(graph.invoke, given, THREAD) if is_sync else None
+            await (run or graph.ainvoke(given, THREAD))
+        if first or count == 1:
+            assert (len(restarted), box.pending()) == (count, [])
+    # With no agent before the pause, each message has only the graph's prompt, the same both times.
+    assert len(box.runs()) == 2 and (first or "same words" in box.pending()[0].reason)
+
+
+def test_a_message_that_a_graph_is_resumed_with_is_a_new_one():
+    from langgraph.types import Command, interrupt
+
+    def listen(state):
+        return {"messages": [interrupt("And now?")["text"]]}
+
+    restart, restarted = recorder("restart")
+    box = Toolbox([restart])
+    nodes = {"a": (RESTART, None), "listen": listen, "b": (RESTART, None)}
+    graph = graph_of(box, nodes, {"listen": "a", "b": "listen"})
+    graph.invoke({"messages": ["Restart web"]}, THREAD)
+    graph.invoke(Command(resume={"text": "I fixed the config, restart web again"}), THREAD)
+    assert (len(restarted), box.pending()) == (2, [])
 
 
 def test_an_agent_does_not_deny_the_question_of_the_one_beside_it():

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.adapters.apps import ANA, LangChain, OpenAIAgents, PydanticAI
+from tests.adapters.apps import ANA, BlockingLangChain, LangChain, OpenAIAgents, PydanticAI
 from tests.boundary.common import codes, recorder
 from toolbound import Toolbox, ToolError, tool
 from toolbound.adapters import line
@@ -45,6 +45,17 @@ async def test_a_write_after_one_that_failed_is_skipped_and_not_asked_about(app_
     assert (script.results, done, box.pending()) == (["SOLD_OUT", "SKIPPED"], [], [])
 
 
+@pytest.mark.parametrize("app_for", [LangChain, BlockingLangChain], indirect=True)
+@pytest.mark.parametrize(
+    ("written", "finish"), [('{"to": "b', None), ('{"to": "b', "tool_calls"), ("", None)]
+)
+async def test_a_streamed_call_that_breaks_off_is_not_completed(app_for, script, written, finish):
+    send, sent = recorder()
+    app, script.finish = app_for(Toolbox([send]), stream=True), finish
+    await app.say("Go", [("send", written)], SEND)
+    assert (script.results, sent) == (["CUT_OFF", "1"], ["bob"])
+
+
 async def test_a_write_after_a_malformed_one_is_skipped(app_for):
     box, done = trip()
     await app_for(box).say("Go", [("book", "]"), ("charge", {})])
@@ -83,7 +94,6 @@ async def test_a_yes_on_a_later_call_approves_no_other(app_for):
     app = app_for(box)
     stop = await app.resume(await app.say("Go", TRIP), None, True)
     assert (done, [question.tool for question in box.pending()]) == ([], ["book"])
-    app.script.turns.append([("charge", {})])
     await app.resume(stop, True)
     assert done == ["book", "charge"]
 
@@ -137,8 +147,6 @@ async def test_a_question_that_comes_back_is_asked_again(app_for, script):
     app = app_for(box)
     first = await app.say("Pay", [("pay", {})])
     price[0] = 5000.0
-    if isinstance(app, OpenAIAgents):  # it cannot pause twice for one call, so the model retries
-        script.turns.append([("pay", {})])
     second = await app.resume(first, True)
     if not isinstance(app, LangChain):
         await app.resume(first, True)  # the old yes, delivered once more
@@ -203,8 +211,8 @@ async def test_always_approve_counts_only_for_the_kind_of_question_it_was_given_
     await app.say("Go", SEND, [("send", {"to": "kim"})], SEND)
     state = app.result.to_state()
     state.approve(app.result.interruptions[0], always_approve=True)
-    await Runner.run(app.agent, state)
-    assert (sent, script.results[-1]) == (["bob", "kim"], "APPROVAL_REQUIRED")
+    (asked,) = (await Runner.run(app.agent, state)).interruptions
+    assert (sent, asked.call_id) == (["bob", "kim"], box.pending()[0].id)
 
 
 async def test_a_write_that_other_middleware_answers_is_not_run_for_it(script, monkeypatch):

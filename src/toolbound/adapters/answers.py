@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
+from toolbound.adapters.results import stop_waiting
 from toolbound.calls.closing import cut_short
 from toolbound.calls.decisions import Decision, record_decision
 from toolbound.calls.session import RunSession
@@ -57,9 +58,10 @@ async def record_answer(answer: Answer, asked: CallState, session: RunSession) -
 
 
 async def stop_if_contradicted(answer: Answer, call: CallState, session: RunSession) -> None:
-    """End a call that is free to run, if the person has since refused it or changed it."""
+    """End a call that waits for no answer, if the person has since refused it or changed it."""
     if not answer.approved:
         reason = "a person rejected it"
+        await stop_waiting(call, reason, session)
     elif answer.arguments is not None and not _is_what_will_run(answer, call):
         reason = "a person changed its arguments when it no longer waited for an answer"
     else:

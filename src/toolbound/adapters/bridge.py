@@ -5,13 +5,16 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypedDict
 
-from toolbound.adapters.history import Item, outside_text
+from toolbound.adapters.history import Call, Item, outside_text
+from toolbound.adapters.results import deferred_like
 from toolbound.blocking import Toolbox
 from toolbound.calls.session import RunSession
+from toolbound.core.call import CallState
 from toolbound.core.errors import NotFound
 from toolbound.core.facts import MessageSeen, RunAnswered
 from toolbound.core.ids import digest
 from toolbound.core.principal import APPLICATION, Principal
+from toolbound.core.run import scope_of
 from toolbound.core.values import clean
 from toolbound.models.offer import wire_name
 from toolbound.records import checked_user
@@ -52,6 +55,9 @@ class Bridge:
     def conversation(self, context: Any) -> str | None:
         return self._conversation(context) if callable(self._conversation) else self._conversation
 
+    def is_named(self, context: Any) -> bool:
+        return self.conversation(context) is not None
+
     def place(self, context: Any) -> Place:
         """Name where calls are recorded. Agents with the same place share taint and repeats."""
         user = self.user(context)
@@ -73,8 +79,7 @@ class Bridge:
         """
         seen_at = time.time()  # before the store, which may be slow to answer
         journal = await self._journal(context)
-        is_named = self.conversation(context) is not None
-        run_id = await self._see(context, journal, words, key, is_named, seen_at)
+        run_id = await self._see(context, journal, words, key, self.is_named(context), seen_at)
         if alias:
             await self.add_key(context, run_id, alias)
         return run_id
@@ -100,9 +105,34 @@ class Bridge:
         key = next((key for key in keys if self._receipt(key) in known), keys[-1])
         return await self._see(context, journal, words, key, is_named=False, seen_at=time.time())
 
+    async def find_run(self, context: Any, key: str) -> str | None:
+        """Return the run that has this key, if there is one."""
+        receipt = self._receipt(key)
+        known = await (await self._journal(context)).lookups.deliveries([receipt])
+        return known[receipt].root if known else None
+
+    async def last_message_at(self, context: Any) -> float:
+        """Return when the conversation's latest run began, or 0 if it has none."""
+        journal = await self._journal(context)
+        run_id = await journal.lookups.latest_toolbox_run(self.box.name)
+        run = await journal.find_run(run_id) if run_id else None
+        return run.submitted.at if run else 0.0
+
+    async def find_deferred(
+        self, context: Any, call: Call, call_id: str | None
+    ) -> CallState | None:
+        """Return the conversation's call of this id, or with none an identical one that waits."""
+        journal, scope = await self._journal(context), scope_of(self.box.name)
+        if call_id is None:
+            return await deferred_like(call, scope, journal, self.box.registry)
+        found = await journal.find_call(call_id)
+        return found if found and found.top.run.scope == scope else None
+
     async def session(self, context: Any, run_id: str | None, deps: Any = None) -> RunSession:
         """Open a run for calls. Without one, or if it was erased, they join the latest."""
         user, conversation = self.user(context), self.conversation(context)
+        if self.box.caller.deps_for:  # the framework's own may only say who the user is
+            deps = None
         if run_id:
             with suppress(NotFound):
                 return (await self.box.session(user, conversation, run_id, deps))[0]

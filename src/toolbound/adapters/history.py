@@ -14,6 +14,7 @@ from toolbound.core.results import UNTRUSTED
 from toolbound.core.values import clean
 from toolbound.runs.deliveries import canonical
 from toolbound.runs.registry import ToolRegistry
+from toolbound.tools.tool import AnyTool
 
 _HAS_NO_WORDS = re.compile(r"\s*(-?[\d.]+|true|false|null|none|\[]|{})?\s*", re.IGNORECASE)
 
@@ -127,9 +128,15 @@ def outside_text(
             arguments = as_text(item.arguments) if item.arguments else "{}"
             yield item.id, HostedCall(item.name, arguments, clean(as_text(item.content or "")))
         elif isinstance(item, ToolOutput) and item.name not in trusted:
-            if tools.declared_name(item.name) not in tools.by_name:
+            if (tool := tools.by_name.get(tools.declared_name(item.name))) is None:
                 if not _HAS_NO_WORDS.fullmatch(text := as_text(item.content)):
                     yield item.id, HostedCall(item.name, result=clean(text))
-            elif not is_tainted and UNTRUSTED in as_text(item.content):
+            elif not is_tainted and (UNTRUSTED in as_text(item.content) or _is_clients(item, tool)):
                 # It is from another conversation, whose secrets this one could not mask.
                 yield item.id, HostedCall(item.name)
+
+
+def _is_clients(output: ToolOutput, tool: AnyTool) -> bool:
+    """Tell whether a client may have put this into the history, past the call that waited."""
+    is_believed = tool.asks_user or tool.options.trusted or tool.vocabulary is not None
+    return tool.is_external and not is_believed and output.content is not None

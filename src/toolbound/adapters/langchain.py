@@ -1,22 +1,20 @@
-"""A Toolbox as LangChain middleware. A question becomes a LangGraph interrupt."""
+"""A Toolbox as LangChain middleware. A call that waits becomes a LangGraph interrupt."""
 
-import base64
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import Annotated, Any, NoReturn, NotRequired, TypedDict, Unpack
+from typing import Annotated, Any, NotRequired, TypedDict, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 from langgraph.config import get_config
-from langgraph.errors import GraphInterrupt
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.runtime import Runtime, get_runtime
-from langgraph.types import interrupt
 
 from toolbound.adapters import history
 from toolbound.adapters import langchain_graphs as graphs
-from toolbound.adapters.answers import Answer, log
+from toolbound.adapters import langchain_starts as starts
 from toolbound.adapters.bridge import Bridge, Options
 from toolbound.adapters.history import Item, OutsideText
 from toolbound.adapters.langchain_items import (
@@ -28,20 +26,17 @@ from toolbound.adapters.langchain_items import (
     last_reply,
     latest_message,
     read_items,
+    tool_message,
     users_words,
 )
-from toolbound.adapters.langchain_requests import Requests, watching
+from toolbound.adapters.langchain_overtaken import with_missing_results
+from toolbound.adapters.langchain_requests import Requests, was_cut_off, watching
+from toolbound.adapters.langchain_resumes import Resumes, pause, read_resumes, take_results
 from toolbound.adapters.line import line_of
-from toolbound.adapters.turn import Progress, Turn
+from toolbound.adapters.turn import Turn
 from toolbound.blocking import Toolbox, wait_for
 from toolbound.core.ids import new_id
-from toolbound.toolbox import AsyncToolbox, Result
-
-_ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-_CUT_OFF = {
-    *("length", "max_tokens", "MAX_TOKENS", "model_context_window_exceeded", "incomplete"),
-    *("content_filter", "content_filtered", "refusal", "SAFETY", "error"),
-}
+from toolbound.toolbox import AsyncToolbox
 
 
 class _Invocation(TypedDict):
@@ -77,7 +72,11 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
             given=users_words(messages),
             sources=await self._bridge.outside_sources(read_items(messages)),
         )
-        return {"toolbound": {**state.get("toolbound", {}), self._bridge.box.name: started}}
+        update = {"toolbound": {**state.get("toolbound", {}), self._bridge.box.name: started}}
+        earlier = self._invocation(state)["run_id"]
+        if whole := await with_missing_results(messages, self._bridge, runtime, earlier):
+            return update | {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *whole]}
+        return update
 
     def after_agent(self, state: Any, runtime: Runtime[Any]) -> None:
         wait_for(lambda: self.aafter_agent(state, runtime))
@@ -130,11 +129,25 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
     async def _find_run(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> str | None:
         place = self._bridge.place(runtime)
         if not graphs.is_inside_a_tool():
-            open_run = partial(self._open_run, messages, runtime)
+            open_run = partial(self._run_of_graph, messages, runtime)
             return await graphs.run_in_graph(place, latest_message(messages), open_run)
         if not graphs.is_called_from(place):
             prompt = history.delegated_prompt(history.latest_words(read_items(messages)))
             await self._bridge.record_outside_text(runtime, None, [prompt])
+        return None
+
+    async def _run_of_graph(
+        self, messages: Sequence[BaseMessage], runtime: Runtime[Any]
+    ) -> str | None:
+        """Return the run for a graph's first agent. A resumed graph may bring no new message."""
+        message = next(filter(is_from_user, reversed(messages)), None)
+        if not graphs.is_in_a_graph() or (resumed_with := starts.resumed_with()) is None:
+            return await self._open_run(messages, runtime)
+        if message and message.id and (known := await self._bridge.find_run(runtime, message.id)):
+            return known
+        is_new = message and str(message.text).strip() in resumed_with
+        if is_new or await self._bridge.last_message_at(runtime) < await starts.time_of_input():
+            return await self._open_run(messages, runtime)
         return None
 
     async def _open_run(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> str:
@@ -206,18 +219,16 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
         try:
             standing = await turn.standing(index, has_paused)
             earlier = await turn.find(index)
-            has_waited = earlier and (earlier.question or earlier.child or earlier.finished)
-            answers = _answers() if has_waited else []
-            progress = await turn.run(index, call["args"], standing, answers)
+            has_waited = earlier and (earlier.status != "proposed" or earlier.child)
+            resumed = read_resumes() if has_waited else Resumes([], [])
+            refusal = await take_results(resumed, turn, index)
+            progress = await turn.run(index, call["args"], standing, resumed.answers)
             if is_paused := progress.waits:
-                await _pause(turn, progress, was_shown=bool(answers or progress.call.question))
+                await pause(turn, progress, resumed, refusal)
             result = await self._bridge.box.result_of(progress.call, turn.session)
         finally:
             line.leave(index, is_paused=is_paused)
-        status = "success" if result.ok else "error"
-        return ToolMessage(
-            _content(result), tool_call_id=call["id"], name=call["name"], status=status
-        )
+        return tool_message(call_of(call), result)
 
     async def _turn(self, request: ToolCallRequest) -> tuple[Turn, int, set[str]]:
         """Return a call's turn, its place there, and the calls that never come to a tool."""
@@ -241,15 +252,14 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
             index for index, call in enumerate(calls) if call[:2] == own[:2]
         ]
         key = reply.id or str(get_config()["configurable"].get("checkpoint_ns"))
-        # LangChain completes the JSON of a call that was cut off.
-        cut_off = any(str(reply.response_metadata.get(name)) in _CUT_OFF for name in _ENDINGS)
         turn = Turn(
             session,
             run_id,
             key if found else f"{key} {own.id}",  # other middleware has made or renamed this call
             calls if found else [own],
             lambda: read_items(messages[:at]),
-            cut_off,
+            was_cut_off(reply),
+            self._bridge.is_named(runtime),
         )
         return turn, found[0] if found else 0, answered
 
@@ -257,41 +267,3 @@ class ToolboxMiddleware(AgentMiddleware[Any, Any]):
 def _thread(runtime: object) -> Any:
     thread = get_config()["configurable"].get("thread_id")
     return None if thread is None else str(thread)
-
-
-def _answers() -> list[Answer]:
-    """Collect the answers that this step was resumed with. Each names its question."""
-    answers = []
-    with suppress(GraphInterrupt):  # there are no more
-        while True:
-            match interrupt(None):
-                case {"id": str(question), "approved": bool(approved), **rest} if isinstance(
-                    edit := rest.get("arguments"), dict | None
-                ):
-                    answers.append(Answer(approved, question, str(rest.get("reason") or ""), edit))
-                case {"id": None}:
-                    pass  # for a call that only waited
-                case _:
-                    log.warning('Resume with {"id": the id in the interrupt, "approved": a bool}')
-    return answers
-
-
-async def _pause(turn: Turn, progress: Progress, *, was_shown: bool) -> NoReturn:
-    # LangGraph lists a step's interrupt until another one takes its place.
-    if not (progress.asked or was_shown):
-        raise GraphInterrupt(())  # the step runs again on resuming, and has nothing to ask
-    question = await turn.describe(progress)
-    while True:
-        interrupt(question)  # it returns only an answer to an earlier question
-
-
-def _content(result: Result) -> Any:
-    media = [
-        {
-            "type": "image" if item.mime_type.startswith("image/") else "file",
-            "base64": base64.b64encode(item.data).decode(),
-            "mime_type": item.mime_type,
-        }
-        for item in result.media
-    ]
-    return [{"type": "text", "text": result.content}, *media] if media else result.content

@@ -18,7 +18,7 @@ MAX_GRAPH_RUNS = 10_000  # nothing says when one has ended
 
 class _Opened(NamedTuple):
     message: str
-    run_id: Future[str | None]  # None if opening it failed
+    run_id: Future[str | None]  # None if it got no run
 
 
 # By the `control` of a graph's run, the one object that all its nodes share.
@@ -48,14 +48,14 @@ def is_called_from(place: Place) -> bool:
 
 
 async def run_in_graph(
-    place: Place, message: str, open_run: Callable[[], Awaitable[str]]
+    place: Place, message: str, open_run: Callable[[], Awaitable[str | None]]
 ) -> str | None:
     """Open one run for all the agents that a graph starts, since the user has spoken once.
 
     An agent that is given another message than the first belongs to no run. The graph may have
     written that message, or have got it from the user.
     """
-    if not _is_in_a_graph():
+    if not is_in_a_graph():
         return await open_run()
     while True:
         own = _Opened(message, Future())
@@ -77,7 +77,7 @@ async def run_in_graph(
 
 def note_run(place: Place, message: str, run_id: str | None) -> None:
     """Note the run in which a resumed agent goes on, for the agents that come after it."""
-    if run_id and _is_in_a_graph():
+    if run_id and is_in_a_graph():
         known = _Opened(message, Future())
         known.run_id.set_result(run_id)
         _claim(place, known)
@@ -94,7 +94,7 @@ def _steps() -> list[str]:
     return str(get_config()["configurable"].get("checkpoint_ns", "")).split("|")
 
 
-def _is_in_a_graph() -> bool:
+def is_in_a_graph() -> bool:
     return len(_steps()) > 1
 
 

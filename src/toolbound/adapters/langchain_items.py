@@ -1,5 +1,6 @@
-"""Reading the messages of a LangChain agent."""
+"""Reading and writing the messages of a LangChain agent."""
 
+import base64
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,10 +10,13 @@ from toolbound.adapters.history import Call, Item, OutsideText, ToolOutput, User
 from toolbound.core.errors import Code
 from toolbound.core.ids import digest
 from toolbound.core.values import clean
+from toolbound.toolbox import Result
 
+NO_RESULT = "This call got no result, because a new message came first."
 _HAND_OFFS = ("transfer_to_", "transfer_back_to_")
 # How the results begin that LangChain or the toolbox writes for a call that runs no tool.
 _NOTICES = (
+    NO_RESULT,
     "Returning structured response:",
     "Error: Failed to parse structured output",
     "Error: Model incorrectly returned multiple structured responses",
@@ -42,6 +46,20 @@ def is_summary(message: BaseMessage) -> bool:
 
 def call_of(call: Any) -> Call:
     return Call(call.get("id") or "", call.get("name") or "", call.get("args"))
+
+
+def tool_message(call: Call, result: Result) -> ToolMessage:
+    media = [
+        {
+            "type": "image" if item.mime_type.startswith("image/") else "file",
+            "base64": base64.b64encode(item.data).decode(),
+            "mime_type": item.mime_type,
+        }
+        for item in result.media
+    ]
+    content: Any = [{"type": "text", "text": result.content}, *media] if media else result.content
+    status = "success" if result.ok else "error"
+    return ToolMessage(content, tool_call_id=call.id, name=call.name, status=status)
 
 
 def read_items(messages: Iterable[BaseMessage], outputs: Collection[str] = ()) -> Iterator[Item]:

@@ -1,6 +1,7 @@
-"""A Toolbox as openai-agents tools. A question becomes one of its interruptions."""
+"""A Toolbox as openai-agents tools. A call that waits becomes one of its interruptions."""
 
 import base64
+import dataclasses
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,9 +27,10 @@ from toolbound.adapters.answers import Answer
 from toolbound.adapters.bridge import Bridge, Options
 from toolbound.adapters.history import Call
 from toolbound.adapters.line import Line, line_of
-from toolbound.adapters.openai_agents_callers import calling_places, count_tool
+from toolbound.adapters.openai_agents_callers import calling_places, note_tool, watch_spans
 from toolbound.adapters.openai_agents_items import added_items, latest_outputs, read_items
 from toolbound.adapters.openai_agents_note import Note, read_note, write_note
+from toolbound.adapters.openai_agents_pauses import StandIn
 from toolbound.adapters.turn import Progress, Turn
 from toolbound.blocking import Toolbox, wait_for
 from toolbound.core.ids import new_id
@@ -45,7 +47,10 @@ _STANDING_KINDS = ("declared", "untrusted")
 def toolbox_tools(box: Toolbox | AsyncToolbox, **options: Unpack[Options]) -> list[Tool]:
     """Return the tools as they are now. Each is enabled only for the users who may use it."""
     bridge = Bridge(box, options)
-    return [_Tool(bridge, tool).as_function_tool() for tool in wait_for(bridge.every_tool)]
+    watch_spans()
+    tools = wait_for(bridge.every_tool)
+    stand_in = StandIn(bridge.box.name, [wire_name(tool.name) for tool in tools])
+    return [_Tool(bridge, tool, stand_in).as_function_tool() for tool in tools]
 
 
 class ToolboxHooks(AgentHooks[Any]):
@@ -86,17 +91,10 @@ class ToolboxHooks(AgentHooks[Any]):
 
     async def on_tool_start(self, context: Context, agent: Any, tool: Tool) -> None:
         await self.own.on_tool_start(context, agent, tool)
-        _count(context, agent, tool, +1)
+        note_tool(bridge.place(context) for bridge, _ in _toolboxes(agent))
 
     async def on_tool_end(self, context: Context, agent: Any, tool: Tool, result: object) -> None:
-        _count(context, agent, tool, -1)
         await self.own.on_tool_end(context, agent, tool, result)
-
-
-def _count(context: Context, agent: Agent[Any], tool: Tool, change: int) -> None:
-    for bridge, names in _toolboxes(agent):
-        if tool.name not in names:
-            count_tool(bridge.place(context), change)
 
 
 def _toolboxes(agent: Agent[Any]) -> list[tuple[Bridge, set[str]]]:
@@ -125,11 +123,9 @@ async def _see_request(bridge: Bridge, context: Context, items: Sequence[Any]) -
 async def _open_run(bridge: Bridge, context: Context) -> str | None:
     given: Sequence[Any] = context.turn_input
     key, words = new_id("message"), history.latest_words(read_items(given))
-    if (callers := calling_places()) or isinstance(context, ToolContext):
+    if (callers := calling_places()) is not None or isinstance(context, ToolContext):
         # Another agent has called this one, so a model wrote its prompt.
-        outer = context.agent if isinstance(context, ToolContext) else None
-        is_unwatched = isinstance(outer, Agent) and not _toolboxes(outer)
-        if is_unwatched or bridge.place(context) not in callers:
+        if bridge.place(context) not in (callers or ()):
             await bridge.record_outside_text(context, None, [history.delegated_prompt(words)])
         return None
     if any(item.get("role") == "user" for item in latest_outputs(given)):
@@ -162,15 +158,17 @@ async def _see_reply(
 
 
 class _Tool:
-    def __init__(self, bridge: Bridge, tool: AnyTool) -> None:
+    def __init__(self, bridge: Bridge, tool: AnyTool, stand_in: StandIn) -> None:
+        self._stand_in = stand_in
         self.bridge, self._tool, self.name = bridge, tool, wire_name(tool.name)
 
     def as_function_tool(self) -> FunctionTool:
-        return FunctionTool(
-            self.name,
-            self._tool.description,
-            self._tool.spec.parameters,
-            self.invoke,
+        return dataclasses.replace(
+            self._stand_in.template,
+            name=self.name,
+            description=self._tool.description,
+            params_json_schema=self._tool.spec.parameters,
+            on_invoke_tool=self.invoke,
             strict_json_schema=False,
             is_enabled=self.is_enabled,
             needs_approval=self.needs_approval,
@@ -180,6 +178,7 @@ class _Tool:
         """Say whether the user has this tool. The SDK asks before each turn, and on resuming."""
         if isinstance(agent, Agent) and not isinstance(agent.hooks, ToolboxHooks):
             agent.hooks = ToolboxHooks(agent.hooks)
+        watch_spans()  # the application may have set another provider since
         note = self._read(context)
         first = next((call for call in note.calls if call.id in note.shown), None)
         # One tool sees to them all. There is no `turn_input` while a saved state is only loaded.
@@ -191,7 +190,9 @@ class _Tool:
     async def needs_approval(
         self, context: Context, arguments: dict[str, Any], call_id: str
     ) -> bool:
-        """Say whether the run must pause. The SDK asks once, and cannot pause for a call later."""
+        """Say whether the run must pause before the call is invoked."""
+        if call_id in self._read(context).pauses:
+            return False
         turn, index = await self._turn(context, call_id, json.dumps(arguments))
         written = turn.calls[index].arguments  # exact, whereas `arguments` has rounded numbers
         given = written if _parsed(written) == arguments else arguments
@@ -210,12 +211,38 @@ class _Tool:
         turn, index = await self._turn(context, context.tool_call_id, text)
         line = line_of(turn, index, context.usage)
         line.arrive(index)
+        is_paused = False
         try:
             standing = await turn.standing(index, partial(self._will_return, context, turn, line))
-            progress = await turn.run(index, text, standing, self._answers(context))
+            answers = await self._take_answers(context, turn, index)
+            progress = await turn.run(index, text, standing, answers)
+            if is_paused := progress.waits and await self._pause(context, progress):
+                return ""  # the SDK drops it
             return _output(await self.bridge.box.result_of(progress.call, turn.session))
         finally:
-            line.leave(index, is_paused=False)
+            line.leave(index, is_paused=is_paused)
+
+    async def _pause(self, context: ToolContext[Any], progress: Progress) -> bool:
+        """Pause for a call that was invoked. Return False if no run is there to be paused."""
+        if not (context.tool_call and isinstance(context.agent, Agent)):
+            return False
+        shown_id = progress.question_id or (progress.deferred or progress.call).id
+        await self._stand_in.pause(context, self.name, shown_id)
+        note = self._read(context)
+        note.shown.pop(context.tool_call_id, None)
+        note.pauses[context.tool_call_id] = progress.question_id
+        self._write(context, note)
+        return True
+
+    async def _take_answers(
+        self, context: ToolContext[Any], turn: Turn, index: int
+    ) -> list[Answer]:
+        if (question := self._read(context).pauses.get(context.tool_call_id)) is None:
+            return self._answers(context)
+        answer = await self._stand_in.take_answer(context, question)
+        if answer and not answer.approved:
+            await turn.reject(index, answer)
+        return [answer] if answer and answer.approved else []
 
     def _answers(self, context: ToolContext[Any]) -> list[Answer]:
         if not context.is_tool_approved(context.tool_name, context.tool_call_id):
@@ -284,7 +311,8 @@ class _Tool:
         session = await self.bridge.session(context, note.run_id, context.context)
         given = context.turn_input
         session.caller.marks_in_history = history.Marks(lambda: read_items(given))
-        turn = Turn(session, note.run_id, key, calls, lambda: read_items(given), note.cut_off)
+        earlier, is_named = partial(read_items, given), self.bridge.is_named(context)
+        turn = Turn(session, note.run_id, key, calls, earlier, note.cut_off, is_named)
         return turn, index
 
     def _read(self, context: Context) -> Note:

@@ -26,6 +26,7 @@ class Note(msgspec.Struct, omit_defaults=True):
     names: dict[str, str] = {}  # the tool of each call, by its id
     cut_off: bool = False
     shown: dict[str, str] = {}  # the question with which a call has paused, by the call's id
+    pauses: dict[str, str] = {}  # likewise, for a call that has paused after it was invoked
     # By tool, the kinds of question that were shown, for which "always approve" then counts.
     kinds: dict[str, list[str]] = {}
 

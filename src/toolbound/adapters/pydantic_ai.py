@@ -1,16 +1,17 @@
-"""A Toolbox as a pydantic-ai toolset. A question becomes one of its deferred approvals."""
+"""A Toolbox as a pydantic-ai toolset. A call that waits becomes one of its deferred requests."""
 
 import copy
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Self, Unpack
 from weakref import WeakValueDictionary
 
 from pydantic_ai import (
     AbstractToolset,
     ApprovalRequired,
-    BinaryContent,
+    CallDeferred,
     RunContext,
     ToolDefinition,
     ToolReturn,
@@ -23,13 +24,13 @@ from pydantic_ai._run_context import (
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
-    ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
 from pydantic_core import SchemaValidator, core_schema
 
 from toolbound.adapters import history
+from toolbound.adapters import pydantic_ai_notes as notes
 from toolbound.adapters.answers import NO_QUESTION, Answer
 from toolbound.adapters.bridge import Bridge, Options, Place
 from toolbound.adapters.history import Call, Item, UserMessage
@@ -40,15 +41,16 @@ from toolbound.adapters.pydantic_ai_items import (
     read_items,
     text_of,
 )
+from toolbound.adapters.pydantic_ai_results import end_wait, media_of, show, untaken_results
 from toolbound.adapters.turn import Turn
 from toolbound.blocking import Toolbox
+from toolbound.runs.direct import process_direct
 from toolbound.toolbox import AsyncToolbox
 
 _ANYTHING = SchemaValidator(core_schema.any_schema())  # the Toolbox validates
 _MALFORMED_JSON_RETRIES = 3
 _CUT_OFF = ("length", "content_filter", "error")
-_KEY = "toolbound"  # in the metadata of a tool, and of a reply whose calls have paused
-_NO_MESSAGE = "toolbound_no_message"  # in the metadata of such a reply, if it belongs to no run
+_KEY = "toolbound"  # in the metadata of a tool
 
 
 @dataclass(slots=True)
@@ -65,6 +67,7 @@ class _RunState:
     texts: set[str] | None = None
     left_over: Sequence[ModelMessage] = ()  # what a paused run wrote after its last reply
     context: RunContext[Any] | None = None
+    answered: set[tuple[datetime | None, str]] = field(default_factory=set)  # reply, and call
     deliveries: Counter[tuple[str, int]] = field(default_factory=Counter)
 
 
@@ -88,6 +91,7 @@ class ToolboxToolset(AbstractToolset[Any]):
         # The last reply may have used a hosted tool, and no step follows it.
         if (state := self._state) and state.context and not any(args):
             ctx = state.context
+            await self._take_results(ctx, state)  # it may have paused again with some in hand
             items = [*hosted(ctx.messages[-1:]), *self._added(ctx, state)]
             await self._bridge.record_outside_text(ctx, state.run_id, items)
             if not state.caller and self._has_answered(ctx):
@@ -102,8 +106,8 @@ class ToolboxToolset(AbstractToolset[Any]):
         )
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        caller = (await self._bridge.box.registry.refresh()).caller
         await self._catch_up(ctx)
-        caller = self._bridge.box.registry.caller
         return {
             name: ToolsetTool(
                 toolset=self,
@@ -124,6 +128,7 @@ class ToolboxToolset(AbstractToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         state, call_id = self._state or _RunState(), ctx.tool_call_id or ""
+        state.context = ctx  # the one that has this step's tools
         await self._read_history(ctx, state)
         turn, index = await self._turn_with(Call(call_id, name, tool_args), ctx, state)
         state.deliveries[turn.key, index] += 1
@@ -134,15 +139,20 @@ class ToolboxToolset(AbstractToolset[Any]):
 
         answers = []
         if ctx.tool_call_approved:
-            answers.append(_approval(turn.calls[index], tool_args, ctx, tool))
+            answers.append(notes.approval(turn.calls[index], tool_args, ctx, tool))
             if answers[0].arguments is not None and answers[0].question != NO_QUESTION:
                 tool_args = turn.calls[index].arguments  # the edit goes with the answer
         progress = await turn.run(index, tool_args, await turn.standing(index, is_paused), answers)
         if progress.waits:
-            _note_shown(ctx, call_id, progress.question_id, state.has_no_message)
-            raise ApprovalRequired(await turn.describe(progress))
+            notes.note_pause(ctx, call_id, progress, state.has_no_message)
+            shown = await turn.describe(progress)
+            if not (deferral := progress.deferred and progress.deferred.deferral):
+                raise ApprovalRequired(shown)
+            raise CallDeferred(shown, kind="question" if deferral.asks_user else "external")
         result = await self._bridge.box.result_of(progress.call, turn.session)
-        media = [BinaryContent(item.data, media_type=item.mime_type) for item in result.media]
+        if (at := last_reply(ctx.messages)) >= 0:
+            state.answered.add((ctx.messages[at].timestamp, call_id))
+        media = media_of(result)
         return ToolReturn(result.content, content=media) if media else result.content
 
     async def _catch_up(self, ctx: RunContext[Any]) -> None:
@@ -156,11 +166,47 @@ class ToolboxToolset(AbstractToolset[Any]):
             state.texts.add(text_of(UserPromptPart(state.prompt or "")))
             if replier := at >= 0 and ctx.messages[at].run_id:
                 state.left_over = [message for message in latest if message.run_id == replier]
+        await self._take_results(ctx, state, is_history=not ctx.tools)
         if ctx.tools:  # those of the previous step, so this is not the run's first
             await self._read_history(ctx, state)
             await self._pass_on_denials(latest, ctx, state)
         if ctx.run_step == 1 and ctx.run_id and not state.caller:
             await self._see_message(ctx, state, latest, ctx.run_id)
+
+    async def _take_results(
+        self, ctx: RunContext[Any], state: _RunState, *, is_history: bool = False
+    ) -> None:
+        """Take in the results that the application gave for deferred calls.
+
+        The framework writes them into the history without telling a toolset. So each is recorded
+        here, and then replaced by what the toolbox makes of it, before the model reads it. One
+        that the run began with may be from a client, and counts only for an external tool.
+        """
+        bridge, names = self._bridge, self._names(ctx)
+        for call, part, message in untaken_results(ctx, state.answered):
+            if ctx.tools and not names.get(call.name):
+                continue
+            call = call._replace(name=names.get(call.name) or call.name)
+            turn, index = await self._turn_with(call, ctx, state) if ctx.tools else (None, 0)
+            if turn and await turn.find(index):
+                if not (waiting := await turn.find_deferred(index)):
+                    continue
+                await end_wait(part, waiting, session := turn.session)
+                answered = (await turn.run(index, turn.calls[index].arguments, "done")).call
+            else:
+                waiting = await bridge.find_deferred(
+                    ctx, call, notes.noted(ctx, notes.AWAITED, call.id)
+                )
+                if not (waiting and waiting.deferral) or (is_history and waiting.finished):
+                    continue
+                answered = waiting.top
+                session = await bridge.session(ctx, answered.run.id, ctx.deps)
+                if waiting.deferral.is_external or not is_history:
+                    await end_wait(part, waiting, session)
+                await process_direct(answered, session)
+            show(await bridge.box.result_of(answered, session), part)
+            beside = [text for text in inserted_texts([message]) if text not in (state.texts or ())]
+            await bridge.record_outside_text(ctx, state.run_id, map(history.added_text, beside))
 
     async def _join_caller(self, ctx: RunContext[Any], state: _RunState) -> None:
         """Go on in the run of the agent whose tool started this one, since no user has spoken."""
@@ -233,12 +279,15 @@ class ToolboxToolset(AbstractToolset[Any]):
             turn = await self._turn(ctx, state)
             for index, call in enumerate(turn.calls):
                 if call.id in denied:
-                    await turn.reject(index, Answer(False, _shown(ctx, call.id), denied[call.id]))
+                    await turn.reject(
+                        index,
+                        Answer(False, notes.noted(ctx, notes.SHOWN, call.id), denied[call.id]),
+                    )
 
     async def _run_id(self, ctx: RunContext[Any], state: _RunState) -> str | None:
         """Return the run that the last reply belongs to, which an earlier run may have opened."""
         if state.run_id is None and (at := last_reply(ctx.messages)) >= 0:
-            state.has_no_message |= _NO_MESSAGE in (ctx.messages[at].metadata or {})
+            state.has_no_message |= notes.NO_MESSAGE in (ctx.messages[at].metadata or {})
         if state.run_id is None and ctx.run_id and not state.has_no_message:
             keys: list[str] = []
             words = ""
@@ -273,6 +322,7 @@ class ToolboxToolset(AbstractToolset[Any]):
             [only] if only else calls,
             lambda: read_items(messages[:at], names, state.prompt),
             reply.finish_reason in _CUT_OFF,
+            self._bridge.is_named(ctx),
         )
 
     async def _turn_with(
@@ -307,34 +357,3 @@ def _caller(ctx: RunContext[Any]) -> RunContext[Any] | None:
     # A toolset that is made anew at each step finds its own run among the enclosing ones.
     found = [*reversed(current_enclosing_runs()), _TOOL_FUNCTION_RUN_CONTEXT.get()]
     return next((each for each in found if each and each.run_id != ctx.run_id), None)
-
-
-def _shown(ctx: RunContext[Any], call_id: str) -> str | None:
-    metadata = ctx.messages[last_reply(ctx.messages)].metadata if ctx.messages else None
-    shown: str | None = (metadata or {}).get(_KEY, {}).get(call_id)
-    return shown
-
-
-def _note_shown(ctx: RunContext[Any], call_id: str, question_id: str, has_no_message: bool) -> None:
-    """Keep the question's id in the history, since an answer names only the call."""
-    if (at := last_reply(ctx.messages)) >= 0:
-        # New dicts, because the history that the application passed in shares the old ones.
-        metadata = ctx.messages[at].metadata or {}
-        shown = {**metadata.get(_KEY, {}), call_id: question_id}
-        ctx.messages[at].metadata = (
-            metadata | {_KEY: shown} | ({_NO_MESSAGE: True} if has_no_message else {})
-        )
-
-
-def _approval(
-    call: Call, arguments: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
-) -> Answer:
-    match ctx.tool_call_metadata:
-        case {"id": str() | None as given, "approvers": _}:  # the question's own, passed back
-            question: str | None = given or NO_QUESTION
-        case _:
-            question = _shown(ctx, call.id)
-    if arguments == ToolCallPart(call.name, call.arguments).args_as_dict():
-        return Answer(True, question)
-    is_whole = arguments.keys() >= set(tool.tool_def.parameters_json_schema.get("required", ()))
-    return Answer(True, question, arguments=arguments, replaces=is_whole)

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 from toolbound.adapters.answers import NO_QUESTION, Answer, record_answer, stop_if_contradicted
 from toolbound.adapters.history import Call, Item, as_text, identity, mark_of
+from toolbound.calls.closing import CANCELLED, OVERTAKEN, cut_short
 from toolbound.calls.decisions import shown_question
 from toolbound.calls.order import Predecessor, standing_after
 from toolbound.calls.process import ask_in_advance, process_call
+from toolbound.calls.results import deferred, finished
 from toolbound.calls.session import RunSession
 from toolbound.calls.validate import unvalidated
 from toolbound.core.call import CallState
@@ -24,8 +26,10 @@ from toolbound.runs import direct
 from toolbound.runs.batch import is_ordered
 from toolbound.runs.deliveries import IncomingCall, delivered, propose
 from toolbound.runs.proposals import proposal_of
+from toolbound.runs.provision import provided
 
 _SHOWN = ("id", "tool", "arguments", "reason", "preview", "sources")
+_NOT_STARTED = ("proposed", "waiting", "approved")
 
 
 class Progress(NamedTuple):
@@ -34,14 +38,20 @@ class Progress(NamedTuple):
     call: CallState
     asked: CallState | None = None  # its own question, if it waits for one
     is_behind: bool = False  # it waits for an earlier write of its turn
+    deferred: CallState | None = None  # whose result it waits for: itself, a child's or a twin
 
     @property
     def waits(self) -> bool:
-        return self.is_behind or self.asked is not None
+        return self.is_behind or bool(self.asked or self.deferred)
 
     @property
     def question_id(self) -> str:
         return self.asked.question_id if self.asked else NO_QUESTION
+
+
+def _goes_on_unwatched(call: CallState | None) -> bool:
+    """Tell whether a call waits for its result in the background, where nothing pauses for it."""
+    return bool(call and call.deferral and call.is_background and call.is_direct)
 
 
 def _was_taken_over(call: CallState) -> bool:
@@ -57,6 +67,7 @@ class Turn:
     calls: Sequence[Call]  # those for the toolbox, and any that name no tool
     earlier: Callable[[], Iterable[Item]]  # the history before it
     cut_off: bool = False
+    is_named: bool = False  # a new message ends what waits in its conversation
 
     def is_write(self, index: int) -> bool:
         call, tools = self.calls[index], self.session.tools
@@ -74,6 +85,15 @@ class Turn:
         """Return the call as an earlier delivery has left it."""
         return await delivered(self._incoming(index, None), self.session.journal)
 
+    async def find_deferred(self, index: int) -> CallState | None:
+        """Return the deferred call whose result is this call's, also if that wait has ended."""
+        call = await self.find(index)
+        if call is None or call.deferral:
+            return call
+        awaited = (await direct.answer(call, self.session.journal)).deferred
+        earlier = [await self.find(other) for other in range(index)] if awaited else []
+        return awaited if awaited and awaited.top not in earlier else None
+
     async def standing(
         self, index: int, is_paused: Callable[[int], Awaitable[bool]]
     ) -> Predecessor:
@@ -85,13 +105,19 @@ class Turn:
         if (previous := self.previous_write(index)) is None:
             return "done"
         call = await self.find(previous)
-        if call and (standing := standing_after(call, "done")) != "waiting":
+        may_be_completed = call and call.deferral and call.status == "unknown"
+        standing = standing_after(call, "done") if call else "waiting"
+        if standing != "waiting" and not may_be_completed:
             return standing
         will_return = await is_paused(previous)
         await self.session.journal.refresh()
         call = await self.find(previous)
         standing = standing_after(call, "done") if call else "failed"
-        return "failed" if standing == "waiting" and not will_return else standing
+        if standing == "waiting" and not will_return:
+            # A deferred write takes effect elsewhere, without being handed over again.
+            awaited = await self._awaited_by(previous)
+            return "waiting" if awaited and awaited.deferral else "failed"
+        return standing
 
     async def run(
         self, index: int, arguments: Any, standing: Predecessor, answers: Sequence[Answer] = ()
@@ -100,9 +126,10 @@ class Turn:
         session = self.session
         position = session.journal.seq
         call = await self._propose(index, arguments)
+        awaited = await self._awaited(index) if standing == "waiting" else None
+        await self._end_if_given_up(index, call, awaited)
         if answers and not call.finished:
             await self._pass_on(index, call, standing, answers, position)
-        awaited = await self._awaited(index) if standing == "waiting" else None
         await direct.process_direct(call, session, standing, awaited)
         asked = (await direct.answer(call, session.journal)).asked
         while standing != "waiting" and not asked and _was_taken_over(call):
@@ -111,15 +138,21 @@ class Turn:
             await direct.process_direct(call, session, standing)
             asked = (await direct.answer(call, session.journal)).asked
         is_behind = standing == "waiting" and standing_after(call, "done") == "waiting"
-        return Progress(call, await self._own(index, call, asked), is_behind)
+        asked = await self._own(index, call, asked)
+        if is_behind:
+            return Progress(call, asked, not _goes_on_unwatched(awaited))
+        waiting = (await direct.answer(call, session.journal)).deferred
+        return Progress(call, asked, deferred=None if _goes_on_unwatched(waiting) else waiting)
 
     async def ask(self, index: int, arguments: Any, standing: Predecessor) -> Progress:
         """Put the call's question, if it has one, and run nothing."""
         call = await self._propose(index, arguments)
-        if standing == "failed":
+        awaited = await self._awaited(index) if standing == "waiting" else None
+        if standing == "failed" or await self._is_given_up(index) or _goes_on_unwatched(awaited):
             return Progress(call)
         if call.status in ("waiting", "approved") and not call.child:
-            await process_call(call, self.session, standing, "ask")  # things may have changed
+            async with provided(self.session) as session:
+                await process_call(call, session, standing, "ask")  # things may have changed
         asked = await self._question(index, call, standing)
         return Progress(call, asked, standing == "waiting" and not call.finished)
 
@@ -137,15 +170,24 @@ class Turn:
     async def describe(self, progress: Progress) -> dict[str, Any]:
         """Say why a call waits, as plain JSON that every framework can store."""
         call, journal = progress.call, self.session.journal
-        if progress.asked and (pending := await shown_question(journal, progress.asked)):
+        awaited = progress.asked or progress.deferred
+        if awaited and (pending := await shown_question(journal, awaited)):
             shown = {field: getattr(pending, field) for field in _SHOWN}
-            return shown | {"approvers": list(pending.approvers)}
+            shown["approvers"] = list(pending.approvers)
+            if progress.asked:
+                return shown | {"waits_for": "approval"}
+            return shown | {
+                "waits_for": "result",
+                "note": pending.note,
+                "is_external": pending.is_external,
+            }
         tool = self.session.tools.by_name.get(call.tool)
         checked = call.checked or unvalidated(call.raw_arguments, [tool] if tool else [])
         return dict.fromkeys(_SHOWN) | {
             "tool": call.tool,
             "arguments": (await journal.redactor()).arguments(checked),
-            "reason": "an earlier write of the same turn waits for a person",
+            "waits_for": "earlier call",
+            "reason": "an earlier write of the same turn waits for a person or a result",
             "sources": {},
             "approvers": [],
         }
@@ -166,6 +208,29 @@ class Turn:
         (call,) = await propose([incoming], self.session, self.session.run.id == self.run_id)
         return call
 
+    async def _is_given_up(self, index: int) -> bool:
+        """Tell whether the run was cancelled, or overtaken while this call waited for a result."""
+        run = self.session.run
+        if run.status == "cancelled":
+            return True
+        previous = self.previous_write(index) if run.ended and self.is_named else None
+        return previous is not None and await self.find_deferred(previous) is not None
+
+    async def _end_if_given_up(
+        self, index: int, call: CallState, awaited: CallState | None
+    ) -> None:
+        """End a call that has not started, if nobody wants it or nothing would come back for it."""
+        if await self._is_given_up(index):
+            reason = CANCELLED if self.session.run.status == "cancelled" else OVERTAKEN
+            ending = cut_short(call, reason)
+        elif awaited and _goes_on_unwatched(awaited):
+            ending = finished(call, deferred(awaited.id, is_behind=True))
+        else:
+            return
+        await self.session.journal.commit(
+            lambda: [ending] if call.status in _NOT_STARTED and not call.child else []
+        )
+
     async def _pass_on(
         self,
         index: int,
@@ -174,8 +239,10 @@ class Turn:
         answers: Sequence[Answer],
         position: int,
     ) -> None:
-        if call.status == "approved" and not call.child:
+        if call.status in ("approved", "deferred") and not call.child:
             own = [a for a in answers if a.question in (None, NO_QUESTION, call.question_id)]
+            if call.deferral:  # it is then shown by its own id, and not its question's
+                own = [a for a in answers if a.question == call.id]
             if own:
                 await stop_if_contradicted(own[-1], call, self.session)
         elif any(answer.question != NO_QUESTION for answer in answers):
@@ -186,7 +253,9 @@ class Turn:
     async def _question(
         self, index: int, call: CallState, standing: Predecessor
     ) -> CallState | None:
-        asked = direct.question_of(call) or await ask_in_advance(call, self.session, standing)
+        if not (asked := direct.question_of(call)):
+            async with provided(self.session) as session:
+                asked = await ask_in_advance(call, session, standing)
         return await self._own(index, call, asked)
 
     async def _own(self, index: int, call: CallState, asked: CallState | None) -> CallState | None:
@@ -198,20 +267,20 @@ class Turn:
             return asked
         earlier = self.previous_write(index)
         while earlier is not None:
-            if await self._asked_for(earlier) is asked:
+            if await self._awaited_by(earlier) is asked:
                 return None
             earlier = self.previous_write(earlier)
         return asked
 
     async def _awaited(self, index: int) -> CallState | None:
-        """Return the nearest question that holds up this call."""
+        """Return the nearest question or deferred call that holds up this call."""
         earlier = self.previous_write(index)
         while earlier is not None:
-            if asked := await self._asked_for(earlier):
-                return asked
+            if awaited := await self._awaited_by(earlier):
+                return awaited
             earlier = self.previous_write(earlier)
         return None
 
-    async def _asked_for(self, index: int) -> CallState | None:
+    async def _awaited_by(self, index: int) -> CallState | None:
         call = await self.find(index)
-        return (await direct.answer(call, self.session.journal)).asked if call else None
+        return (await direct.answer(call, self.session.journal)).awaited if call else None

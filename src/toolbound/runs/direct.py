@@ -65,7 +65,8 @@ async def process_direct(
     """Take one call to its result, or as far as it goes. `awaited` holds up its predecessor."""
     if session.caller.deps_for:
         async with provided(session) as with_deps:
-            return await process_direct(call, with_deps, predecessor, awaited)
+            await process_direct(call, with_deps, predecessor, awaited)
+        return
     journal = session.journal
     try:
         if predecessor == "waiting":
