@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.boundary.common import ANA, LEE, assert_valid, codes, recorder, skip_ahead
+from tests.boundary.common import ANA, LEE, assert_valid, codes, recorder, scripted, skip_ahead
 from tests.boundary.test_deferred import exporting
 from toolbound import (
     Agent,
@@ -19,6 +19,7 @@ from toolbound import (
     ModelError,
     Records,
     Toolbox,
+    ask_user,
     tool,
 )
 from toolbound.engines.worker import serve
@@ -227,3 +228,13 @@ def test_resuming_the_first_run_takes_up_a_follow_up_that_was_interrupted():
     assert agent.resume(first.id).status == "failed"
     told = agent.resume(first.id)
     assert (told.output, told.follows, len(refunded)) == ("You are refunded.", first.id, 1)
+
+
+def test_the_approver_also_sees_what_the_user_has_answered_since(any_store):
+    send, _ = recorder(approval="always", background=True)
+    steps = [call(send), call(ask_user, question="That order?")]
+    agent, _ = scripted(steps, [send, ask_user], store=any_store)
+    run = agent.run("Send it.", user=ANA)
+    agent.complete(run.deferred[0].id, "No, wrong order!", user=ANA)
+    agent.resume(run.id)
+    assert agent.pending()[0].later_messages == ("No, wrong order!",)

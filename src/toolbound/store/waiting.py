@@ -5,20 +5,30 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from toolbound.core.call import CallState, call_id_of, narrowed
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import DamagedRecord
-from toolbound.core.facts import CallDeferred, CallHeld, CallStarted, ReasonsLifted, RunSubmitted
+from toolbound.core.facts import (
+    CallDeferred,
+    CallFinished,
+    CallHeld,
+    CallStarted,
+    ReasonsLifted,
+    RunSubmitted,
+)
 from toolbound.core.principal import Principal
 from toolbound.core.redaction import Redactor
+from toolbound.core.results import value_of
 from toolbound.core.views import Pending, pending_from, pending_view
 from toolbound.store import reading
 from toolbound.store.budgets import with_current_budgets
 from toolbound.store.database import Database, Sql
 from toolbound.store.filters import Filter
+from toolbound.store.indexes import PROMPT_INDEXED
 from toolbound.store.journal import restore
 from toolbound.store.listings import HAS_SECRETS, redactors, shown_prompt, where
 from toolbound.store.reading import damaged, read_fact
@@ -121,13 +131,28 @@ def question_as_of_now(
 
 def _later_messages(sql: Sql, root: str, redactor: Redactor) -> tuple[str, ...]:
     """Return the latest of what the user has written in a run's conversation since that run."""
-    rows = sql.execute(
-        "SELECT later.prompt FROM runs AS own JOIN runs AS later "
-        "ON later.conversation = own.conversation AND later.seq > own.seq "
-        f"WHERE own.id = ? AND later.prompt <> '' ORDER BY later.seq DESC LIMIT {LATER_MESSAGES}",
+    later = (
+        "FROM runs AS own JOIN {} AS later "
+        "ON later.conversation = own.conversation AND later.seq > own.seq"
+    )
+    latest = f"ORDER BY later.seq DESC LIMIT {LATER_MESSAGES}"
+    found = sql.execute(
+        f"SELECT later.seq, later.prompt {later.format('runs')} "
+        f"WHERE own.id = ? AND later.prompt <> '' {latest}",
+        (root,),
+    ).fetchall()
+    answers = sql.execute(
+        f"SELECT later.seq, body {later.format('calls')} JOIN facts ON facts.seq = later.seq "
+        "AND facts.conversation = later.conversation "
+        f"WHERE own.id = ? AND tool = 'ask_user' AND later.status = 'finished' {latest}",
         (root,),
     )
-    return tuple(shown_prompt(prompt, redactor) for (prompt,) in reversed(rows.fetchall()))
+    for seq, body in answers.fetchall():
+        with suppress(DamagedRecord):
+            fact = read_fact(body, root)
+            if isinstance(fact, CallFinished) and fact.outcome.is_users_words:
+                found.append((seq, str(value_of(fact.outcome))[:PROMPT_INDEXED]))
+    return tuple(shown_prompt(text, redactor) for _, text in sorted(found)[-LATER_MESSAGES:])
 
 
 def _first(found: Iterator[Pending], limit: int | None) -> list[Pending]:
