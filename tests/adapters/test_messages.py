@@ -243,3 +243,21 @@ async def test_a_new_message_asks_if_the_run_that_wrote_never_answered(app_for, 
         await app.say("Restart web", RESTART, "fail")
     assert (await app.say("Please restart the web service", RESTART)).paused
     assert restarted == ["web"]
+
+
+async def test_a_late_result_is_not_told_by_the_answer_of_another_run(app_for, script):
+    attempts = []
+
+    @tool.write(trusted=True)
+    def pay() -> int:
+        attempts.append(1)
+        raise OutcomeUnknown("The line went dead.")
+
+    box = Toolbox([pay, recorder("look", "read")[0]])
+    app = app_for(box, conversation="chat")
+    stop = await app.say("Pay", [("pay", {})])
+    box.resolve(box.unresolved()[0].id, happened=True)
+    with pytest.raises(Exception, match="The model is down"):
+        await app.say("Did it work?", [("look", {})], "fail", after=stop)
+    stop = await app.say("What time is it?", after=stop)
+    assert (await app.say("Please pay", [("pay", {})], after=stop)).paused and len(attempts) == 1

@@ -107,9 +107,10 @@ async def _last_answer(writes: EarlierWrites, session: RunSession) -> LastAnswer
     earlier = writes.identical or writes.edited
     if earlier is None or not earlier.details.placement.mark:
         return LastAnswer()
-    # A late settlement is told in whichever run comes next.
-    run = None if earlier.is_late else earlier.details.placement.request
-    return await session.journal.lookups.last_answer(run)
+    lookups, run = session.journal.lookups, earlier.details.placement.request
+    if earlier.is_late:  # it was told in whichever run came next, and only that one can pass it on
+        run = await lookups.run_at(earlier.told_at or 0)
+    return await lookups.last_answer(run)
 
 
 def _twin_in_background(call: ValidatedCall, session: RunSession) -> str | None:

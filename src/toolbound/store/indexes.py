@@ -79,9 +79,8 @@ def index_run(place: Place, fact: Fact, state: Conversation) -> Iterator[Stateme
         case facts.CallProposed() if place.top_call == fact.call:
             yield Statement("UPDATE runs SET calls = calls + 1 WHERE id = ?", (fact.run,))
         case facts.RunAnswered():
-            text = "UPDATE {} SET answered_at = ?, answered = ? WHERE id = ?"
-            yield Statement(text.format("runs"), (place.seq, fact.at, fact.run))
-            yield Statement(text.format("conversations"), (place.seq, fact.at, place.conversation))
+            text = "UPDATE runs SET answered_at = ?, answered = ? WHERE id = ?"
+            yield Statement(text, (place.seq, fact.at, fact.run))
         case facts.TextAdded():
             yield index_taint(place, fact.source)
         case facts.CancelRequested():

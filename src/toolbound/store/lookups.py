@@ -127,12 +127,15 @@ class Lookups:
         where = (self._id, scope, write.identity)
         return bool(await self._rows(query, *where, write.details.started_at, *where))
 
-    async def last_answer(self, run: str | None) -> LastAnswer:
-        """Return when a framework's model last answered in a run, or with None in any."""
-        query = (
-            f"SELECT answered_at, answered FROM {'runs' if run else 'conversations'} WHERE id = ?"
-        )
-        rows = await self._rows(query, run or self._id)
+    async def run_at(self, position: int) -> str:
+        """Return the root run of the fact at a position, or "" if that fact is gone."""
+        query = "SELECT root FROM facts WHERE conversation = ? AND seq = ?"
+        rows = await self._rows(query, self._id, position)
+        return str(rows[0][0]) if rows else ""
+
+    async def last_answer(self, run: str) -> LastAnswer:
+        """Return when a framework's model last answered in a run."""
+        rows = await self._rows("SELECT answered_at, answered FROM runs WHERE id = ?", run)
         return LastAnswer(*rows[0]) if rows else LastAnswer()
 
     async def writes(self, calls: Sequence[str]) -> dict[str, EarlierWrite]:
