@@ -222,3 +222,13 @@ def test_only_the_latest_reports_of_a_busy_tool_are_kept():
     assert of(events.CallProgress, live)[-1].done == 999
     late = of(events.CallProgress, agent.follow(live[0].run_id))
     assert [each.done for each in late] == list(range(900, 1000))
+
+
+def test_a_run_is_followed_on_from_where_it_stood():
+    pay = tool.write(lambda: 1, name="pay", description="Pay.", approval="always")
+    agent = Agent(ScriptedModel([Turn("Paying.", (call("pay"),)), "Paid."]), [pay])
+    waiting = agent.get(agent.run("Pay.").id)
+    agent.approve(waiting.pending[0].id)
+    agent.resume(waiting.id)
+    rest = agent.follow(waiting.id, after=waiting.position)
+    assert [event.text for event in rest if isinstance(event, events.TextDelta)] == ["Paid."]

@@ -38,6 +38,7 @@ class Conversation:
         self.receipts: dict[str, int] = {}  # where each was last seen, to notice a race
         self.background: dict[str, CallState] = {}  # the detached calls that have no result yet
         self.toolbox_facts = 0  # how many runs and calls of toolboxes are in memory
+        self.position = 0  # of the last fact that it has taken in
         self._forgets = forgets
         self._notices: list[str] = []  # of late settlements, for the model's next turn
         self._untold: list[RunState] = []  # the runs whose background calls those are about
@@ -69,6 +70,7 @@ class Conversation:
 
     def apply(self, position: int, fact: Fact) -> None:
         """Take in the journal's next fact."""
+        self.position = position
         if isinstance(fact, facts.CallBase):
             call = self.calls[fact.call]
             self._change_call(position, call, fact)
@@ -89,6 +91,7 @@ class Conversation:
 
     def restore(self, position: int, fact: Fact) -> None:
         """Take in an earlier fact for its own run or call. The guards know of it already."""
+        self.position = max(self.position, position)
         if isinstance(fact, facts.CallBase):
             self._change_call(position, self.calls[fact.call], fact)
         elif isinstance(fact, facts.RunSubmitted):

@@ -12,7 +12,7 @@ from toolbound.core.call import CallState
 from toolbound.core.conversation import Conversation
 from toolbound.core.events import Event
 from toolbound.core.fact_parts import Checked, Progress
-from toolbound.core.live import Piece, Running, Said
+from toolbound.core.live import Piece, Running, Said, position_after
 from toolbound.core.run import RunState
 from toolbound.core.views import call_view, citation_views, pending_view
 
@@ -21,11 +21,6 @@ _DELTAS: dict[str, Callable[[str], Event]] = {
     "reasoning": events.ReasoningDelta,
     "commentary": events.CommentaryDelta,
 }
-
-
-def position_after(seq: int, *, is_in_a_turn: bool = False) -> int:
-    """Return an event's position: that of the last fact told, and whether a turn is half told."""
-    return 2 * seq + is_in_a_turn
 
 
 class Narrator:

@@ -15,6 +15,7 @@ from toolbound.core.errors import CallError, RunUnfinished
 from toolbound.core.fact_parts import Applied, Attachment, BudgetState
 from toolbound.core.facts import CallDeferred, CallHeld, CallStarted, RunSubmitted
 from toolbound.core.history import attachments_in
+from toolbound.core.live import position_after
 from toolbound.core.messages import Citation, JsonObject, Usage
 from toolbound.core.principal import Principal
 from toolbound.core.reasons import ReasonKind
@@ -113,6 +114,7 @@ class Run(Generic[Output]):
     attachments: tuple[Attachment, ...] = ()  # of its prompt
     citations: tuple[Citation, ...] = ()  # of its text
     handed_to: str | None = None  # the agent that has answered in place of `agent`
+    position: int = field(default=0, repr=False, compare=False)  # to `follow` it from here on
 
     @property
     def cost(self) -> float | None:
@@ -240,6 +242,7 @@ def run_view(
         ),
         citations=citation_views(run.citations, redactor),
         handed_to=None if run.agent == submitted.agent else run.agent,
+        position=position_after(state.position),
     )
 
 

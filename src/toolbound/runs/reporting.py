@@ -11,7 +11,8 @@ from toolbound.core.conversation import Conversation, Rested
 from toolbound.core.errors import NotFound
 from toolbound.core.events import Event
 from toolbound.core.facts import Fact, RunResumed
-from toolbound.core.narrator import Narrator, position_after
+from toolbound.core.live import position_after
+from toolbound.core.narrator import Narrator
 from toolbound.runs.batch import cancel_all
 from toolbound.store import reading
 from toolbound.store.journal import Journal, pauses, restore
