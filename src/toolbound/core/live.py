@@ -36,3 +36,7 @@ Piece = Said | Running
 def position_after(seq: int, *, is_in_a_turn: bool = False) -> int:
     """Return an event's position: that of the last fact told, and whether a turn is half told."""
     return 2 * seq + is_in_a_turn
+
+
+def is_in_a_turn(position: int) -> bool:
+    return position % 2 == 1
