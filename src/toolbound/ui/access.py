@@ -1,0 +1,63 @@
+"""What a request must pass before it is read: the login, its origin and its size."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Collection
+from urllib.parse import urlsplit
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from toolbound.core.principal import Principal
+
+Login = Callable[[Request], Principal | Awaitable[Principal | None] | None]
+
+
+async def signed_in(login: Login, request: Request) -> Principal:
+    """Return the user of a request, or refuse it."""
+    is_async = inspect.iscoroutinefunction(login)
+    found = login(request) if is_async else await run_in_threadpool(login, request)
+    user = await found if inspect.isawaitable(found) else found
+    if user is None:
+        raise HTTPException(401, "Sign in first.")
+    if not isinstance(user, Principal):
+        raise TypeError(f"login returns a Principal or None, not {type(user).__name__}")
+    return user
+
+
+def demand_own_origin(request: Request, origins: Collection[str]) -> None:
+    """Refuse what another site has made a browser send, with its user's cookies.
+
+    No page can forge or drop these headers, so a request without both is not from a page.
+    """
+    origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
+    if site:
+        is_own = site == "same-origin"
+    else:
+        is_own = origin is None or origin.partition("://")[2] == request.url.netloc
+    if not is_own and origin not in origins:
+        raise HTTPException(403, "This request came from another site. See Chat(origins=).")
+
+
+def is_origin(text: object) -> bool:
+    if not isinstance(text, str):
+        return False
+    parts = urlsplit(text)
+    return bool(parts.netloc) and text == f"{parts.scheme}://{parts.netloc}" and "*" not in text
+
+
+async def read_body(request: Request, limit: int) -> bytearray:
+    """Read a JSON body, and stop as soon as it is over the limit."""
+    # A form cannot send this type, and a script of another site must ask first.
+    if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
+        raise HTTPException(415, "Send the request as application/json.")
+    too_large = HTTPException(413, f"The request is over the limit of {limit:,} bytes.")
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > limit:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    return body

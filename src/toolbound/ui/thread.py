@@ -1,0 +1,149 @@
+"""One user's chat, as the journal has it."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import Any, cast
+from urllib.parse import quote, urlencode
+
+from starlette.exceptions import HTTPException
+
+from toolbound import events
+from toolbound.agent import AsyncAgent
+from toolbound.core.errors import ConfigurationError, Conflict, NotFound, Stop
+from toolbound.core.ids import digest
+from toolbound.core.messages import JsonObject, Media
+from toolbound.core.principal import Principal
+from toolbound.core.views import Run
+from toolbound.ui.encoder import Encoder, Upload
+from toolbound.ui.posts import UserMessage
+from toolbound.ui.presenter import Presenter
+
+PAGE = 50
+UNFINISHED = ("queued", "running", "waiting")
+_FOREIGN = "run:"  # begins the id of a message that did not come through a chat
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    messages: list[JsonObject]
+    runs: list[Run[Any]]
+    before: float | None  # gives the page before this one
+
+
+class Thread:
+    """A chat's id is the name of a conversation, and each message from its user is one run."""
+
+    def __init__(self, agent: AsyncAgent[Any], user: Principal, name: str, base: str) -> None:
+        self.agent, self.user, self.name, self._base = agent, user, name, base
+        # Run ids are global, so this keeps one client from taking or reaching another's.
+        self._prefix = f"chat_{digest(user.tenant, user.id, name)[:24]}_"
+
+    def run_id(self, message_id: str) -> str:
+        if message_id.startswith(_FOREIGN):
+            return message_id.removeprefix(_FOREIGN)
+        return self._prefix + message_id
+
+    def message_id(self, run_id: str) -> str:
+        """Undo `run_id`, so that a message that was loaded and is posted again is no new one."""
+        if run_id.startswith(self._prefix):
+            return run_id.removeprefix(self._prefix)
+        return _FOREIGN + run_id
+
+    async def demand_own(self) -> None:
+        """Refuse a conversation that another agent has had on this user's behalf."""
+        runs = await self.agent.runs(user=self.user, conversation=self.name)
+        if runs and all(run.agent != self.agent.config.name for run in runs):
+            raise NotFound("the conversation is another agent's")
+
+    async def find(self, run_id: str | None) -> Run[Any] | None:
+        with suppress(NotFound):
+            if run_id and run_id.isprintable():
+                run = await self.agent.get(run_id, user=self.user)
+                return run if run.conversation == self.name else None
+        return None
+
+    async def get(self, run_id: str) -> Run[Any]:
+        return await self.agent.get(run_id, user=self.user)
+
+    async def latest(self) -> str | None:
+        runs = await self.agent.runs(user=self.user, conversation=self.name, limit=1)
+        return runs[0].id if runs else None
+
+    async def submit(self, message: UserMessage, known: Run[Any] | None) -> Run[Any]:
+        """Record a message, unless it is the `known` run's. Return its run."""
+        if known and message.text == known.prompt and not message.has_upload:
+            return known
+        run_id = self.run_id(message.id)
+        try:
+            if message.id.startswith(_FOREIGN):
+                raise Conflict
+            prompt = message.prompt()
+            await self.agent.submit(prompt, user=self.user, conversation=self.name, run_id=run_id)
+        except Conflict:
+            reason = "A message cannot be changed once it is sent. Send a new one."
+            raise HTTPException(409, reason) from None
+        except (ConfigurationError, Stop) as fault:
+            raise HTTPException(422, str(fault)) from None
+        return await self.get(run_id)
+
+    async def stop(self) -> None:
+        # Newest first, so that none starts when the one ahead of it ends.
+        for run in await self.agent.runs(user=self.user, conversation=self.name):
+            if run.status in UNFINISHED:
+                await self.agent.cancel(run.id, user=self.user)
+
+    async def follow(
+        self, run_id: str, show: Callable[[events.Event], None], after: int = 0
+    ) -> events.RunFinished:
+        """Show a run's events until it rests, and return the last."""
+        stream = self.agent.follow(run_id, user=self.user, after=after)
+        async with aclosing(cast(AsyncGenerator[events.Event, None], stream)):
+            async for event in stream:
+                if isinstance(event, events.RunFinished):
+                    return event
+                show(event)
+        raise AssertionError("a stream ends with RunFinished")
+
+    async def history(
+        self,
+        new_encoder: Callable[[], Encoder],
+        limit: int = PAGE,
+        before: float | None = None,
+        leave_out: str | None = None,
+    ) -> History:
+        """Return the messages of the latest runs, oldest first.
+
+        The answers of unfinished runs and of the one to `leave_out` are for a stream to give.
+        """
+        found = await self.agent.runs(
+            user=self.user, conversation=self.name, limit=limit + 1, before=before
+        )
+        runs = [await self.get(each.id) for each in reversed(found[:limit])]
+        messages = []
+        for run in runs:
+            encoder, message_id = new_encoder(), self.message_id(run.id)
+            if not run.follows:
+                messages.append(encoder.user_message(message_id, run.prompt, self._uploads(run)))
+            if run.status not in UNFINISHED and run.id != leave_out:
+                presenter = Presenter(encoder, self.user)
+                encoder.start_answer(run.id, message_id)
+                last = await self.follow(run.id, presenter.show)
+                presenter.finish(last.run, last.position)
+                messages += encoder.messages()
+        return History(messages, runs, found[limit - 1].at if len(found) > limit else None)
+
+    async def attachment(self, run_id: str | None, digest: str) -> Media:
+        run = await self.find(run_id)
+        if run is None or all(each.digest != digest for each in run.attachments):
+            raise NotFound("there is no such attachment")
+        return await self.agent.attachment(run.id, digest, user=self.user)
+
+    def _uploads(self, run: Run[Any]) -> list[Upload]:
+        address = f"{self._base}/{quote(self.name, safe='')}/attachment?"
+        return [
+            Upload(
+                address + urlencode({"run": run.id, "id": each.digest}), each.mime_type, each.name
+            )
+            for each in run.attachments
+        ]
