@@ -90,6 +90,7 @@ _MODULES = {
     "sql",
     "telemetry",
     "testing",
+    "ui",
 }
 
 __all__ = [
