@@ -8,7 +8,8 @@ import pytest
 
 from tests.shared import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
+FOUND = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
+PAGES = sorted(page for page in FOUND if "node_modules" not in page.parts)
 
 
 def script_of(page):
