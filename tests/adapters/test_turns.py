@@ -245,3 +245,21 @@ async def test_a_write_after_one_that_a_guardrail_stops_is_skipped(script, monke
     app.agent.tools[0].tool_input_guardrails = [stop]
     await app.say("Go", TRIP)
     assert (script.results, done) == (["No.", "SKIPPED"], [])
+
+
+async def test_a_yes_to_a_lapsed_question_holds_the_call_to_what_was_shown(app_for):
+    from toolbound import OutcomeUnknown
+
+    price, paid = [19.99], []
+
+    @tool.write(bind={"amount": lambda ctx: price[0]}, trusted=True)
+    def pay(amount: float) -> None:
+        paid.append(amount)
+        raise OutcomeUnknown("The line went dead.")
+
+    box = Toolbox([pay])
+    app = app_for(box)
+    stop = await app.say("Pay", [("pay", {})], [("pay", {})])
+    box.resolve(box.unresolved()[0].id, happened=False)
+    price[0] = 5000.0
+    assert (await app.resume(stop, True)).paused and paid == [19.99]

@@ -243,7 +243,10 @@ class Turn:
             own = [a for a in answers if a.question in (None, NO_QUESTION, call.question_id)]
             if call.deferral:  # it is then shown by its own id, and not its question's
                 own = [a for a in answers if a.question == call.id]
-            if own:
+            if own and call.is_undecided and own[-1].counts_for(call, position):
+                # Its question has lapsed, but a yes still holds it to the values that were shown.
+                await record_answer(own[-1], call, self.session)
+            elif own:
                 await stop_if_contradicted(own[-1], call, self.session)
         elif any(answer.question != NO_QUESTION for answer in answers):
             asked = await self._question(index, call, standing)
