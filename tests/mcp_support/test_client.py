@@ -172,9 +172,10 @@ def test_one_odd_tool_does_not_fail_the_others(caplog):
         {"name": "schemaless"},
     ]
     with Mock(tools).over_http() as url, mcp.connect(url) as client:
-        assert names(client) == ["read_gauge", "schemaless"]
+        assert names(client) == ["typo", "read_gauge", "schemaless"]
         assert plain(client).call("read_gauge").ok
-    assert caplog.text.count("Skipping") == 7
+    assert caplog.text.count("Skipping") == 6
+    assert "is checked without: type: 'strng'" in caplog.text
 
 
 def test_namespaces_keep_names_apart_and_calls_go_out_under_their_own():

@@ -1,5 +1,6 @@
 """Walking JSON values."""
 
+import base64
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,6 +31,12 @@ def copied(value: Any) -> Any:
 def clean(text: str) -> str:
     """Text that can be encoded: a lone surrogate becomes a question mark."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def from_base64(text: str) -> bytes:
+    """Decode base64 in either alphabet, wrapped or unpadded. Raise `ValueError` for all else."""
+    bare = "".join(text.split()).replace("-", "+").replace("_", "/")
+    return base64.b64decode(bare + "=" * (-len(bare) % 4), validate=True)
 
 
 def comparable_json(value: Any) -> Any:

@@ -19,8 +19,8 @@ from toolbound.files import read_data
 from toolbound.models.base import Toolset
 from toolbound.models.exchange import convert_tools
 from toolbound.models.providers import PROVIDERS
+from toolbound.schema.walk import parts, root_parts
 from toolbound.tools.definition import read_definition
-from toolbound.tools.schema import parts, root_parts
 
 MAX_TOOLS = 50
 MAX_DEPTH = 5

@@ -1,7 +1,5 @@
 """What a server's answer to a call is worth: a value, a refusal, or no promise at all."""
 
-import base64
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -9,6 +7,7 @@ import msgspec
 from toolbound.core.errors import Code, OutcomeUnknown, ToolError
 from toolbound.core.messages import JsonObject, Media
 from toolbound.core.results import to_json
+from toolbound.core.values import from_base64
 from toolbound.mcp.connection import Exchange, ServerUnavailable
 
 # In a result's `_meta`: the code of an error, from a server that knows that it had no effect.
@@ -65,18 +64,25 @@ def _decoded(text: str) -> Any:
 
 
 def _part(block: Any) -> str | Media:
-    with suppress(ValueError):  # not base64
-        match block:
-            case {"type": "text", "text": str(text)}:
-                return text
-            case {"type": "image" | "audio", "data": str(data), "mimeType": str(kind)}:
-                return Media(base64.b64decode(data), kind)
-            case {"type": "resource", "resource": {"blob": str(data), **rest}}:
-                kind = str(rest.get("mimeType") or "application/octet-stream")
-                return Media(base64.b64decode(data), kind)
-            case {"type": "resource", "resource": {"text": str(text), **rest}}:
-                return f"{rest.get('uri', '')}\n{text}".lstrip("\n")
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": "image" | "audio", "data": str(data), "mimeType": str(kind)}:
+            return _media(data, kind)
+        case {"type": "resource", "resource": {"blob": str(data), **rest}}:
+            return _media(data, str(rest.get("mimeType") or "application/octet-stream"))
+        case {"type": "resource", "resource": {"text": str(text), **rest}}:
+            return f"{rest.get('uri', '')}\n{text}".lstrip("\n")
     return to_json(block)  # a link to a resource, or a kind of block that came after us
+
+
+def _media(data: str, kind: str) -> str | Media:
+    if data.startswith("data:"):  # some servers send a whole data URL
+        data = data.partition(";base64,")[2] or data
+    try:
+        return Media(from_base64(data), kind)
+    except ValueError:
+        return f"(Error: the server's {kind[:100]} is left out, because it is not valid base64.)"
 
 
 def fault_of(error: Exception, http: Exchange) -> ToolError | OutcomeUnknown:

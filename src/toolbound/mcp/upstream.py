@@ -24,6 +24,7 @@ from toolbound.mcp.connection import (
     exchange,
     explanation,
 )
+from toolbound.schema.standalone import compiles, modern
 from toolbound.tools import callables
 from toolbound.tools.context import Context
 from toolbound.tools.sources import ToolSource
@@ -166,6 +167,11 @@ class Upstream(ToolSource):
         if is_http and (fault := inbound.find_invalid_x_mcp_header(schema)):
             raise ValueError(fault)
         mirrored = inbound.x_mcp_header_map(schema) if is_http else {}
+        if isinstance(schema, dict) and not compiles(schema):
+            schema, lost = modern(schema)
+            if lost:
+                told = "; ".join(lost)
+                log.warning("The tool %r of %s is checked without: %.2000s", name, self.label, told)
 
         async def handler(ctx: Context, /, **arguments: Any) -> Any:
             headers = inbound.mcp_param_headers(mirrored, arguments)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from toolbound.core.messages import JsonObject
 from toolbound.models.wire import encode
-from toolbound.tools.schema import resolve
+from toolbound.schema.walk import resolve
 
 DEFINITIONS = "#/$defs/"
 MAX_NOTE_CHARACTERS = 300

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import to_json
-from toolbound.models.schema import DEFINITIONS, map_children
-from toolbound.openapi.document import shortened
-from toolbound.openapi.schemas import outline
+from toolbound.schema.loose import shortened
+from toolbound.schema.walk import DEFINITIONS, map_children, outline
 
 MAX_LISTED = 30  # values of an enum, once lists are cut
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from toolbound.core.messages import JsonObject
-from toolbound.openapi.document import shortened, strings
-from toolbound.openapi.keywords import MAX_DESCRIPTION
 from toolbound.openapi.operation import Body, Field, Operation
-from toolbound.openapi.schemas import Schemas
-from toolbound.tools.definition import without
+from toolbound.schema.dialects import Schemas
+from toolbound.schema.keywords import MAX_DESCRIPTION
+from toolbound.schema.loose import shortened, strings
+from toolbound.schema.walk import without
 
 MAX_DEPENDENCIES = 1000
 FILE_HINT = "The file's text, or a data: URL such as data:image/png;name=a.png;base64,..."

@@ -8,8 +8,9 @@ from typing import Any
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.redaction import MASK
-from toolbound.openapi.document import Document, Unusable, items, mapping, text
+from toolbound.openapi.document import Document
 from toolbound.openapi.operation import TOKEN, Field
+from toolbound.schema.loose import Unusable, items, mapping, text
 from toolbound.tools import callables
 from toolbound.tools.context import Context
 

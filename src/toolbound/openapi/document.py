@@ -8,42 +8,11 @@ from urllib.parse import unquote, urljoin
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.values import clean
+from toolbound.schema.loose import Unusable, items, mapping, strings, text
 
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 MAX_HOPS = 50
-
-
-class Unusable(Exception):
-    """A fault that rules out one operation, and not the rest of the document."""
-
-
-def mapping(value: Any) -> JsonObject:
-    return value if isinstance(value, dict) else {}
-
-
-def items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def text(value: Any) -> str:
-    return clean(value).strip() if isinstance(value, str) else ""
-
-
-def strings(value: Any) -> list[str]:
-    return [item for item in map(text, value if isinstance(value, list) else [value]) if item]
-
-
-def is_true(value: Any) -> bool:
-    return value is True or value == "true"
-
-
-def shortened(words: str, limit: int) -> str:
-    """At most `limit` characters, ending with a sentence if one ends late enough."""
-    if len(words) <= limit:
-        return words
-    end = max(words.rfind(". ", 0, limit), words.rfind(".\n", 0, limit))
-    return words[: end + 1] if end > limit // 4 else words[: limit - 1].rstrip() + "…"
 
 
 class Document:

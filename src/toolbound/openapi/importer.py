@@ -11,10 +11,11 @@ from urllib.parse import quote, urlsplit
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.openapi.arguments import Layout
-from toolbound.openapi.document import METHODS, Document, Unusable, mapping, strings, text
+from toolbound.openapi.document import METHODS, Document
 from toolbound.openapi.operation import Operation
-from toolbound.openapi.schemas import Schemas
 from toolbound.openapi.tool import Endpoint, OperationTool, Settings
+from toolbound.schema.dialects import Schemas
+from toolbound.schema.loose import Unusable, mapping, strings, text
 from toolbound.tools.tool import AnyTool
 
 log = logging.getLogger("toolbound")
@@ -121,7 +122,9 @@ def chosen(
 def imported(
     document: Document, wanted: list[Entry], settings: Settings, base_url: str | None, prefix: str
 ) -> Operations:
-    schemas, tools = Schemas(document), Operations()
+    is_old = document.version.startswith(("2", "3.0"))
+    schemas = Schemas(document.target, ignores_siblings=is_old, for_request=True)
+    tools = Operations()
     for entry in wanted:
         try:
             if entry.fault:
@@ -140,6 +143,9 @@ def imported(
             reason = str(fault) if isinstance(fault, Unusable) else "it is nested too deeply"
             tools.skipped.append(Skipped(entry.name, entry.method.upper(), entry.path, reason))
             log.warning("Skipped the operation %r (%s %r): %s", *tools.skipped[-1])
+        if lost := "; ".join(dict.fromkeys(schemas.lost)):
+            log.warning("The operation %r is checked without: %.2000s", entry.name, lost)
+            schemas.lost.clear()
     return tools
 
 

@@ -5,17 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from toolbound.core.messages import JsonObject
-from toolbound.openapi.document import (
-    PLACEHOLDER,
-    Document,
-    Unusable,
-    is_true,
-    items,
-    mapping,
-    shortened,
-    strings,
-    text,
-)
+from toolbound.openapi.document import PLACEHOLDER, Document
+from toolbound.schema.loose import Unusable, is_true, items, mapping, shortened, strings, text
 
 MAX_DESCRIPTION = 1024
 JSON, FORM, MULTIPART = (

@@ -1,6 +1,5 @@
 """From validated arguments to the bytes of a request. No I/O happens here."""
 
-import base64
 import dataclasses
 import json
 import mimetypes
@@ -12,6 +11,7 @@ from typing import Any
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from toolbound.core.messages import Media
+from toolbound.core.values import from_base64
 from toolbound.openapi.arguments import Layout
 from toolbound.openapi.document import PLACEHOLDER
 from toolbound.openapi.operation import Body, Field, Operation, encoding_of
@@ -229,7 +229,7 @@ def _file(value: Any, name: str, declared: str) -> tuple[bytes, str, str]:
         data, media_type = unquote_to_bytes(content[url.end() :]), url[1] or declared or _OCTETS
         filename = re.split(r"[/\\]", unquote(options.get("name", "")))[-1].lstrip(".")
         if "base64" in options:
-            data = base64.b64decode(b"".join(data.split()), validate=True)
+            data = from_base64(data.decode("latin-1"))
     else:
         data, media_type = content.encode(), declared or "text/plain"
     return data, media_type, filename or name + (mimetypes.guess_extension(media_type) or "")

@@ -10,9 +10,9 @@ from toolbound.core.messages import Media
 from toolbound.models.failures import header_delay
 from toolbound.openapi.client import Answer, NoAnswer
 from toolbound.openapi.credentials import Secrets
-from toolbound.openapi.document import shortened
 from toolbound.openapi.operation import encoding_of
 from toolbound.openapi.styles import as_json, as_text
+from toolbound.schema.loose import shortened
 from toolbound.tools.repair import is_shallow
 
 MAX_ERROR_CHARACTERS = 2000

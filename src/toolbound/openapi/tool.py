@@ -18,9 +18,9 @@ from toolbound.core.principal import names
 from toolbound.openapi.abridge import abridged
 from toolbound.openapi.arguments import Layout
 from toolbound.openapi.credentials import Credentials, MissingCredential, Secrets, revealed
-from toolbound.openapi.document import mapping
 from toolbound.openapi.operation import Field, Operation
 from toolbound.openapi.request import Request, build
+from toolbound.schema.loose import mapping
 from toolbound.tools.context import Context
 from toolbound.tools.contract import Definition
 from toolbound.tools.options import Effect, WriteOptions

@@ -10,11 +10,12 @@ from pydantic import PydanticUserError, TypeAdapter
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import to_json
+from toolbound.schema.places import Place
+from toolbound.schema.standalone import as_meant
 from toolbound.tools.annotations import usable_by_pydantic, vocabulary
 from toolbound.tools.callables import callers_names, is_context, resolved
 from toolbound.tools.definition import SchemaSignature, declared_names, read_definition
 from toolbound.tools.options import Options
-from toolbound.tools.schema import Place
 from toolbound.tools.signature import FunctionSignature, own_parameters
 from toolbound.tools.validation import Validator
 
@@ -76,10 +77,10 @@ class Contract:
     @cached_property
     def validator(self) -> Validator:
         """Compiled on first use: a catalogue may hold thousands of tools that are never called."""
-        signature = self.signature
-        return Validator(
-            signature.schema, local_times=self.definition is None, hidden=self._options.bind
-        )
+        schema, hidden = self.signature.schema, self._options.bind
+        if self.definition:
+            return Validator(as_meant(schema), for_types=False, hidden=hidden)
+        return Validator(schema, hidden=hidden)
 
     @cached_property
     def secret(self) -> tuple[str, ...]:

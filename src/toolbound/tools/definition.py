@@ -7,9 +7,10 @@ from typing import Any
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.values import copied
+from toolbound.schema.standalone import readable
+from toolbound.schema.walk import root_parts, without
 from toolbound.tools.callables import Parameter, is_context
 from toolbound.tools.identity import comparable
-from toolbound.tools.schema import resolve, root_parts
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
 
@@ -27,7 +28,7 @@ def read_definition(definition: Mapping[str, Any]) -> tuple[str, str, JsonObject
         schema = _from_gemini(schema)
     if not isinstance(schema, Mapping) or "object" not in schema.get("type", "object"):
         raise ConfigurationError(f'{name}: the schema of its arguments must have type "object"')
-    return name, str(definition.get("description") or ""), dict(schema)
+    return name, str(definition.get("description") or ""), readable(dict(schema))
 
 
 def _from_gemini(schema: Mapping[str, Any]) -> JsonObject:
@@ -94,25 +95,3 @@ def _parameters(handler: Callable[..., Any]) -> Collection[Parameter]:
         return inspect.signature(handler).parameters.values()
     except ValueError:  # built-ins such as dict have no signature
         return ()
-
-
-def without(schema: Any, hidden: Collection[str], root: JsonObject, depth: int = 0) -> Any:
-    """The schema with bound arguments taken out of each part that describes its root."""
-    if not hidden or not isinstance(schema, dict) or depth > 8:
-        return schema
-    schema = dict(schema)
-    if "$ref" in schema:
-        schema["allOf"] = [*schema.get("allOf", ()), resolve(schema.pop("$ref"), root)]
-    if "properties" in schema:
-        schema["properties"] = {k: v for k, v in schema["properties"].items() if k not in hidden}
-    if "required" in schema:
-        schema["required"] = [name for name in schema["required"] if name not in hidden]
-    if "dependentRequired" in schema:
-        schema["dependentRequired"] = {
-            name: [other for other in needed if other not in hidden]
-            for name, needed in schema["dependentRequired"].items()
-            if name not in hidden
-        }
-    for key in schema.keys() & {"allOf", "anyOf", "oneOf"}:
-        schema[key] = [without(part, hidden, root, depth + 1) for part in schema[key]]
-    return schema

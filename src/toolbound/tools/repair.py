@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from toolbound.tools.schema import JSON_TYPES, Place
+from toolbound.schema.places import Place
+from toolbound.schema.walk import JSON_TYPES
 
 MAX_DEPTH = 64
 

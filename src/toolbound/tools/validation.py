@@ -11,8 +11,9 @@ import pydantic_core
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import to_json
+from toolbound.schema.places import Place
+from toolbound.schema.walk import JSON_TYPES
 from toolbound.tools.repair import MAX_DEPTH, TooDeep, decode, path_text, repaired
-from toolbound.tools.schema import JSON_TYPES, Place
 
 MAX_ARGUMENT_CHARACTERS = 16_000_000
 MAX_FAULTS_TOLD = 50
@@ -51,13 +52,13 @@ class Validator:
     """Enforces a whole schema, whatever part of it a provider was sent."""
 
     def __init__(
-        self, schema: JsonObject, *, local_times: bool = True, hidden: Collection[str] = ()
+        self, schema: JsonObject, *, for_types: bool = True, hidden: Collection[str] = ()
     ) -> None:
         try:
             self._compiled = jsonschema_rs.validator_for(
                 schema,
                 validate_formats=True,
-                formats=_LOCAL_TIMES if local_times else None,
+                formats=_LOCAL_TIMES if for_types else None,
                 mask="the value",
                 offline=True,
             )

@@ -1,6 +1,7 @@
 """The keywords of one schema that hold no further schema, mended for JSON Schema 2020-12.
 
-What a document's author plainly meant is kept. What no validator could apply is left out.
+What a document's author plainly meant is kept. What no validator could apply is left out, and
+noted in `lost`.
 """
 
 import json
@@ -14,8 +15,8 @@ import jsonschema_rs
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.values import clean
-from toolbound.openapi.document import is_true, items, shortened, strings, text
-from toolbound.tools.schema import JSON_TYPES
+from toolbound.schema.loose import is_true, items, shortened, strings, text
+from toolbound.schema.walk import JSON_TYPES
 
 MAX_DESCRIPTION = 1000
 
@@ -27,13 +28,19 @@ _TYPES = {name: name for name in JSON_TYPES.values()} | {
     "list": "array",
     "dict": "object",
 }
-_COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_COUNTS = (
+    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
+    *("minContains", "maxContains"),
+)
 _BOUNDS = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
+_LIMITS = {*_COUNTS, *_BOUNDS, *_BOUNDS.values(), "multipleOf"}
 _JAVASCRIPT_LITERAL = re.compile(r"/(\^.*|.*\$)/([a-z]*)", re.S)
 
 
-def plain_keywords(source: JsonObject) -> JsonObject:
+def plain_keywords(source: JsonObject, lost: list[str]) -> JsonObject:
     types = types_of(source)
+    if not types and source.get("type") not in (None, "any"):
+        lost.append(lost_keyword("type", source["type"]))
     mended: JsonObject = {"type": types[0] if len(types) == 1 else types} if types else {}
     if description := text(source.get("description")):
         mended["description"] = shortened(description, MAX_DESCRIPTION)
@@ -43,8 +50,14 @@ def plain_keywords(source: JsonObject) -> JsonObject:
         mended["format"] = form
     if pattern := usable_pattern(text(source.get("pattern"))):
         mended["pattern"] = pattern
+    elif source.get("pattern"):
+        lost.append(lost_keyword("pattern", source["pattern"]))
     mended |= {key: True for key in ("uniqueItems", "deprecated") if is_true(source.get(key))}
-    return mended | _limits(source) | _values(source, types)
+    return mended | _limits(source, lost) | _values(source, types, lost)
+
+
+def lost_keyword(keyword: str, value: Any) -> str:
+    return f"{keyword}: {value!r:.100}"
 
 
 def types_of(source: JsonObject) -> list[str]:
@@ -73,8 +86,12 @@ def usable_pattern(pattern: str) -> str | None:
     return None
 
 
-def _limits(source: JsonObject) -> JsonObject:
+def _limits(source: JsonObject, lost: list[str]) -> JsonObject:
     limits: JsonObject = {}
+    for key in sorted(_LIMITS.intersection(source)):
+        value = source[key]
+        if _number(value) is None and value not in (None, True, False, "true", "false"):
+            lost.append(lost_keyword(key, value))
     for key in _COUNTS:
         if (count := _number(source.get(key))) is not None and 0 <= count < 2**31 - 1:
             limits[key] = int(count)
@@ -83,7 +100,7 @@ def _limits(source: JsonObject) -> JsonObject:
             limits[exclusive if is_true(source.get(exclusive)) else inclusive] = bound
         if (bound := _number(source.get(exclusive))) is not None:
             limits[exclusive] = bound
-    if (step := _number(source.get("multipleOf"))) is not None and step > 0:
+    if (step := _number(source.get("multipleOf", source.get("divisibleBy")))) and step > 0:
         limits["multipleOf"] = step
     return limits
 
@@ -102,13 +119,17 @@ def _parsed(value: str) -> Any:
         return value
 
 
-def _values(source: JsonObject, types: list[str]) -> JsonObject:
+def _values(source: JsonObject, types: list[str], lost: list[str]) -> JsonObject:
     found: JsonObject = {}
     if options := {repr(v): v for each in items(source.get("enum")) for v in _fitted(each, types)}:
         found["enum"] = list(options.values())
+    elif source.get("enum") and not (types == ["array"] and "items" in source):
+        lost.append(lost_keyword("enum", source["enum"]))
     for key in ("const", "default"):
         if key in source and (fitted := _fitted(source[key], types)):
             found[key] = fitted[0]
+    if "const" in source and "const" not in found:
+        lost.append(lost_keyword("const", source["const"]))
     return found
 
 

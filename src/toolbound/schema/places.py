@@ -3,54 +3,11 @@
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 from toolbound.core.messages import JsonObject
+from toolbound.schema.walk import JSON_TYPES, parts, resolve
 
-JSON_TYPES: dict[type, str] = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    type(None): "null",
-    list: "array",
-    dict: "object",
-}
 _ANY_TYPE = frozenset(JSON_TYPES.values())
-
-
-def resolve(reference: Any, root: JsonObject) -> Any:
-    """The target of a local reference; the schema that admits anything if there is none."""
-    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-        return {}
-    node: Any = root
-    for step in reference.split("/")[1:]:
-        key = unquote(step).replace("~1", "/").replace("~0", "~")
-        try:
-            node = node[int(key) if isinstance(node, list) else key]
-        except (LookupError, TypeError, ValueError):
-            return {}
-    return node
-
-
-def root_parts(schema: JsonObject) -> Iterator[JsonObject]:
-    return parts([schema], schema)
-
-
-def parts(schemas: list[Any], root: JsonObject) -> Iterator[JsonObject]:
-    """Every schema that may apply to the same value as one of these."""
-    seen = set()
-    waiting = schemas[::-1]
-    while waiting:
-        schema = waiting.pop()
-        if isinstance(schema, dict) and id(schema) not in seen:
-            seen.add(id(schema))
-            yield schema
-            if "$ref" in schema:
-                waiting.append(resolve(schema["$ref"], root))
-            for key in ("allOf", "anyOf", "oneOf"):
-                waiting.extend(schema.get(key) or ())
-            waiting.extend(schema[key] for key in ("then", "else") if key in schema)
 
 
 def _types(schema: Any, root: JsonObject, depth: int = 0) -> frozenset[str]:

@@ -1,29 +1,32 @@
-"""A document's schemas as JSON Schema 2020-12, as they apply to a request.
+"""Schemas of any dialect as JSON Schema 2020-12: drafts 3 to 7, Swagger's and OpenAPI's.
 
 Each referenced schema is converted once, and shared by the tools that reach it.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.values import clean
-from toolbound.models.schema import DEFINITIONS, references
-from toolbound.openapi.document import Document, Unusable, is_true, items, mapping, strings, text
-from toolbound.openapi.keywords import plain_keywords, types_of, usable_pattern
+from toolbound.schema.combine import NESTING, SAME_VALUE, all_of, any_of, or_null
+from toolbound.schema.keywords import lost_keyword, plain_keywords, types_of, usable_pattern
+from toolbound.schema.loose import Unusable, is_true, items, mapping, strings, text
+from toolbound.schema.walk import DEFINITIONS, outline, references
 
 MAX_DEPTH = 60
 MAX_NODES = 50_000  # in one schema, its references aside
 MAX_DEFINITIONS = 500  # for one tool; those further away are held to their type only
 
 _ALTERNATIVES = ("anyOf", "oneOf")
-_COMBINED = ("allOf", *_ALTERNATIVES)
 _CONDITIONS = ("not", "if", "then", "else")
-_OF_MEMBERS = ("additionalProperties", "unevaluatedProperties", "propertyNames", "contains")
-_SAME_VALUE = {"$ref", *_COMBINED, *_CONDITIONS}
-_NESTING = {*_SAME_VALUE, *_OF_MEMBERS, "properties", "patternProperties", "items", "prefixItems"}
+_OF_MEMBERS = (
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("contains", "unevaluatedItems"),
+)
+_STRUCTURE = NESTING | {"required", "dependentRequired", "dependencies", "extends"}
+_NOT_CONVERTED = frozenset({"$dynamicRef", "$recursiveRef", "disallow"})
 _BESIDE_REFERENCE = ("$ref", "description", "default", "deprecated", "nullable", "x-nullable")
 
 
@@ -44,9 +47,14 @@ class _Position:
 
 
 class Schemas:
-    def __init__(self, document: Document) -> None:
-        self._document = document
-        self._ignores_siblings = document.version.startswith(("2", "3.0"))
+    """Converts the schemas of one document. `target` gives what a reference points at."""
+
+    def __init__(
+        self, target: Callable[[Any], Any], *, ignores_siblings: bool, for_request: bool
+    ) -> None:
+        self.lost: list[str] = []  # the keywords that could not be applied
+        self._target, self._ignores_siblings = target, ignores_siblings
+        self._for_request = for_request  # of an HTTP API, which has no read-only properties
         self._names: dict[int, str] = {}
         self._sources: JsonObject = {}
         self._defined: dict[str, tuple[JsonObject, list[str]]] = {}
@@ -70,6 +78,7 @@ class Schemas:
                     waiting += further
                 elif further:
                     found[name] = outline(found[name])
+                    self.lost.append(f"all but the type of {name}, which lies too far away")
         return found
 
     def parts(self, schema: JsonObject, keys: tuple[str, ...] = ("allOf",)) -> list[JsonObject]:
@@ -112,13 +121,22 @@ class Schemas:
             return {"not": {}} if source is False else {}
         if "$ref" in source and self._ignores_siblings:
             source = {key: source[key] for key in _BESIDE_REFERENCE if key in source}
-        schema = plain_keywords(source)
-        if "required" in source or not _NESTING.isdisjoint(source):
-            read_only = at.read_only | self.read_only(source)
+        if any(isinstance(kind, dict) for kind in items(source.get("type"))):  # draft 3's union
+            source = source | {"type": "any", "anyOf": source["type"]}
+        schema = plain_keywords(source, self.lost)
+        if not self._for_request:
+            schema |= {
+                key: source[key] for key in ("title", "description") if text(source.get(key))
+            }
+            schema |= {"examples": source["examples"]} if items(source.get("examples")) else {}
+        self.lost += [lost_keyword(key, source[key]) for key in _NOT_CONVERTED & source.keys()]
+        if not _STRUCTURE.isdisjoint(source):
+            read_only = at.read_only | (self.read_only(source) if self._for_request else set())
             schema |= self._members(source, at, read_only) | self._items(source, at)
+            schema |= self._dependencies(source, at)
             schema = self._combined(schema, source, at, read_only)
         if is_true(source.get("nullable")) or is_true(source.get("x-nullable")):
-            return _or_null(schema)
+            return or_null(schema)
         return schema
 
     def _members(self, source: JsonObject, at: _Position, read_only: frozenset[str]) -> JsonObject:
@@ -130,8 +148,10 @@ class Schemas:
                 for name, inner in declared.items()
                 if name not in read_only
             }
-        required = strings(items(source.get("required")))
-        required += [n for n, inner in declared.items() if mapping(inner).get("required") is True]
+        required = strings(source.get("required"))
+        if isinstance(source.get("required"), str):  # one name, unless it is "true" or "false"
+            required = [name for name in required if name in declared]
+        required += [n for n, inner in declared.items() if is_true(mapping(inner).get("required"))]
         if required := [clean(name) for name in dict.fromkeys(required) if name not in read_only]:
             found["required"] = required
         for key in _OF_MEMBERS:
@@ -142,10 +162,19 @@ class Schemas:
                 found.setdefault("patternProperties", {})[usable] = self._schema(inner, at.member())
             else:
                 found.pop("additionalProperties", None)
-        if dependent := mapping(source.get("dependentRequired")):
-            found["dependentRequired"] = {
-                clean(name): list(dict.fromkeys(strings(more))) for name, more in dependent.items()
-            }
+                self.lost.append(lost_keyword("patternProperties", pattern))
+        return found
+
+    def _dependencies(self, source: JsonObject, at: _Position) -> JsonObject:
+        found: JsonObject = {}
+        for key in ("dependencies", "dependentRequired", "dependentSchemas"):
+            for name, needed in mapping(source.get(key)).items():
+                if isinstance(needed, dict | bool):
+                    schema = self._schema(needed, at.part(key, frozenset()))
+                    found.setdefault("dependentSchemas", {})[clean(name)] = schema
+                else:
+                    names = list(dict.fromkeys(strings(needed)))
+                    found.setdefault("dependentRequired", {})[clean(name)] = names
         return found
 
     def _items(self, source: JsonObject, at: _Position) -> JsonObject:
@@ -153,7 +182,8 @@ class Schemas:
         each, fixed = source.get("items"), items(source.get("prefixItems"))
         if isinstance(each, list):
             # One schema in a list is a common slip for that schema alone.
-            fixed, each = ([], each[0]) if len(each) == 1 else (each, source.get("additionalItems"))
+            is_slip = len(each) == 1 and "additionalItems" not in source
+            fixed, each = ([], each[0]) if is_slip else (each, source.get("additionalItems"))
         if fixed:
             found["prefixItems"] = [self._schema(inner, at.member()) for inner in fixed]
         if each is not None:
@@ -170,25 +200,29 @@ class Schemas:
         for key in _CONDITIONS:
             if isinstance(source.get(key), dict):
                 schema[key] = self._schema(source[key], at.part(key, frozenset()))
-        parts = [self._schema(p, at.part("allOf", read_only)) for p in items(source.get("allOf"))]
-        # The branches of a oneOf often overlap by mistake, which would refuse every value.
+        bases = source.get("allOf", source.get("extends"))
+        listed = [bases] if isinstance(bases, dict) else items(bases)
+        parts = [self._schema(base, at.part("allOf", read_only)) for base in listed]
         for key in _ALTERNATIVES:
             if branches := items(source.get(key)):
                 position = at.part(key, read_only)
-                parts.append(_any_of([self._schema(b, position) for b in branches], branches))
+                converted = [self._schema(branch, position) for branch in branches]
+                # In APIs the branches of a oneOf often overlap, which would refuse every value.
+                is_loose = key == "anyOf" or self._for_request
+                parts.append(any_of(converted, branches) if is_loose else {key: converted})
         if "$ref" in source:
             parts.append(self._reference(source["$ref"], at))
-        return _all_of(schema, [part for part in parts if part])
+        return all_of(schema, [part for part in parts if part])
 
     def _reference(self, reference: Any, at: _Position) -> JsonObject:
-        target = self._document.target(reference)
+        target = self._target(reference)
         if not isinstance(target, dict) or (
-            _NESTING.isdisjoint(target) and len(items(target.get("enum"))) <= 10
+            NESTING.isdisjoint(target) and len(items(target.get("enum"))) <= 10
         ):
             return self.convert(target)
         if at.owner is not None and id(at.owner) in self._reached(target, at.is_alternative):
             # A child that extends the parent which lists it: a validator would never come back.
-            target = {key: value for key, value in target.items() if key not in _SAME_VALUE}
+            target = {key: value for key, value in target.items() if key not in SAME_VALUE}
             return self._schema(target, at.member())
         if id(target) not in self._names:
             name = re.sub(r"[^A-Za-z0-9_.-]", "_", reference.rpartition("/")[2])[:100] or "_"
@@ -200,7 +234,7 @@ class Schemas:
     def _reached(self, source: JsonObject, by_alternatives: bool) -> set[int]:
         """A circle is cut at its allOf, and at an alternative only if it has nothing else."""
         if (key := (id(source), by_alternatives)) not in self._reach:
-            keys = ("$ref", *_ALTERNATIVES) if by_alternatives else tuple(_SAME_VALUE)
+            keys = ("$ref", *_ALTERNATIVES) if by_alternatives else tuple(SAME_VALUE)
             self._reach[key] = set(map(id, self._same_value(source, keys)))
         return self._reach[key]
 
@@ -215,54 +249,5 @@ class Schemas:
                 yield node
                 for key in keys:
                     if key in node:
-                        inner = self._document.target(node[key]) if key == "$ref" else node[key]
+                        inner = self._target(node[key]) if key == "$ref" else node[key]
                         waiting += inner if isinstance(inner, list) else [inner]
-
-
-def outline(schema: JsonObject) -> JsonObject:
-    """What is left of a schema when all that lies inside it is left out."""
-    return {"type": schema["type"]} if "type" in schema else {}
-
-
-def _all_of(schema: JsonObject, parts: list[JsonObject]) -> JsonObject:
-    if len(parts) == 1:
-        (part,) = parts
-        clashing = {key for key in schema.keys() & part.keys() if schema[key] != part[key]}
-        # Some keywords read their neighbours, as additionalProperties reads properties.
-        has_own = not _NESTING.isdisjoint(schema) and not part.keys() <= {"$ref", "anyOf"}
-        if clashing <= {"description", "default"} and not has_own:
-            return part | schema
-    return schema | {"allOf": parts} if parts else schema
-
-
-def _any_of(branches: list[JsonObject], sources: list[Any]) -> JsonObject:
-    # OpenAPI 3.0 has no type "null", so generators write a branch that is only nullable.
-    branches = [
-        {"type": "null"} if source == {"nullable": True} else branch
-        for branch, source in zip(branches, sources, strict=True)
-    ]
-    if all(branch.keys() - {"description"} == {"const"} for branch in branches):
-        meanings = [
-            f"{branch['const']}: {meaning}"
-            for branch, source in zip(branches, sources, strict=True)
-            if (meaning := text(mapping(source).get("title")) or branch.get("description"))
-        ]
-        listed = {"enum": [branch["const"] for branch in branches]}
-        return plain_keywords(listed | {"description": "; ".join(meanings)})
-    return branches[0] if len(branches) == 1 else {"anyOf": branches}
-
-
-def _or_null(schema: JsonObject) -> JsonObject:
-    told = {key: schema[key] for key in ("description", "default") if key in schema}
-    rest = {key: value for key, value in schema.items() if key not in told}
-    if rest.keys() == {"anyOf"}:
-        return told | {"anyOf": [*rest["anyOf"], {"type": "null"}]}
-    if "const" in rest or not _SAME_VALUE.isdisjoint(rest):
-        return told | {"anyOf": [rest, {"type": "null"}]}
-    if rest.get("enum") == [None] or rest.keys() <= {"format"}:
-        return schema
-    if (types := strings(rest.get("type"))) and "null" not in types:
-        rest["type"] = [*types, "null"]
-    if None not in rest.get("enum", [None]):
-        rest["enum"] = [*rest["enum"], None]
-    return rest | told

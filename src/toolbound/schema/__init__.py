@@ -1,0 +1,1 @@
+"""Walking, resolving and converting JSON Schema."""
