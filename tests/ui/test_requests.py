@@ -153,7 +153,7 @@ def test_bad_requests_are_refused_with_their_cause_and_record_nothing(mount, eff
         ({"id": "c\0", "messages": [said("Tip.")]}, 400, "printable"),
         ({"id": "c", "messages": [said("Tip.", id="m" * 201)]}, 400, "printable"),
         ({"id": "c", "messages": [{**said("Tip."), "role": "system"}]}, 400, "no message"),
-        ({"id": "c", "messages": [said(" ")]}, 422, "prompt"),
+        ({"id": "c", "messages": [said(" ")]}, 422, "empty"),
         ({"id": "c", "messages": [said("Tip.", id="run:other")]}, 409, "cannot be changed"),
         ({"id": "c", "messages": [said("Tip.", linked)]}, 422, "No URL is fetched"),
         (
@@ -169,6 +169,7 @@ def test_bad_requests_are_refused_with_their_cause_and_record_nothing(mount, eff
         headers = {"x-user": "ana", "content-type": "application/json"}
         response = httpx2.post(api, content=content, headers=headers)
         assert (response.status_code, cause in response.text) == (status, True), response.text
+        assert "scripted" not in response.text
     assert (
         get(api, "c/messages?limit=0").status_code
         == get(api, "c/messages?format=x").status_code

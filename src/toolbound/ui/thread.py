@@ -1,5 +1,6 @@
 """One user's chat, as the journal has it."""
 
+import logging
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -22,6 +23,10 @@ from toolbound.ui.presenter import Presenter
 PAGE = 50
 UNFINISHED = ("queued", "running", "waiting")
 _FOREIGN = "run:"  # begins the id of a message that did not come through a chat
+_CHANGED = "A message cannot be changed once it is sent. Send a new one."
+_NOT_TAKEN = "The assistant cannot take attachments of this type, size or number."
+
+log = logging.getLogger("toolbound")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,16 +80,24 @@ class Thread:
         if known and message.text == known.prompt and not message.has_upload:
             return known
         run_id = self.run_id(message.id)
+        if message.id.startswith(_FOREIGN):
+            raise HTTPException(409, _CHANGED)
+        prompt = message.prompt()
+        has_attachments = any(isinstance(part, Media) for part in prompt)
+        if not (has_attachments or message.text.strip()):
+            raise HTTPException(422, "The message is empty.")
         try:
-            if message.id.startswith(_FOREIGN):
-                raise Conflict
-            prompt = message.prompt()
             await self.agent.submit(prompt, user=self.user, conversation=self.name, run_id=run_id)
         except Conflict:
-            reason = "A message cannot be changed once it is sent. Send a new one."
-            raise HTTPException(409, reason) from None
-        except (ConfigurationError, Stop) as fault:
-            raise HTTPException(422, str(fault)) from None
+            raise HTTPException(409, _CHANGED) from None
+        except Stop as stop:
+            raise HTTPException(422, str(stop)) from None
+        except ConfigurationError as fault:
+            if not has_attachments:
+                raise
+            # Its words name the model, and with that perhaps a deployment or an account.
+            log.warning("A chat has refused a message with attachments: %s", fault)
+            raise HTTPException(422, _NOT_TAKEN) from None
         return await self.get(run_id)
 
     async def stop(self) -> None:
