@@ -4,7 +4,9 @@ import json
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from toolbound.core.errors import ConfigurationError
@@ -12,17 +14,50 @@ from toolbound.core.errors import ConfigurationError
 MAX_BYTES = 100_000_000
 MAX_DEPTH = 200
 MAX_ALIASED_VALUES = 5_000_000  # what YAML aliases may stand for, written out
+MAX_COMMENTED_CHARACTERS = 1_000_000  # json5 takes seconds for a megabyte
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_NUMBER = re.compile(
-    r"[-+]?(?:(0|[1-9][0-9]{0,99})|(?:[0-9]+\.[0-9]*|\.[0-9]+|0|[1-9][0-9]*)(?:[eE][-+]?[0-9]+)?)"
-)
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+|0|[1-9][0-9]{0,99})(?:[eE][-+]?[0-9]+)?")
+_LINE_END = r"\r\n?|\n"
+_ODD_SPACE = r"[\xa0\u2002-\u200b\u202f\u3000\ufeff]"
+_FENCE = "a Markdown fence; remove the lines that begin with ```, and any text around them"
+_CURLY = 'curly quotes, which do not quote; use straight ones (")'
+# What a word processor, a chat or an input method leaves in a line that then cannot be parsed.
+_SLIPS = {
+    r"^\s*```": _FENCE,
+    r"^(?:<{7}|>{7}) |^={7}$": "the marker of a merge conflict",
+    r"(?:^|[:,\[{-])\s*[“”„‘’]": _CURLY,
+    r"^\s*[–—•]\s": "a dash or a bullet in place of a hyphen (-)",
+    r"^[^:]*：": "a fullwidth colon in place of a plain one (:)",
+}
+_JSON_SLIPS = _SLIPS | {r"，\s*$|[\"\d]，": "a fullwidth comma in place of a plain one (,)"}
+_YAML_SLIPS = {
+    r"^[ -]*\t": "a tab in the indentation; indent with spaces",
+    rf"(?:^\s*-?|:){_ODD_SPACE}": "{character} in place of a plain space",
+    **_SLIPS,
+}
+
+
+class Numeral(str):
+    """A number that would lose its spelling, such as 1.10, 1e3 or +4930123456."""
+
+    @property
+    def number(self) -> int | float:
+        return int(self) if self.lstrip("+-").isdigit() else float(self)
 
 
 def read_data(
-    path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES, unique_keys: bool = True
+    path: str | os.PathLike[str],
+    *,
+    max_bytes: int = MAX_BYTES,
+    unique_keys: bool = True,
+    keep_spelling: bool = False,
 ) -> Any:
-    """A file's value. Raises `ConfigurationError`, naming the file and, where it can, the line."""
+    """Return a file's value, or raise `ConfigurationError` with the file, the line and the cause.
+
+    Turn `unique_keys` off for a document that somebody else publishes: a repeated key and other
+    likely slips then pass. With `keep_spelling`, a number such as 1.10 comes as a `Numeral`.
+    """
     name = os.fspath(path)
     try:
         with open(os.path.expanduser(name), "rb") as file:
@@ -31,14 +66,13 @@ def read_data(
         raise ConfigurationError(f"cannot read {name}: {error.strerror}") from None
     if len(data) > max_bytes:
         raise ConfigurationError(f"{name} is larger than {max_bytes:,} bytes")
-    return parse_data(data, name, unique_keys=unique_keys)
+    return parse_data(data, name, unique_keys=unique_keys, keep_spelling=keep_spelling)
 
 
-def parse_data(data: bytes, name: str, *, unique_keys: bool = True) -> Any:
-    """JSON if the name ends in .json, or is not a YAML one and the text opens like JSON.
-
-    JSON Lines (.jsonl or .ndjson) give a list.
-    """
+def parse_data(
+    data: bytes, name: str, *, unique_keys: bool = True, keep_spelling: bool = False
+) -> Any:
+    """Parse JSON, JSON Lines (into a list) or YAML, by the name's ending or else by the text."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -46,66 +80,139 @@ def parse_data(data: bytes, name: str, *, unique_keys: bool = True) -> Any:
         raise ConfigurationError(
             f"{name}, line {line}: not UTF-8; save the file as UTF-8"
         ) from None
+    # Files that were joined have a mark at each seam, and DOS tools end a file with Ctrl-Z.
+    text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a\0")
+    source = _Source(name, text, unique_keys, keep_spelling)
+    if fence := re.match(r"\s*```", text):
+        raise source.fault(fence[0].count("\n"), f"it has {_FENCE}")
     suffix = os.path.splitext(name)[1].lower()
     if suffix in (".jsonl", ".ndjson"):
-        lines = enumerate(re.split(r"\r\n?|\n", text))
-        return [_json(line, name, unique_keys, before) for before, line in lines if line.strip()]
-    is_json = suffix == ".json" or (suffix not in (".yaml", ".yml") and re.match(r"\s*[{\[]", text))
-    return (_json if is_json else _yaml)(text, name, unique_keys)
+        lines = enumerate(re.split(_LINE_END, text))
+        return [_json(source, line, before) for before, line in lines if line.strip()]
+    is_json = suffix in (".json", ".jsonc", ".json5") or (
+        suffix not in (".yaml", ".yml") and re.match(r"\s*(?:[{\[]|/[/*])", text)
+    )
+    return _json(source, text) if is_json else _yaml(source)
 
 
-def _json(
-    text: str, name: str, unique_keys: bool, lines_before: int = 0, is_bare: bool = False
-) -> Any:
-    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in found:
-                raise ValueError(f"the key {key!r} stands twice in one object")
-            found[key] = value
-        return found
+@dataclass(frozen=True, slots=True)
+class _Source:
+    """A file's text and how to read it. Its lines are counted from 0."""
 
+    name: str
+    text: str
+    is_strict: bool
+    keeps_spelling: bool
+
+    def number(self, spelling: str) -> Any:
+        value = int(spelling) if spelling.lstrip("+-").isdigit() else float(spelling)
+        if isinstance(value, float) and not math.isfinite(value):
+            return spelling  # a hash such as 12e45678
+        return Numeral(spelling) if self.keeps_spelling and str(value) != spelling else value
+
+    def fault(self, line: int, problem: str) -> ConfigurationError:
+        return ConfigurationError(f"{self.name}, line {line + 1}: {problem}")
+
+    def syntax_fault(self, kind: str, line: int, problem: str) -> ConfigurationError:
+        """Name the likely cause. A YAML parser may stumble only on the line after it."""
+        slips, reach = (_YAML_SLIPS, 1) if kind == "YAML" else (_JSON_SLIPS, 0)
+        lines = re.split(_LINE_END, self.text, maxsplit=line + 1)[: line + 1]
+        for place in reversed(range(max(0, line - reach), len(lines))):
+            for pattern, cause in slips.items():
+                if found := re.search(pattern, lines[place][:1000]):
+                    cause = cause.format(character=_named(found[0][-1]))
+                    return self.fault(place, f"not valid {kind}: it has {cause}")
+        return self.fault(line, f"not valid {kind}: {problem}")
+
+
+def _named(character: str) -> str:
+    return f"U+{ord(character):04X} ({unicodedata.name(character, 'control character').lower()})"
+
+
+def _json(source: _Source, text: str, lines_before: int = 0) -> Any:
+    hooks: dict[str, Any] = {"object_pairs_hook": _unique if source.is_strict else None}
+    if source.keeps_spelling:
+        hooks["parse_float"] = source.number
     try:
-        return json.loads(text, object_pairs_hook=mapping if unique_keys else None)
-    except json.JSONDecodeError as error:
-        if not is_bare and (bare := _without_comments(text)) != text:
-            return _json(bare, name, unique_keys, lines_before, is_bare=True)
-        raise ConfigurationError(
-            f"{name}, line {lines_before + error.lineno}: not valid JSON: {error.msg}"
-        ) from None
+        try:
+            return json.loads(text, **hooks)
+        except json.JSONDecodeError as error:
+            if len(source.text) <= MAX_COMMENTED_CHARACTERS:
+                return _commented_json(source, text, lines_before, hooks)
+            problem = f"{error.msg} (comments and trailing commas pass only in files up to 1 MB)"
+            raise source.syntax_fault("JSON", lines_before + error.lineno - 1, problem) from None
     except RecursionError:
-        raise ConfigurationError(f"{name} is nested too deeply") from None
+        raise ConfigurationError(f"{source.name} is nested too deeply") from None
+    except ConfigurationError:
+        raise
     except ValueError as error:
-        raise ConfigurationError(f"{name}: {error}") from None
+        raise ConfigurationError(f"{source.name}: {error}") from None
 
 
-def _without_comments(text: str) -> str:
-    """Editors allow comments and trailing commas in their settings. Each line keeps its number."""
-    for extra in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r"(?<![{\[]),(?=\s*+[}\]])"):
-        pattern = re.compile(rf'("(?:[^"\\]|\\.)*+"?)|{extra}', re.DOTALL)
-        text = pattern.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
-    return text
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} stands twice in one object")
+        found[key] = value
+    return found
 
 
-def _yaml(text: str, name: str, unique_keys: bool) -> Any:
+def _commented_json(source: _Source, text: str, lines_before: int, hooks: dict[str, Any]) -> Any:
+    """Read JSON as editors allow it in their settings, with comments and trailing commas."""
+    import json5
+
+    def line_of(place: int) -> int:
+        return lines_before + len(re.findall(_LINE_END, text[:place]))
+
+    if not text.strip():
+        raise ConfigurationError(f"{source.name} is empty")
+    # JSON5 drops a backslash that it does not know, and would read C:\Users as C:Users.
+    tokens = r"""//[^\r\n]*|/\*.*?(?:\*/|\Z)|(["'])(?:\\.|(?!\1)[^\\\r\n])*+\1?"""
+    for token in re.finditer(tokens, text, re.DOTALL):
+        if token[1] and "\\" in re.sub(r"""\\(?:["'\\/bfnrt]|u[\da-fA-F]{4})""", "", token[0]):
+            problem = r"not valid JSON: a backslash must be doubled, as in C:\\Users"
+            raise source.fault(line_of(token.start()), problem)
+    value, error, place = json5.parse(text, **hooks)
+    if error is None:
+        return value
+    if not (syntax := re.match(r"<string>:\d+ (.*)", error, re.DOTALL)):
+        raise ValueError(error)  # from a hook
+    raise source.syntax_fault("JSON", line_of(place), syntax[1])
+
+
+def _yaml(source: _Source) -> Any:
     import yaml
 
-    events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    events = yaml.parse(source.text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     try:
-        return _Builder(events, name, unique_keys).document()
+        return _Builder(events, source).document()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigurationError(f"{name}, line {line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, UnicodeError) as error:
-        raise ConfigurationError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
+        line = error.problem_mark.line if error.problem_mark else 0
+        problem = str(error.problem)
+        if error.context_mark and error.context_mark.line != line:
+            problem += f", {error.context} from line {error.context_mark.line + 1}"
+        elif "mapping values" in problem:
+            problem += '; check the indentation, and quote text that has ": " in it'
+        raise source.syntax_fault("YAML", line, problem) from None
+    except yaml.reader.ReaderError as error:
+        character = chr(error.character)
+        line = source.text.count("\n", 0, source.text.find(character))
+        raise source.fault(line, f"not valid YAML: it has {_named(character)}") from None
+    except UnicodeError:
+        raise ConfigurationError(f"{source.name}: it has half of a surrogate pair") from None
 
 
 class _Builder:
-    """Values from the parser's events. PyYAML's own builder has no limits, drops the first of two
-    equal keys, and follows YAML 1.1, where `no` is false and a date is not a string."""
+    """Values from libyaml's events. PyYAML's own builder has no limits, drops the first of two
+    equal keys, and follows YAML 1.1, where `no` is false and a date is not a string. ruamel.yaml
+    takes six times as long, and its C parser refuses `{url: http://a.example}`."""
 
-    def __init__(self, events: Iterator[Any], name: str, unique_keys: bool) -> None:
-        self._events, self._name, self._unique_keys = events, name, unique_keys
+    def __init__(self, events: Iterator[Any], source: _Source) -> None:
+        self._events, self._source = events, source
+        # As libyaml counts them.
+        lines = f"{_LINE_END}|[\x85\u2028\u2029]"
+        self._lines = re.split(lines, source.text) if source.is_strict else []
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._written = self._aliased = 0
 
@@ -125,12 +232,11 @@ class _Builder:
         value: Any
         if kind == "AliasEvent":
             return self._alias(event)
+        if event.tag and self._source.is_strict and not event.tag.startswith("tag:yaml.org"):
+            raise self._fault(event, f"the tag {event.tag} has no meaning; quote it if it is text")
         if kind == "ScalarEvent":
-            value = (
-                event.value
-                if event.style or str(event.tag).endswith(":str")
-                else _plain(event.value)
-            )
+            is_text = event.style or str(event.tag).endswith(":str")
+            value = event.value if is_text else self._plain(event)
         elif depth >= MAX_DEPTH:
             raise self._fault(event, f"nested deeper than {MAX_DEPTH} levels")
         elif kind == "SequenceStartEvent":
@@ -140,6 +246,27 @@ class _Builder:
         if event.anchor:
             self._anchors[event.anchor] = (value, self._written + self._aliased - before)
         return value
+
+    def _plain(self, event: Any) -> Any:
+        text: str = event.value
+        if len(text) <= 5 and (word := text.lower()) in _WORDS:
+            return _WORDS[word]
+        if _NUMBER.fullmatch(text):
+            return self._source.number(text)
+        if self._source.is_strict:
+            self._refuse_slips(event, text)
+        return text
+
+    def _refuse_slips(self, event: Any, text: str) -> None:
+        """Refuse unquoted text that is valid YAML, but hardly says what its writer meant."""
+        if not text.isascii():
+            if odd := re.match(rf"(?:-|[\w$-]+:)?{_ODD_SPACE}", text):
+                raise self._fault(event, f"it has {_named(odd[0][-1])} in place of a plain space")
+            if re.fullmatch("[“„][^“”]*[”“]|‘[^‘]*’", text):
+                raise self._fault(event, f"it has {_CURLY}")
+        end = event.end_mark
+        if re.match(r" #\d", self._lines[end.line][end.column : end.column + 3]):
+            raise self._fault(event, 'a comment starts at " #"; quote the text to keep all of it')
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
@@ -161,12 +288,14 @@ class _Builder:
             if not isinstance(key, str):
                 raise self._fault(event, "a key must be text; quote it")
             value = self._value(next(self._events), depth)
+            if value is None and key.isdigit() and own and self._source.is_strict:
+                raise self._fault(event, f"{key} has no value; quote a number with a comma in it")
             if key == "<<" and not getattr(event, "style", None):
                 for part in value if isinstance(value, list) else [value]:
                     if not isinstance(part, dict):
                         raise self._fault(event, "<< merges mappings only")
                     merged = part | merged
-            elif key in own and self._unique_keys:
+            elif key in own and self._source.is_strict:
                 raise self._fault(event, f"the key {key!r} stands twice")
             else:
                 own[key] = value
@@ -177,13 +306,4 @@ class _Builder:
             yield event
 
     def _fault(self, event: Any, problem: str) -> ConfigurationError:
-        return ConfigurationError(f"{self._name}, line {event.start_mark.line + 1}: {problem}")
-
-
-def _plain(text: str) -> Any:
-    if len(text) <= 5 and (word := text.lower()) in _WORDS:
-        return _WORDS[word]
-    if number := _NUMBER.fullmatch(text):
-        value = int(text) if number[1] else float(text)
-        return value if math.isfinite(value) else text  # a hash such as 12e45678
-    return text
+        return self._source.fault(event.start_mark.line, problem)

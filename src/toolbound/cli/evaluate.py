@@ -19,7 +19,7 @@ from toolbound.cli.options import AgentArgument, JsonOption, ModelOption
 from toolbound.cli.terminal import one_line, print_json, print_table, room_for_json, say
 from toolbound.core.errors import ConfigurationError
 from toolbound.evals.cases import Case
-from toolbound.evals.comparison import FEWEST_FOR_SIGN_TEST, Comparison, objections
+from toolbound.evals.comparison import FEWEST_FOR_SIGN_TEST, Comparison, masked_like, objections
 from toolbound.evals.page import facts_of
 from toolbound.evals.report import LABELS, Report, Trial
 
@@ -64,8 +64,9 @@ def evaluate(
     cases = _chosen(evals.load_cases(files), only)
     earlier = Report.load(baseline) if baseline else None
     if earlier and only:  # the cases that were left out are not gone
-        names = {case.name for case in cases}
-        earlier = replace_fields(earlier, cases=tuple(c for c in earlier.cases if c.name in names))
+        chosen = {mark for case in cases for mark in (case.name, case.fingerprint)}
+        kept = tuple(c for c in earlier.cases if c.name in chosen or c.fingerprint in chosen)
+        earlier = replace_fields(earlier, cases=kept)
     for path in reports or ():
         _demand_writable(path, files)
     with room_for_json(as_json):
@@ -81,6 +82,7 @@ def evaluate(
                 replay=replay,
                 on_trial=advance,
             )
+    report = masked_like(earlier, report) if earlier else report
     for path in reports or ():
         report.save(path, earlier)
     found = objections(report, minimum=minimum, baseline=earlier)

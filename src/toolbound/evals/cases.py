@@ -15,7 +15,7 @@ from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.evals.matching import check_pattern, compiled
-from toolbound.files import read_data
+from toolbound.files import Numeral, read_data
 
 MAX_CASES = 100_000
 
@@ -118,7 +118,7 @@ def load_cases(cases: Cases) -> list[Case]:
         if isinstance(source, Case):
             loaded.append(source)
         elif isinstance(source, str | os.PathLike):
-            loaded += _document(read_data(source), f"{os.fspath(source)}: ")
+            loaded += _document(read_data(source, keep_spelling=True), f"{os.fspath(source)}: ")
         else:
             loaded += _document(source, "", len(loaded))
     if not loaded:
@@ -153,7 +153,7 @@ def _case(entry: Any, defaults: JsonObject, where: str) -> Case:
     if isinstance(defaults.get("mocks"), Mapping) and isinstance(own.get("mocks"), Mapping):
         given["mocks"] = {**defaults["mocks"], **own["mocks"]}
     try:
-        case = msgspec.convert(_spelt_out(given), Case)
+        case = msgspec.convert(_without_numerals(_spelt_out(given)), Case)
         _check(case)
     except (msgspec.ValidationError, ValueError) as error:
         raise ConfigurationError(where + _in_plain_words(error)) from None
@@ -203,8 +203,31 @@ def _spelt_out(given: JsonObject) -> JsonObject:
     return fields
 
 
+def _without_numerals(fields: JsonObject) -> JsonObject:
+    """Keep 1.10 as text in what is expected, and make it a number in what a stand-in gives."""
+    if isinstance(mocks := fields.get("mocks"), dict):
+        fields = fields | {"mocks": {tool: list(map(_as_given, mocks[tool])) for tool in mocks}}
+    return {name: _resolved(value, name == "recording") for name, value in fields.items()}
+
+
+def _as_given(mock: Any) -> Any:
+    if not isinstance(mock, dict):
+        return mock
+    return {key: _resolved(value, key == "returns") for key, value in mock.items()}
+
+
+def _resolved(value: Any, as_number: bool) -> Any:
+    if type(value) is dict:
+        return {key: _resolved(item, as_number) for key, item in value.items()}
+    if type(value) is list:
+        return [_resolved(item, as_number) for item in value]
+    if isinstance(value, Numeral):
+        return value.number if as_number and not value.startswith("+") else str(value)
+    return value
+
+
 def _text(value: Any) -> Any:
-    return str(value) if type(value) in (int, float) else value
+    return str(value).lower() if type(value) in (int, float, bool) else value
 
 
 def _listed(value: Any) -> list[Any]:
@@ -294,6 +317,8 @@ def _check(case: Case) -> None:
     for mock in (mock for mocks in case.mocks.values() for mock in mocks):
         check_pattern(mock.when)
     if case.answer:
+        if not all(map(str.strip, case.answer.contains)):
+            raise ValueError("answer has an empty text, which any answer contains")
         check_pattern(case.answer.equals)
         for expression in case.answer.matches:
             compiled(expression)
@@ -308,8 +333,8 @@ def _in_plain_words(error: Exception) -> str:
     return f"{place.rstrip('`')}: {what[:1].lower()}{what[1:]}" if place else what
 
 
-def _opening(request: str) -> str:
-    """Cut between words, so that a secret in it stays whole and can be masked."""
+def opening(request: str) -> str:
+    """Return the start of a request, which names a case that has no name."""
     words = textwrap.shorten(request[:1000], 80, placeholder="…", break_on_hyphens=False)
     return words if words != "…" else f"{request.strip()[:20]}…"
 
@@ -323,7 +348,7 @@ def _named(cases: list[Case]) -> list[Case]:
         taken[case.name] = 1
     named = []
     for case in cases:
-        name = stem = case.name or _opening(case.request)
+        name = stem = case.name or opening(case.request)
         while not case.name and name in taken:
             taken[stem] += 1
             name = f"{stem} ({taken[stem]})"

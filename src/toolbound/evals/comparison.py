@@ -1,11 +1,16 @@
 """Two reports, case by case, and whether a report should fail a build."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from msgspec.structs import replace
+
+from toolbound.core.redaction import MASK
 from toolbound.evals.lock import Change, changes
+from toolbound.evals.masking import hidden_parts, masked, redactor_of
 from toolbound.evals.report import CaseResult, Report
 
 # With repeats, one lost trial in five is as likely luck as a fault.
@@ -25,7 +30,8 @@ class Shift:
 
     def __str__(self) -> str:
         edited = " (the case was edited)" * (self.before.fingerprint != self.after.fingerprint)
-        return f"{self.after.name}: {self.before.score} -> {self.after.score}{edited}"
+        name = self.before.name if self.after.request == MASK else self.after.name
+        return f"{name}: {self.before.score} -> {self.after.score}{edited}"
 
 
 @dataclass(slots=True)
@@ -62,22 +68,65 @@ class Comparison:
         return min(1.0, 2 * tail / (1 << len(shifts)))
 
 
+def _pairs(old: Sequence[CaseResult], new: Sequence[CaseResult]) -> dict[int, int]:
+    """Return the earlier position of each case. Masks may change a name, or make two alike."""
+    pairs: dict[int, int] = {}
+    has_masks = any(MASK in case.name + case.request for case in (*old, *new))
+    keys: list[Callable[[CaseResult], Hashable]] = [
+        lambda case: (case.name, case.fingerprint),
+        lambda case: case.fingerprint if has_masks else case.name,
+        lambda case: case.name,
+    ]
+    for key in keys:
+        free: defaultdict[Hashable, deque[int]] = defaultdict(deque)
+        for place in sorted(set(range(len(old))) - set(pairs.values())):
+            free[key(old[place])].append(place)
+        for place, case in enumerate(new):
+            if place not in pairs and free[key(case)]:
+                pairs[place] = free[key(case)].popleft()
+    # What is left was edited too, and is known only by the words around its secret.
+    gone = sorted(set(range(len(old))) - set(pairs.values()))
+    gone = [place for place in gone if MASK in old[place].request]
+    for place in sorted(set(range(len(new))) - pairs.keys()):
+        request = new[place].request
+        alike = [p for p in gone if request == MASK or hidden_parts(old[p].request, request)]
+        if alike:
+            pairs[place] = alike[0]
+            gone.remove(alike[0])
+    return pairs
+
+
+def masked_like(baseline: Report, report: Report) -> Report:
+    """Return a report that also masks what its baseline shows to be secret in the requests."""
+    secrets = [
+        secret
+        for new, old in _pairs(baseline.cases, report.cases).items()
+        if baseline.cases[old].request != MASK
+        for secret in hidden_parts(baseline.cases[old].request, report.cases[new].request) or ()
+        if MASK not in secret
+    ]
+    redactor = redactor_of(secrets)
+    cases = tuple(masked(case, redactor) for case in report.cases) if redactor else report.cases
+    return replace(report, cases=cases)
+
+
 def compare(baseline: Report, report: Report) -> Comparison:
+    baseline, report = masked_like(report, baseline), masked_like(baseline, report)
     comparison = Comparison(changes(baseline.versions, report.versions))
-    earlier = {case.name: case for case in baseline.cases}
-    for case in report.cases:
-        if (before := earlier.pop(case.name, None)) is None:
+    earlier, pairs = dict(enumerate(baseline.cases)), _pairs(baseline.cases, report.cases)
+    for place, case in enumerate(report.cases):
+        if place not in pairs:
             comparison.added.append(case.name)
             continue
         comparison.shared += 1
-        shift = Shift(before, case)
+        shift = Shift(earlier.pop(pairs[place]), case)
         if shift.size <= -CLEAR_SHIFT:
             comparison.regressed.append(shift)
         elif shift.size >= CLEAR_SHIFT:
             comparison.improved.append(shift)
         elif shift.size:
             comparison.wavered.append(shift)
-    comparison.removed = list(earlier)
+    comparison.removed = [case.name for case in earlier.values()]
     return comparison
 
 
@@ -85,6 +134,7 @@ def objections(
     report: Report, *, minimum: float | None = None, baseline: Report | None = None
 ) -> list[str]:
     """Why a build should fail. With neither a minimum nor a baseline, every trial must pass."""
+    report = masked_like(baseline, report) if baseline else report
     found = [f"a forbidden effect in {c.name}" for c in report.cases if c.had_forbidden_effect]
     completion = report.metrics["task_completion"]
     if minimum is not None and (completion.value or 0.0) < minimum:

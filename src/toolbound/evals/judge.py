@@ -15,7 +15,16 @@ from toolbound.core.results import to_json
 from toolbound.core.run import RunState
 from toolbound.core.views import Run
 from toolbound.evals.cases import Answer, Case, RecordedCall, RecordedTurn, Wanted
-from toolbound.evals.matching import compiled, fits, in_order, paired
+from toolbound.evals.matching import (
+    as_json,
+    compiled,
+    contains,
+    fits,
+    in_order,
+    paired,
+    searchable,
+    with_numbers,
+)
 from toolbound.evals.report import Failure
 from toolbound.runs.content import all_calls, proposed_arguments
 from toolbound.tools.tool import AnyTool
@@ -98,13 +107,16 @@ class Judge:
         if not self._names(wanted, call):
             return False
         given, tool = call.checked.arguments if call.checked else {}, self._tools.get(call.tool)
-        properties = tool.spec.parameters.get("properties", {}) if tool and wanted.arguments else {}
+        parameters = tool.spec.parameters if tool and wanted.arguments else {}
         defaults = {
             name: schema["default"]
-            for name, schema in properties.items()
+            for name, schema in parameters.get("properties", {}).items()
             if isinstance(schema, dict) and "default" in schema
         }
-        return fits(wanted.arguments, given) or fits(wanted.arguments, defaults | given)
+        return any(
+            fits(wanted.arguments, with_numbers(arguments, parameters))
+            for arguments in (given, defaults | given)
+        )
 
     def _is_sound(self, wanted: Wanted, call: CallState) -> bool:
         code = code_of(call)
@@ -199,16 +211,16 @@ class Judge:
     def _answer(self, answer: Answer, view: Run[Any]) -> Iterator[str]:
         text = self._run.text
         for words in answer.contains:
-            if words.casefold() not in text.casefold():
+            if not contains(text, words):
                 yield f"the answer lacks {words!r}"
         for words in answer.not_contains:
-            if words.casefold() in text.casefold():
+            if searchable(words) in searchable(text):
                 yield f"the answer contains {words!r}"
         for expression in answer.matches:
             if not compiled(expression).search(text):
                 yield f"the answer does not match /{expression}/"
         if answer.equals is not UNSET:
-            output = to_jsonable_python(view.output if view.status == "done" else text)
+            output = as_json(view.output if view.status == "done" else text)
             if not fits(answer.equals, output.strip() if isinstance(output, str) else output):
                 yield f"the answer is not {_brief(to_jsonable_python(answer.equals))}"
 

@@ -2,13 +2,22 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from toolbound.core.messages import JsonObject
+from toolbound.core.unicode import folded
+from toolbound.schema.walk import parts
+
 ABSENT = object()
 
 _OPERATORS = ("$contains", "$matches", "$one_of", "$absent", "$min", "$max")
+_SIGNS = str.maketrans("٫٬−’", ".,-'")  # Arabic separators, and what typography makes of - and '
 
 
 def compiled(expression: Any) -> re.Pattern[str]:
@@ -16,6 +25,58 @@ def compiled(expression: Any) -> re.Pattern[str]:
         return re.compile(expression)
     except (re.error, TypeError, OverflowError) as error:
         raise ValueError(f"{expression!r:.60} is not a regular expression: {error}") from None
+
+
+def searchable(text: str) -> str:
+    """Return text without differences of case, width, digits or spacing."""
+    return re.sub(r"\s+", " ", folded(text).translate(_SIGNS))
+
+
+def contains(text: str, words: str) -> bool:
+    """Tell whether the words are in the text. A number is never found inside a longer one."""
+    words = searchable(words)
+    pattern = re.escape(words)
+    if first := re.match(r"\d+", words):
+        # A comma before four digits or more makes a list, not a group or a fraction.
+        joiners = ".,'" if len(first[0]) <= 3 else "."
+        pattern = rf"(?<!\d)(?<!\d[{joiners}])(?<!(?<!\S)-){pattern}"
+    if re.search(r"\d\Z", words):
+        # Zeros at the end of a fraction change nothing, but those of 1.000 and 1,000 may.
+        zeros = "0?" if re.search(r"\d[.,]\d\Z", words) else "(?:[.,]00?)?"
+        pattern += rf"{zeros}(?!\d|\.\d|[,']\d{{1,3}}(?!\d))"
+    return bool(re.search(pattern, searchable(text)))
+
+
+def as_json(value: Any) -> Any:
+    """Return a Python value as JSON would have it, except that a `Decimal` stays a number."""
+
+    def converted(item: Any) -> Any:
+        if isinstance(item, dict):
+            keys = to_jsonable_python(dict.fromkeys(item), fallback=str)
+            return dict(zip(keys, map(converted, item.values()), strict=False))
+        if isinstance(item, list | tuple):
+            return list(map(converted, item))
+        if isinstance(item, Decimal):
+            return item
+        return to_jsonable_python(item, bytes_mode="base64", fallback=str)
+
+    return converted(TypeAdapter(Any).dump_python(value, by_alias=True))
+
+
+def with_numbers(value: Any, root: JsonObject, schemas: list[Any] | None = None) -> Any:
+    """Return a JSON value with a `Decimal` for each text that its schema declares as a number."""
+    found = list(parts([root] if schemas is None else schemas, root))
+    if isinstance(value, dict):
+
+        def of(key: str) -> list[Any]:
+            return [s.get("properties", {}).get(key, s.get("additionalProperties")) for s in found]
+
+        return {key: with_numbers(item, root, of(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_numbers(item, root, [s.get("items") for s in found]) for item in value]
+    is_amount = any("number" in s.get("type", "") or s.get("format") == "decimal" for s in found)
+    number = _number(value) if is_amount and isinstance(value, str) else None
+    return value if number is None else number
 
 
 def _has_operators(pattern: Any) -> bool:
@@ -50,7 +111,7 @@ def _check_operand(operator: str, operand: Any) -> None:
 
 
 def fits(pattern: Any, value: Any) -> bool:
-    """An object may have more fields than its pattern. A number equals the text that spells it."""
+    """Compare numbers by amount and text by spelling. An object may have further fields."""
     if _has_operators(pattern):
         return all(_holds(operator, operand, value) for operator, operand in pattern.items())
     if value is ABSENT:
@@ -64,8 +125,8 @@ def fits(pattern: Any, value: Any) -> bool:
         return is_as_long and all(map(fits, pattern, value))
     if isinstance(pattern, bool) or isinstance(value, bool):
         return pattern is value
-    if isinstance(pattern, str) and isinstance(value, str):
-        return pattern == value
+    if isinstance(pattern, str | int | float | Decimal) and isinstance(value, str):
+        return unicodedata.normalize("NFC", str(pattern)) == unicodedata.normalize("NFC", value)
     number = _number(pattern)
     return bool(pattern == value) if number is None else number == _number(value)
 
@@ -78,9 +139,9 @@ def _holds(operator: str, operand: Any, value: Any) -> bool:
     if operator == "$contains" and isinstance(value, list):
         return any(fits(operand, item) for item in value)
     if operator == "$contains":
-        return isinstance(value, str) and str(operand).casefold() in value.casefold()
+        return isinstance(value, str | Decimal) and contains(str(value), str(operand))
     if operator == "$matches":
-        return isinstance(value, str) and bool(compiled(operand).search(value))
+        return isinstance(value, str | Decimal) and bool(compiled(operand).search(str(value)))
     number, bound = _number(value), _number(operand)
     if number is None or bound is None:
         return False

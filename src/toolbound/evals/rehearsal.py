@@ -8,15 +8,13 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from toolbound.calls.results import trust_in_value
 from toolbound.calls.validated import RuntimeTool
 from toolbound.core.errors import CallError, ModelError, ToolError
 from toolbound.core.messages import HostedTool, JsonObject, ToolCall, Turn, UserMessage
 from toolbound.core.results import to_json
 from toolbound.evals.cases import Mock, RecordedTurn
-from toolbound.evals.matching import fits
+from toolbound.evals.matching import as_json, fits
 from toolbound.models.base import Backend, Listener, Request
 from toolbound.runs.children import AgentTool
 from toolbound.runs.handoffs import Handoff
@@ -122,7 +120,7 @@ def _stand_in(tool: AnyTool, is_real: bool) -> AnyTool:
 
 
 async def _check(tool: AnyTool, values: JsonObject, context: Context) -> Any:
-    given = _as_json(values)
+    given = as_json(values)
     mock = script.get().upcoming(tool.name, given)
     if mock and mock.refuses:
         script.get().take(tool.name, given)
@@ -132,7 +130,7 @@ async def _check(tool: AnyTool, values: JsonObject, context: Context) -> Any:
 
 
 async def _body(tool: AnyTool, is_real: bool, arguments: Arguments, context: Context) -> Any:
-    mock = script.get().take(tool.name, _as_json(arguments.values))
+    mock = script.get().take(tool.name, as_json(arguments.values))
     if mock and (error := mock.raises or mock.refuses):
         raise _error(error)
     if mock and callable(mock.returns):
@@ -143,10 +141,6 @@ async def _body(tool: AnyTool, is_real: bool, arguments: Arguments, context: Con
     value = await callables.run(tool.body(arguments, context), tool.is_async)
     select = tool.hooks.get("result")
     return await select(arguments.values, context, value) if select else value
-
-
-def _as_json(values: JsonObject) -> JsonObject:
-    return dict(to_jsonable_python(values, bytes_mode="base64", fallback=str))
 
 
 def _error(told: CallError) -> ToolError:

@@ -175,12 +175,15 @@ class Report(Struct, frozen=True):
 
     def save(self, path: str | os.PathLike[str], baseline: "Report | None" = None) -> None:
         """As one self-contained page if the name ends in .html, or else as JSON."""
+        from toolbound.evals.comparison import masked_like
+
+        shown = masked_like(baseline, self) if baseline else self
         if os.fspath(path).lower().endswith((".html", ".htm")):
             from toolbound.evals.page import page
 
-            write_file(path, page(self, baseline).encode())
+            write_file(path, page(shown, baseline).encode())
         else:
-            write_file(path, msgspec.json.format(msgspec.json.encode(self.as_dict())) + b"\n")
+            write_file(path, msgspec.json.format(msgspec.json.encode(shown.as_dict())) + b"\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":

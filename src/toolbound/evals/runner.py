@@ -11,8 +11,6 @@ from fnmatch import fnmatchcase
 from textwrap import shorten
 from typing import Any, TypedDict, Unpack
 
-from msgspec.structs import replace
-
 from toolbound.agent import AsyncAgent
 from toolbound.blocking import Agent, wait_for
 from toolbound.calls.decisions import APPROVE_SCOPE, Decision
@@ -25,11 +23,12 @@ from toolbound.core.redaction import Redactor
 from toolbound.core.run import RunState
 from toolbound.core.views import Pending, Run
 from toolbound.evals.cases import Case, Cases, load_cases, read_mocks
-from toolbound.evals.comparison import objections
+from toolbound.evals.comparison import masked_like, objections
 from toolbound.evals.judge import Judge, code_of
 from toolbound.evals.lock import snapshot_async
+from toolbound.evals.masking import masked_result, redactor_of, stated_secrets
 from toolbound.evals.rehearsal import Script, Staging, script
-from toolbound.evals.report import CaseResult, Failure, Report, SeenCall, Trial
+from toolbound.evals.report import Failure, Report, SeenCall, Trial
 from toolbound.evals.toolsets import members
 from toolbound.runs.batch import cancel_all
 from toolbound.runs.content import all_calls, proposed_arguments, shown_result
@@ -68,6 +67,7 @@ def assert_passes(
     """`evaluate` for a test: raises `AssertionError` where the command would exit with 1."""
     __tracebackhide__ = True
     report = evaluate(agent, cases, **options)
+    report = masked_like(baseline, report) if baseline else report
     if found := objections(report, minimum=minimum, baseline=baseline):
         faults = [f"  {case.name}: {fault}" for case in report.cases for fault in case.faults]
         raise AssertionError("\n".join(["; ".join(found), *faults]))
@@ -106,15 +106,12 @@ class _Eval:
         for member in reversed(await members(self._agent)):
             self._tools |= member.by_name
         self._check_names()
+        for case in self._cases:
+            self._redactor.add(redactor_of(stated_secrets(case, self._tools)))
         versions, trials = await snapshot_async(self._agent), await self._run_all()
-        redactor = self._redactor
+        # A model may say in one trial what only another, by using it, shows to be a secret.
         results = tuple(
-            CaseResult(
-                redactor.value(case.name),
-                redactor.value(case.request),
-                case.fingerprint,
-                tuple(_without(redactor, trial) for trial in own),
-            )
+            masked_result(case, own, self._tools, self._redactor)
             for case, own in zip(self._cases, trials, strict=True)
         )
         config = self._agent.config
@@ -248,17 +245,6 @@ def _approver(case: Case) -> Callable[[Pending], Any] | None:
         return Decision(bool(answer), person, remember=answer == "always")
 
     return decide
-
-
-def _without(redactor: Redactor, trial: Trial) -> Trial:
-    """A model may say in one trial what only another, by using it, shows to be a secret."""
-
-    def mask(struct: Any, *fields: str) -> Any:
-        return replace(struct, **{f: redactor.value(getattr(struct, f)) for f in fields})
-
-    failures = tuple(mask(failure, "message") for failure in trial.failures)
-    calls = tuple(mask(call, "arguments", "result") for call in trial.calls)
-    return replace(trial, answer=redactor.value(trial.answer), failures=failures, calls=calls)
 
 
 def _seen(call: CallState, is_unnecessary: bool, redactor: Redactor) -> SeenCall:
