@@ -1,6 +1,7 @@
 """The one encoder of what tools return."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,6 +13,7 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import Media
 from toolbound.core.values import clean
 from toolbound.tools.iterators import ResultTooLarge, finite, listed
+from toolbound.tools.tables import converter_for
 
 __all__ = [
     "Encoded",
@@ -28,6 +30,8 @@ MAX_MEDIA_BYTES = 20_000_000
 # A result is encoded outside its tool's timeout, so a slow iterator needs a limit of its own.
 MAX_READING_SECONDS = 10.0
 _MAX_DIGITS = 4000  # JSON readers refuse a much longer integer, so it is written as text
+_CONSTANTS = {"NaN": "null", "Infinity": '"Infinity"', "-Infinity": '"-Infinity"', "": ""}
+_UP_TO_CONSTANT = re.compile(r'((?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"|-(?!I))*+)(NaN|-?Infinity|\Z)')
 
 
 class Encoded(str):
@@ -67,15 +71,21 @@ def _may_hold_endless_number(text: str) -> bool:
 
 
 def encode_json(value: Any) -> str:
-    return pydantic_core.to_json(
-        value, inf_nan_mode="null", bytes_mode="base64", fallback=_plain
+    """Write strict JSON: NaN, which marks a gap, becomes null, and an infinity becomes text."""
+    text = pydantic_core.to_json(
+        value, inf_nan_mode="constants", bytes_mode="base64", fallback=_plain
     ).decode()
+    if "NaN" in text or "Infinity" in text:
+        return _UP_TO_CONSTANT.sub(lambda found: found[1] + _CONSTANTS[found[2]], text)
+    return text
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping) or hasattr(value, "keys"):  # database rows among them
+    if convert := converter_for(value.__class__):
+        return finite(convert(value), MAX_READING_SECONDS)
+    if isinstance(value, Mapping) or hasattr(value, "keys"):
         return finite(dict(value), MAX_READING_SECONDS)
-    if hasattr(value, "tolist"):  # numpy's arrays and numbers
+    if hasattr(value, "tolist"):  # arrays and tensors
         return finite(value.tolist(), MAX_READING_SECONDS)
     return msgspec.to_builtins(value)
 

@@ -1,4 +1,7 @@
-"""Reading the iterators in a result within limits, since an encoder would read them for ever."""
+"""Preparing a result for the encoder, which would read an iterator for ever.
+
+It would also take pandas' times for Python's own, and write different keys alike.
+"""
 
 import copy
 import dataclasses
@@ -8,6 +11,7 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from datetime import date, timedelta
 from functools import lru_cache, partial
 from itertools import chain
 from sys import getsizeof
@@ -18,11 +22,14 @@ from msgspec import Struct
 from msgspec.structs import astuple
 from pydantic import BaseModel
 
+from toolbound.tools.tables import converter_for, with_text_keys
+
 # Both limits are for all the iterators of one result together.
 MAX_ITEMS = 1_000_000
 MAX_BYTES = 200_000_000  # of memory that their items take
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_TEXT, _WHOLE = frozenset({str}), frozenset({int})
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _LAZY_ANNOTATION = re.compile("Iterable|Iterator|Generator|Any")
 
@@ -40,24 +47,38 @@ def finite(value: Any, seconds: float | None = None) -> Any:
     """Return the value with each iterator in it read to its end, or raise `ResultTooLarge`.
 
     An iterator is replaced by one over the items that it gave, in a copy of whatever held it. A
-    value with no iterator is returned as it is.
+    value that needs no change is returned as it is.
     """
-    if type(value) in _SCALARS or not _holds_iterator(value):
+    if type(value) in _SCALARS or _is_flat(value) or not _needs_change(value):
         return value
     return _Reading(seconds).replaced(value)
 
 
-def _holds_iterator(value: Any) -> bool:
+def _is_flat(value: Any) -> bool:
+    if type(value) is not dict:
+        return False
+    return _SCALARS.issuperset(map(type, value.values())) and _has_plain_keys(value)
+
+
+def _has_plain_keys(keys: Iterable[Any]) -> bool:
+    return _TEXT.issuperset(map(type, keys)) or _WHOLE.issuperset(map(type, keys))
+
+
+def _needs_change(value: Any) -> bool:
     # Going level by level keeps the work for each string and number out of Python.
     level, seen = [value], set[int]()
     while kinds := set(map(type, level)) - _SCALARS:
         below: list[Any] = []
         for kind in kinds:
-            if _is_lazy(kind):
+            if _is_lazy(kind) or _time_converter(kind):
                 return True
             if parts := _parts_of(kind):
-                holders = {id(v): v for v in level if type(v) is kind and id(v) not in seen}
+                holders: dict[int, Any] = {
+                    id(v): v for v in level if type(v) is kind and id(v) not in seen
+                }
                 seen.update(holders)
+                if parts is dict.values and not all(map(_has_plain_keys, holders.values())):
+                    return True
                 below += chain.from_iterable(map(parts, holders.values()))
         level = below
     return False
@@ -66,6 +87,11 @@ def _holds_iterator(value: Any) -> bool:
 @lru_cache(maxsize=1024)
 def _is_lazy(kind: Any) -> bool:
     return issubclass(kind, Iterator) or bool(_lazy_properties(kind))
+
+
+@lru_cache(maxsize=1024)
+def _time_converter(kind: Any) -> Callable[[Any], Any] | None:
+    return converter_for(kind) if issubclass(kind, date | timedelta) else None
 
 
 @lru_cache(maxsize=1024)
@@ -114,6 +140,7 @@ class _Reading:
         self._deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
         self._items = self._bytes = 0
         self._open_iterators = 0
+        self._is_in_model = False  # whose serializers expect keys of the types that it declares
 
     def listed(self, items: Iterator[Any]) -> list[Any]:
         read: list[Any] = []
@@ -146,6 +173,8 @@ class _Reading:
             if isinstance(value, BaseModel):
                 return self._with_computed_fields(value)
             return iter(self.listed(value))
+        if convert := _time_converter(kind):
+            return convert(value)
         parts_of = _parts_of(kind)
         if parts_of is None:
             if self._open_iterators:
@@ -155,7 +184,13 @@ class _Reading:
             self._bytes += sum(len(key) for key in value if type(key) is str)
         elif self._open_iterators and isinstance(value, BaseModel):
             self._bytes += getsizeof(vars(value)) + getsizeof(value.model_fields_set)
-        return self._with_parts_replaced(value, list(parts_of(value)))
+        if isinstance(value, dict) and not (self._is_in_model or _has_plain_keys(value)):
+            value = with_text_keys(value)
+        was_in_model = self._is_in_model
+        self._is_in_model |= hasattr(kind, "__pydantic_serializer__")
+        value = self._with_parts_replaced(value, list(parts_of(value)))
+        self._is_in_model = was_in_model
+        return value
 
     def _with_parts_replaced(self, holder: Any, parts: list[Any]) -> Any:
         if _SCALARS.issuperset(map(type, parts)):
