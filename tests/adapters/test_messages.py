@@ -261,3 +261,12 @@ async def test_a_late_result_is_not_told_by_the_answer_of_another_run(app_for, s
         await app.say("Did it work?", [("look", {})], "fail", after=stop)
     stop = await app.say("What time is it?", after=stop)
     assert (await app.say("Please pay", [("pay", {})], after=stop)).paused and len(attempts) == 1
+
+
+async def test_an_older_message_that_is_delivered_again_asks(app_for):
+    restart, restarted = recorder("restart")
+    app = app_for(Toolbox([restart]))
+    stop = await app.say("Restart web", RESTART)
+    stop = await app.say("Once more", RESTART, after=stop)
+    assert not (await app.say("Restart web", RESTART, after=stop)).paused
+    assert (await app.say("Once more", RESTART)).paused and len(restarted) == 3

@@ -241,7 +241,7 @@ def _judge_repeat(
         return Replay(earlier.call)
     # The user has asked anew, unless a queue has only delivered the same message again.
     if was_answered:
-        is_same_words = here.words and here.words == there.words
+        is_same_words = here.words and here.words in evidence.earlier_words
         is_redelivered = is_same_words and there.mark not in evidence.marks_in_history
         return Reason("same words", earlier.call) if is_redelivered else None
     # It cannot be placed in a run. It is most likely a repeat, and can say so if it is not.

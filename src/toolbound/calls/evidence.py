@@ -44,6 +44,7 @@ class Evidence(Struct, frozen=True, gc=False):
     is_twin_running: bool = False  # an earlier attempt at this very write may still be running
     can_ask: bool = False
     marks_in_history: Collection[str] = ()
+    earlier_words: Collection[str] = ()  # of the messages that led an adapter to identical writes
     last_answer: LastAnswer = LastAnswer()  # as to an identical write that came through an adapter
 
 
@@ -99,8 +100,18 @@ async def gather_evidence(
         is_twin_running=await _is_twin_running(call, writes, uses, session),
         can_ask=session.caller.can_ask,
         marks_in_history=session.caller.marks_in_history,
+        earlier_words=await _earlier_words(call, writes, session),
         last_answer=await _last_answer(writes, session),
     )
+
+
+async def _earlier_words(
+    call: ValidatedCall, writes: EarlierWrites, session: RunSession
+) -> Collection[str]:
+    earlier, options = writes.identical, call.tool.options
+    if not (earlier and earlier.details.placement.mark) or options.repeatable or options.idempotent:
+        return ()
+    return await session.journal.lookups.words_behind(earlier.identity)
 
 
 async def _last_answer(writes: EarlierWrites, session: RunSession) -> LastAnswer:

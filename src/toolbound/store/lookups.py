@@ -18,6 +18,7 @@ from toolbound.store.indexes import indexable
 from toolbound.store.reading import read_fact
 
 NOTICES_AT_ONCE = 20
+TWINS_COMPARED = 200
 
 _read_details = msgspec.json.Decoder(WriteDetails).decode
 _WRITE = (
@@ -126,6 +127,15 @@ class Lookups:
         )
         where = (self._id, scope, write.identity)
         return bool(await self._rows(query, *where, write.details.started_at, *where))
+
+    async def words_behind(self, identity: str) -> set[str]:
+        """Return the digests of the messages for which the latest identical writes were made."""
+        query = (
+            "SELECT details FROM journal_writes WHERE conversation = ? AND identity = ? "
+            f"AND status <> 'no' ORDER BY seq DESC LIMIT {TWINS_COMPARED}"
+        )
+        rows = await self._rows(query, self._id, identity)
+        return {_read_details(details).placement.words for (details,) in rows}
 
     async def run_at(self, position: int) -> str:
         """Return the root run of the fact at a position, or "" if that fact is gone."""
