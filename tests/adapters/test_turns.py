@@ -6,7 +6,7 @@ import pytest
 
 from tests.adapters.apps import ANA, BlockingLangChain, LangChain, OpenAIAgents, PydanticAI
 from tests.boundary.common import codes, recorder
-from toolbound import Toolbox, ToolError, tool
+from toolbound import OutcomeUnknown, Toolbox, ToolError, tool
 from toolbound.adapters import line
 
 TRIP = [("book", {}), ("charge", {})]
@@ -247,9 +247,8 @@ async def test_a_write_after_one_that_a_guardrail_stops_is_skipped(script, monke
     assert (script.results, done) == (["No.", "SKIPPED"], [])
 
 
-async def test_a_yes_to_a_lapsed_question_holds_the_call_to_what_was_shown(app_for):
-    from toolbound import OutcomeUnknown
-
+@pytest.mark.parametrize("is_shared", [False, True])
+async def test_a_yes_to_a_lapsed_question_holds_the_call_to_what_was_shown(app_for, is_shared):
     price, paid = [19.99], []
 
     @tool.write(bind={"amount": lambda ctx: price[0]}, trusted=True)
@@ -260,6 +259,8 @@ async def test_a_yes_to_a_lapsed_question_holds_the_call_to_what_was_shown(app_f
     box = Toolbox([pay])
     app = app_for(box)
     stop = await app.say("Pay", [("pay", {})], [("pay", {})])
+    if is_shared:
+        stop = await app.say("Do pay", [("pay", {})])
     box.resolve(box.unresolved()[0].id, happened=False)
     price[0] = 5000.0
     assert (await app.resume(stop, True)).paused and paid == [19.99]

@@ -9,9 +9,10 @@ from toolbound.adapters.results import stop_waiting
 from toolbound.calls.closing import cut_short
 from toolbound.calls.decisions import Decision, record_decision
 from toolbound.calls.session import RunSession
-from toolbound.core.call import CallState, reasons_of
+from toolbound.core.call import CallState, call_id_of, reasons_of
 from toolbound.core.errors import AlreadyDecided, ConfigurationError, NotAllowed
 from toolbound.core.messages import JsonObject
+from toolbound.runs.deliveries import canonical
 
 log = logging.getLogger("toolbound")
 
@@ -55,6 +56,22 @@ async def record_answer(answer: Answer, asked: CallState, session: RunSession) -
             )
     except (NotAllowed, ConfigurationError) as error:
         log.warning("The approval given in the framework does not count: %s", error)
+
+
+async def record_lapsed_yes(
+    answer: Answer, call: CallState, position: int, session: RunSession
+) -> None:
+    """Record a yes to a question that has lapsed, since it holds the call to what was shown.
+
+    The question is the call's own, or one that it shared with an identical call.
+    """
+    named = answer.question and answer.question.isprintable() and call_id_of(answer.question)
+    asked = await session.journal.find_call(named) if named else call
+    if not (answer.approved and asked and asked.status == "approved" and asked.is_undecided):
+        return
+    mine, theirs = (each.identity(canonical(each.raw_arguments)) for each in (call, asked))
+    if mine == theirs and answer.counts_for(asked, position):
+        await record_answer(answer, asked, session)
 
 
 async def stop_if_contradicted(answer: Answer, call: CallState, session: RunSession) -> None:

@@ -8,7 +8,13 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from toolbound.adapters.answers import NO_QUESTION, Answer, record_answer, stop_if_contradicted
+from toolbound.adapters.answers import (
+    NO_QUESTION,
+    Answer,
+    record_answer,
+    record_lapsed_yes,
+    stop_if_contradicted,
+)
 from toolbound.adapters.history import Call, Item, as_text, identity, mark_of
 from toolbound.calls.closing import CANCELLED, OVERTAKEN, cut_short
 from toolbound.calls.decisions import shown_question
@@ -239,14 +245,12 @@ class Turn:
         answers: Sequence[Answer],
         position: int,
     ) -> None:
+        await record_lapsed_yes(answers[-1], call, position, self.session)
         if call.status in ("approved", "deferred") and not call.child:
             own = [a for a in answers if a.question in (None, NO_QUESTION, call.question_id)]
             if call.deferral:  # it is then shown by its own id, and not its question's
                 own = [a for a in answers if a.question == call.id]
-            if own and call.is_undecided and own[-1].counts_for(call, position):
-                # Its question has lapsed, but a yes still holds it to the values that were shown.
-                await record_answer(own[-1], call, self.session)
-            elif own:
+            if own:
                 await stop_if_contradicted(own[-1], call, self.session)
         elif any(answer.question != NO_QUESTION for answer in answers):
             asked = await self._question(index, call, standing)
