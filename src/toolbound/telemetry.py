@@ -19,6 +19,7 @@ from toolbound.core.facts import CallFact, CallFinished, CallHeld, TurnTaken
 from toolbound.core.messages import Usage
 from toolbound.core.redaction import Redactor, secrets_revealed_by
 from toolbound.core.run import RunState
+from toolbound.core.tally import code_of, kind_of
 from toolbound.models.base import Toolset
 from toolbound.runs.batch import EarlyReads
 from toolbound.runs.content import NO_SUCH_TOOL, call_content, turn_content
@@ -227,7 +228,7 @@ class Tracing(Observer):
             if isinstance(last, CallFinished):
                 # A read's result is not in the journal yet.
                 session.journal.state.redactor.add(secrets_revealed_by(last, call))
-                _note_result(operation, last)
+                _note_result(operation, call, last)
             else:
                 span.set_attribute("toolbound.call.status", "waiting")
                 operation.is_measured = False
@@ -293,8 +294,11 @@ def _end(operations: list[tuple[_Operation, int]], session: RunSession) -> None:
         operation.span.end(ended)
 
 
-def _note_result(operation: _Operation, finished: CallFinished) -> None:
+def _note_result(operation: _Operation, call: CallState, finished: CallFinished) -> None:
     error = finished.outcome.error
+    kind = kind_of("finished", code_of(call, finished), finished.attempts)
+    operation.span.set_attribute("toolbound.call.outcome", kind)
+    operation.is_measured = kind != "redelivered"
     operation.span.set_attribute("toolbound.call.status", error.code[:100] if error else "ok")
     operation.span.set_attribute("toolbound.call.retries", max(0, finished.attempts - 1))
     if error:

@@ -38,7 +38,7 @@ def copy_as_it_is(source, url):
     with psycopg.connect(url) as target:
         target.execute("CREATE TABLE store_format (version INTEGER PRIMARY KEY)")
         for migration in MIGRATIONS[:version]:
-            target.execute(migration.replace(" BLOB ", " BYTEA "))
+            target.execute(migration.replace(" BLOB ", " BYTEA ").replace(" WITHOUT ROWID", ""))
         for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
             for row in source.execute(f"SELECT * FROM {table}"):
                 target.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)

@@ -92,7 +92,12 @@ def cut_short(call: CallState, reason: str, is_read: bool = False) -> CallFinish
     attempts = call.deferral.attempts if call.deferral else call.claim
     may_be_running = is_write and not call.deferral
     return finished(
-        call, outcome, claim=call.claim, attempts=attempts, may_be_running=may_be_running
+        call,
+        outcome,
+        claim=call.claim,
+        attempts=attempts,
+        may_be_running=may_be_running,
+        is_cancelled=bool(reason) and call.status != "denied" and not call.completion,
     )
 
 

@@ -16,7 +16,8 @@ from toolbound.store.store import open_store
 
 def runs(
     search: Annotated[
-        str | None, typer.Argument(metavar="TEXT", help="Text in the request, the user or the id.")
+        list[str] | None,
+        typer.Argument(metavar="WORDS", help="Words of requests, arguments, tools, people or ids."),
     ] = None,
     status: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(RUN_TONES)}.")
@@ -49,7 +50,7 @@ def runs(
             wanted,
             status=status and status.lower(),
             conversation=conversation,
-            search=search,
+            search=" ".join(search or ()),
             before=before,
             limit=limit + 1,
         )
@@ -70,7 +71,7 @@ def runs(
 def _row(run: RunSummary) -> list[Piece]:
     return [
         run.id,
-        (run.status, RUN_TONES[run.status]),
+        (run.status + " (dry)" * run.is_dry, RUN_TONES[run.status]),
         age(run.at),
         f"{run.tenant}/{run.user}" if run.tenant else run.user,
         str(run.calls),

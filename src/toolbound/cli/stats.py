@@ -84,6 +84,7 @@ def _show(found: Stats, by_period: bool) -> None:
 def _say_runs(runs: RunFigures) -> None:
     statuses = sorted(runs.statuses.items(), key=lambda item: -item[1])
     told = ", ".join(f"{count:,} {status}" for status, count in statuses)
+    told += f"; {runs.dry:,} dry" if runs.dry else ""
     each = "" if runs.calls_per_task is None else f"; {runs.calls_per_task:.1f} calls per task"
     say(("Runs    ", "faint"), f"{runs.runs:,} ({told}){each}")
     tokens = f"{runs.input_tokens:,} in ({runs.cached_tokens:,} cached), {runs.output_tokens:,} out"

@@ -61,6 +61,7 @@ CALLS = [
     Series("ok", "good", _calls("ok")),
     Series("held or running", "warn", _calls("held", "running")),
     Series("refused", "faint", _calls(*_REFUSALS)),
+    Series("cancelled or dry", "faint pale", _calls("cancelled", "dry")),
     Series("failed", "bad", _calls("failed")),
 ]
 LATENCY = [

@@ -70,6 +70,7 @@ class Proposal(Struct, frozen=True, omit_defaults=True, gc=False):
     secrets: tuple[Secret, ...] = ()
     refusal: CallError | None = None  # it is refused before it is even read
     knows_id: bool = False  # a read that can hand its id on, and so be completed while it runs
+    secret: tuple[str, ...] = ()  # the arguments not to show while it is not yet validated
 
 
 class ResultRules(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -275,6 +275,7 @@ class CallFinished(CallBase, frozen=True, kw_only=True):
     approval: str | None = None  # the call whose approval this one used up
     late_notice: str = ""  # what to tell the model, if the caller had gone when the write ended
     progress: tuple[Progress, ...] = ()  # the latest reports
+    is_cancelled: bool = False  # it was cut short by the end of its run
 
 
 class CallSettled(CallBase, frozen=True, kw_only=True):

@@ -7,19 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from toolbound.core.errors import Code
-
-# What kept a call from running. The same code from a tool's own body is that tool's failure.
-_REFUSALS: dict[str, str] = {
-    Code.INVALID_ARGUMENTS: "invalid",
-    Code.CUT_OFF: "invalid",
-    Code.UNKNOWN_TOOL: "unknown_tool",
-    Code.FORBIDDEN: "forbidden",
-    Code.DENIED: "denied",
-    Code.DUPLICATE: "duplicates",
-    Code.RATE_LIMITED: "limited",
-    Code.BUDGET_EXHAUSTED: "limited",
-    Code.APPROVAL_REQUIRED: "held",
-}
+from toolbound.core.tally import CANCELLED, DRY, kind_of
 
 
 def share(part: float, whole: float) -> float | None:
@@ -39,24 +27,10 @@ class Alike(NamedTuple):
     attempts: int
     seconds: list[float]
 
-    @property
-    def kind(self) -> str:
-        if self.status in ("waiting", "approved"):
-            return "held"
-        if self.status in ("started", "deferred"):
-            return "running"
-        if self.status == "denied":
-            return "denied"
-        if self.code is None:
-            return "ok"
-        if self.attempts or self.code == Code.OUTCOME_UNKNOWN:
-            return "failed"
-        return _REFUSALS.get(self.code, "refused")
-
 
 @dataclass(slots=True)
 class CallFigures:
-    calls: int = 0  # the sum of the eleven counts that follow
+    calls: int = 0  # the sum of the thirteen counts that follow
     ok: int = 0
     failed: int = 0
     invalid: int = 0
@@ -68,6 +42,8 @@ class CallFigures:
     limited: int = 0
     held: int = 0
     running: int = 0
+    cancelled: int = 0  # cut short by the end of their run
+    dry: int = 0  # writes that a dry run only previewed
     retries: int = 0
     errors: dict[str, int] = field(default_factory=dict)  # by code
     p50: float | None = None  # seconds
@@ -76,16 +52,18 @@ class CallFigures:
 
     @classmethod
     def of(cls, groups: Iterable[Alike]) -> "CallFigures":
-        figures, durations = cls(), []
+        figures, durations = cls(), list[float]()
         for group in groups:
-            count, kind = len(group.seconds), group.kind
+            count, kind = len(group.seconds), kind_of(*group[:3])
+            if kind == "redelivered":
+                continue
             figures.calls += count
             setattr(figures, kind, getattr(figures, kind) + count)
-            if group.code:
+            if group.code and group.code not in (CANCELLED, DRY):
                 figures.errors[group.code] = figures.errors.get(group.code, 0) + count
             if group.attempts:
                 figures.retries += (group.attempts - 1) * count
-                durations += group.seconds
+                durations += filter(None, group.seconds)  # zero: cut short, or the provider's
         durations.sort()
         figures.p50, figures.p95, figures.p99 = (percentile(durations, p) for p in (50, 95, 99))
         return figures
@@ -117,6 +95,7 @@ class RunFigures:
     cached_tokens: int = 0
     cost: float | None = None  # US dollars; None if no run has a known price
     unpriced: int = 0  # runs, children too, that used tokens at an unknown price
+    dry: int = 0  # how many of `runs` were dry runs
 
     def add(self, other: "RunFigures") -> None:
         for name in _COUNTS:
@@ -145,7 +124,7 @@ class RunFigures:
         return None if self.cost is None or self.unpriced else share(self.cost, self.done)
 
 
-_COUNTS = ("runs", "steps", "calls", "input_tokens", "output_tokens", "cached_tokens", "unpriced")
+_COUNTS = [each.name for each in dataclasses.fields(RunFigures) if each.type is int]
 
 
 def as_json(value: Any) -> Any:

@@ -90,6 +90,7 @@ class _Scan:
             all_runs.add(figures)
             runs[period].add(figures)
         tools = [ToolStats(*key, CallFigures.of(groups)) for key, groups in by_tool.items()]
+        tools = [row for row in tools if row.calls.calls]
         tools.sort(key=lambda row: (-row.calls.calls, row.tool, row.version))
         first, last = (int((at - MONDAY) // self._step) for at in (self._since, self._until - 1e-3))
         series = [
@@ -106,14 +107,18 @@ class _Scan:
         return groups
 
     def _runs(self) -> Iterator[tuple[int, RunFigures]]:
-        for period, status, model, size, cost, *sums in self._figures.runs(self._step):
-            count, steps, calls, *tokens = map(int, sums)
+        for period, status, model, size, uneven, cost, *sums in self._figures.runs(self._step):
+            count, dry, steps, calls, *tokens = map(int, sums)
             usage = Usage(tokens[0], tokens[1], tokens[2], tokens[3])
-            if size is not None and usage.total_tokens and (price := _price(model, size)):
+            if uneven:
+                prices = [price_of(*turn) for turn in self._figures.turns(uneven)]
+                cost = None if None in prices or not prices else sum(filter(None, prices), 0.0)
+            elif size is not None and usage.total_tokens and (price := _price(model, size)):
                 cost = price.of(usage)
             figures = RunFigures(
                 runs=count if status else 0,
                 statuses={status: count} if status else {},
+                dry=dry if status else 0,
                 steps=steps,
                 calls=calls,
                 input_tokens=usage.input_tokens,

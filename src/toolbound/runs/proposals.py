@@ -41,16 +41,23 @@ def proposal_of(call: ToolCall, tools: ToolRegistry, call_id: str | None = None)
     if name == tools.caller.name and (inner := tools.caller.unwrap(call.arguments)):
         name, arguments = tools.declared_name(inner[0]), inner[1]
     tool = tools.by_name.get(name)
-    secrets = _secrets(tool, arguments or call.arguments) if tool and tool.contract.secret else ()
+    secrets, hidden = (
+        _secrets(tool, arguments or call.arguments)
+        if not tool or tool.contract.secret
+        else ((), ())
+    )
     knows_id = tool is not None and tool.effect == "read" and tool.knows_call_id
     renamed = None if name == call.name else name
-    return Proposal(call_id, renamed, arguments, secrets, knows_id=knows_id)
+    return Proposal(call_id, renamed, arguments, secrets, knows_id=knows_id, secret=hidden)
 
 
-def _secrets(tool: AnyTool, text: str) -> tuple[Secret, ...]:
+def _secrets(tool: AnyTool | None, text: str) -> tuple[tuple[Secret, ...], tuple[str, ...]]:
+    """Return a call's secrets, and the arguments that may hold one: with no tool, all."""
+    if tool is None:
+        return (), tuple(unvalidated(text, []).arguments)
     read, fields = unvalidated(text, [tool]), set(field_names(tool.schema))
     values = [read.arguments[name] for name in read.secret]
-    return as_secrets(texts_in(values, fields.__contains__), lambda _: False)
+    return as_secrets(texts_in(values, fields.__contains__), lambda _: False), read.secret
 
 
 async def with_users_secrets(proposal: Proposal, journal: Journal) -> Proposal:

@@ -25,6 +25,7 @@ decode = msgspec.json.Decoder(Fact).decode
 _KEEP_RESULT = (
     "INSERT INTO results VALUES (?, ?, ?) ON CONFLICT (call_id) DO UPDATE SET body = excluded.body"
 )
+_MAY_WAIT = (facts.CallHeld, facts.CallStarted, facts.CallDeferred)
 _DROP_GIVEN = "DELETE FROM results WHERE call_id = ?"
 
 
@@ -101,6 +102,8 @@ class Batch:
                 self._new_calls.append(row)
             else:
                 self._statements.append(Statement(indexes.UPSERT_CALL, row))
+            if isinstance(fact, _MAY_WAIT) and (fact.checked.approvers or call.question):
+                self._statements.append(indexes.index_approvers(call.id, fact.checked))
         self._add(place, fact)
 
     def _notify(self, place: Place, fact: Fact, state: Conversation) -> None:

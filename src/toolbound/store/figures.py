@@ -1,8 +1,13 @@
 """The scans behind figures and exports."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from toolbound.core.errors import DamagedRecord
+from toolbound.core.facts import HandedOff, RunResumed, TurnTaken
+from toolbound.core.messages import Usage
+from toolbound.store import reading
 from toolbound.store.database import Database, Sql
 from toolbound.store.filters import Filter
 from toolbound.store.listings import where
@@ -47,18 +52,32 @@ class Figures:
     def runs(self, step: int) -> list[Any]:
         """Sum up agent runs by period, status of a root, model, and size of unpriced turns.
 
-        The sums are of cost, runs, steps, calls, and input, output, cached and written tokens.
+        A run that its totals cannot price has a row of its own, with its id after those. The sums
+        are of cost, runs, dry runs, steps, calls, and input, output, cached and written tokens.
         """
         wanted = self._wanted
         condition, values = where({**wanted.conditions(), _OF_ROOTS_THAT_CALLED: wanted.tool})
         query = (
             f"SELECT {_period(step)}, CASE WHEN root = id THEN status END, model, "
             f"CASE WHEN cost IS NULL AND steps > 0 THEN input_tokens / steps / {TURN_SIZES} END, "
-            "SUM(cost), COUNT(*), SUM(steps), SUM(calls), SUM(input_tokens), SUM(output_tokens), "
+            "CASE WHEN is_uneven = 1 THEN id END, SUM(cost), COUNT(*), SUM(is_dry), SUM(steps), "
+            "SUM(calls), SUM(input_tokens), SUM(output_tokens), "
             "SUM(cached_tokens), SUM(cache_write_tokens) "
-            f"FROM runs WHERE kind = 'agent' AND {condition} GROUP BY 1, 2, 3, 4"
+            f"FROM runs WHERE kind = 'agent' AND {condition} GROUP BY 1, 2, 3, 4, 5"
         )
         return self._sql.execute(query, values).fetchall()
+
+    def turns(self, run: str) -> Iterator[tuple[str, Usage]]:
+        """Yield the model and the usage of each of a run's own turns."""
+        (root,) = self._sql.execute("SELECT root FROM runs WHERE id = ?", (run,)).fetchone()
+        model = ""
+        with suppress(DamagedRecord):
+            for row in reading.run_facts(self._sql, root):
+                fact = reading.read_fact(row.body, root)
+                if fact.run == run and isinstance(fact, RunResumed | HandedOff):
+                    model = fact.model
+                elif fact.run == run and isinstance(fact, TurnTaken):
+                    yield fact.turn.model or model, fact.turn.usage
 
 
 def _period(step: int) -> str:

@@ -92,6 +92,14 @@ def index_secrets(place: Place, secrets: Iterable[Secret]) -> Iterator[Statement
         yield Statement(
             "INSERT INTO journal_secrets VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values
         )
+    # The index of words may hold a secret that is new, so that conversation is read again.
+    stale = (
+        "(SELECT id FROM conversations WHERE id = ? AND searchable > 0 AND EXISTS "
+        "(SELECT 1 FROM journal_secrets WHERE conversation = id AND journal_secrets.seq = ?))"
+    )
+    here = (place.conversation, place.seq)
+    yield Statement(f"DELETE FROM journal_words WHERE conversation = {stale}", here)
+    yield Statement(f"UPDATE conversations SET searchable = 0 WHERE id = {stale}", here)
 
 
 def index_call_guards(

@@ -11,10 +11,13 @@ import msgspec
 from toolbound.core import facts
 from toolbound.core.call import CallState
 from toolbound.core.conversation import Conversation
+from toolbound.core.fact_parts import Checked
 from toolbound.core.facts import CallFact, Fact
 from toolbound.core.run import RunState
+from toolbound.core.tally import code_of
 
 PROMPT_INDEXED = 3000
+LONG_REQUEST = 128_000  # tokens, from which some models charge more
 
 encode = msgspec.json.Encoder().encode
 
@@ -63,6 +66,8 @@ def index_run(place: Place, fact: Fact, state: Conversation) -> Iterator[Stateme
     match fact:
         case facts.RunSubmitted():
             yield _submission(place, fact, state)
+            if fact.dry_run:
+                yield Statement("UPDATE runs SET is_dry = 1 WHERE id = ?", (fact.run,))
         case facts.RunResumed():
             yield Statement(
                 "UPDATE runs SET status = 'running', ended = NULL, model = ?, wake_at = ? "
@@ -145,19 +150,37 @@ def _totals(
     return Statement(
         "UPDATE runs SET status = ?, wake_at = ?, ended = ?, cancelling = cancelling * ?, "
         "steps = ?, calls = ?, input_tokens = ?, output_tokens = ?, cached_tokens = ?, "
-        "cache_write_tokens = ?, cost = ? WHERE id = ?",
+        "cache_write_tokens = ?, cost = ?, is_uneven = ? WHERE id = ?",
         (
             *(status, wake_at, ended, int(ended is None), totals.steps, totals.calls),
             *(usage.input_tokens, usage.output_tokens),
             *(usage.cached_tokens, usage.cache_write_tokens),
             # Where only a fallback's turns came priced, their sum would pass for the whole cost.
             None if run.has_unpriced_turns else usage.cost,
+            int(run.has_unpriced_turns and _is_uneven(run)),
             fact.run,
         ),
     )
 
 
-INSERT_CALL = "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+def _is_uneven(run: RunState) -> bool:
+    """Tell whether a run's totals are too little to price it by, so that its turns must be read."""
+    usage = run.own_usage
+    if usage.web_searches or usage.file_searches or usage.long_cache_write_tokens or usage.cost:
+        return True
+    first = run.spending[0][0]
+    return first != run.model or any(
+        model != first or used.input_tokens > LONG_REQUEST for model, used in run.spending
+    )
+
+
+def index_approvers(call_id: str, checked: Checked) -> Statement:
+    """Note who may decide on a call, so that an inbox can be counted without reading it."""
+    scopes = encode(checked.approvers).decode() if checked.approvers else ""
+    return Statement("UPDATE calls SET approvers = ? WHERE id = ?", (scopes, call_id))
+
+
+INSERT_CALL = "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, '')"
 UPSERT_CALL = f"""{INSERT_CALL} ON CONFLICT (id) DO UPDATE
     SET seq = excluded.seq, version = excluded.version, status = excluded.status,
     code = excluded.code, applied = excluded.applied, attempts = excluded.attempts,
@@ -172,7 +195,8 @@ def call_row(place: Place, fact: CallFact, call: CallState) -> tuple[Any, ...]:
         told = fact if isinstance(fact, facts.CallFinished) else call.finished
         assert told
         attempts, seconds, applied = told.attempts, told.seconds, fact.outcome.applied
-        code = told.outcome.error and indexable(told.outcome.error.code[:100])
+        if told.outcome.error or not attempts:
+            code = (counted := code_of(call, told)) and indexable(counted)
     return (
         call.id,
         fact.run,

@@ -1,19 +1,25 @@
 """Lists of runs. All that they show is masked."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, cast
 
+from toolbound.core.conversation import Conversation
+from toolbound.core.errors import Code, DamagedRecord
 from toolbound.core.messages import Usage
 from toolbound.core.principal import Principal
 from toolbound.core.redaction import Redactor
 from toolbound.core.run import RunStatus
+from toolbound.core.tally import REDELIVERED, count_calls
 from toolbound.core.views import Run
-from toolbound.store import reading
+from toolbound.store import reading, search_index
 from toolbound.store.database import Database, Sql
 from toolbound.store.filters import Filter
 from toolbound.store.indexes import PROMPT_INDEXED, indexable
+from toolbound.store.journal import restore
+from toolbound.store.search import plan
 
 PROMPT_SHOWN = 2000
 
@@ -24,14 +30,14 @@ _CALLED = (
     "EXISTS (SELECT 1 FROM calls JOIN runs AS own ON own.id = calls.run WHERE calls.conversation = "
     "runs.conversation AND calls.seq > runs.seq AND own.root = runs.id AND tool = ?)"
 )
+_IS_UNDER_WAY = "kind = 'agent' AND (ended IS NULL OR background_calls > 0)"
+
+_Totals = tuple[int, int, Usage]  # steps, calls and usage
 
 
 @dataclass(slots=True)
 class RunSummary:
-    """A line in a list of runs.
-
-    Its counts leave out child runs and date from its last pause or end.
-    """
+    """A line in a list of runs. Its counts include child runs, as those of a `Run` do."""
 
     id: str
     status: str
@@ -46,6 +52,7 @@ class RunSummary:
     steps: int
     calls: int
     usage: Usage
+    is_dry: bool = False
 
     def as_run(self, user: Principal, reason: str) -> Run[Any]:
         """Make what can be made of a run whose own facts cannot be read."""
@@ -96,55 +103,81 @@ async def list_runs(
     before: float | None = None,
     run_id: str | None = None,
     limit: int = 50,
+    catches_up: bool = True,
 ) -> list[RunSummary]:
-    """List root runs, newest first. With a tool, only those in which it was called."""
-    like = search and "%" + search.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
+    """List root runs, newest first. With a tool, only those in which it was called.
+
+    A search first brings its index up to date, unless the caller sees to that.
+    """
     condition, values = where(
         {
             "runs.id = ?": run_id,
             **wanted.conditions("runs."),
-            _CALLED: wanted.tool,
             "status = ?": status,
-            "conversations.name = ?": conversation,
+            "runs.conversation IN (SELECT id FROM conversations WHERE name = ?)": conversation,
             "created < ?": before,
-            # Both sides are lowered alike, as SQLite lowers only ASCII.
-            "lower(runs.id || ' ' || runs.user_id || ' ' || prompt) LIKE lower(?) ESCAPE '!'": (
-                like or None
-            ),
+            _CALLED: wanted.tool,
         }
-    )
-    query = (
-        f"SELECT conversation, {HAS_SECRETS.format('runs')}, runs.id, status, name, runs.user_id, "
-        "NULLIF(runs.tenant, ''), agent, model, prompt, created, ended, steps, calls, "
-        "input_tokens, output_tokens, cached_tokens, cache_write_tokens, cost "
-        "FROM runs CROSS JOIN conversations WHERE conversations.id = conversation "
-        f"AND root = runs.id AND {condition} ORDER BY created DESC LIMIT ? OFFSET ?"
     )
 
     def look(sql: Sql) -> list[RunSummary]:
-        found: list[RunSummary] = []
-        redactor_of, seen = redactors(sql), 0
-        while (missing := limit - len(found)) > 0:
-            rows = sql.execute(query, (*values, missing, seen)).fetchall()
-            for conversation, has_secrets, *fields in rows:
-                run = _summary(fields, redactor_of(conversation, has_secrets))
-                # A search must not confirm a guess at a secret.
-                shown = f"{run.id} {run.user} {run.prompt}".lower()
-                if not (search and has_secrets) or search.lower() in shown:
-                    found.append(run)
-            if len(rows) < missing:
-                break
-            seen += len(rows)
+        words = plan(sql, search)
+        (tables, first), (has_words, last) = words.tables(), words.on_runs()
+        rows = sql.execute(
+            f"SELECT conversation, {HAS_SECRETS.format('runs')}, seq, {_IS_UNDER_WAY}, is_dry, id, "
+            "status, (SELECT name FROM conversations WHERE conversations.id = conversation), "
+            "user_id, NULLIF(tenant, ''), agent, model, prompt, created, ended "
+            f"FROM {tables} WHERE root = id AND {condition} AND {has_words} "
+            "ORDER BY created DESC LIMIT ?",
+            (*first, *values, *last, max(limit, 0)),
+        ).fetchall()
+        redactor_of = redactors(sql)
+        totals = _totals(sql, {row[0]: row[2] for row in sorted(rows, key=lambda row: -row[2])})
+        found = []
+        for conversation, has_secrets, _, is_under_way, is_dry, *fields in rows:
+            counts = (is_under_way and _totals_so_far(sql, fields[0])) or totals[fields[0]]
+            given: list[Any] = [*fields, *counts, bool(is_dry)]
+            run = RunSummary(*given)
+            run.prompt = shown_prompt(run.prompt, redactor_of(conversation, has_secrets))
+            found.append(run)
         return found
 
+    if search and catches_up:
+        await search_index.catch_up(database)
     return await database.scan(look)
 
 
-def _summary(row: list[Any], redactor: Redactor) -> RunSummary:
-    fields: list[Any] = [*row[:12], Usage(row[12], row[13], row[14], row[15], cost=row[16])]
-    run = RunSummary(*fields)
-    run.prompt = shown_prompt(run.prompt, redactor)
-    return run
+def _totals(sql: Sql, starts: dict[int, int]) -> dict[str, _Totals]:
+    """Sum up each root run with its children, from these positions of these conversations on."""
+    of_runs = (
+        "SELECT root, SUM(steps), SUM(input_tokens), SUM(output_tokens), SUM(cached_tokens), "
+        "SUM(cache_write_tokens), CASE WHEN SUM(CASE WHEN cost IS NULL THEN steps ELSE 0 END) = 0 "
+        "THEN SUM(cost) END FROM runs WHERE conversation = ? AND seq >= ? GROUP BY root"
+    )
+    of_calls = (
+        "SELECT root, COUNT(*) FROM calls JOIN runs ON runs.id = run WHERE calls.conversation = ? "
+        "AND calls.seq >= ? AND COALESCE(code, '') NOT IN (?, ?) GROUP BY root"
+    )
+    uncounted = (REDELIVERED, Code.APPROVAL_REQUIRED.value)
+    sent = [
+        (sql.execute(of_runs, start), sql.execute(of_calls, (*start, *uncounted)))
+        for start in starts.items()
+    ]
+    calls = dict(row for _, counted in sent for row in counted.fetchall())
+    return {
+        root: (int(steps), calls.get(root, 0), Usage(int(a), int(b), int(c), int(d), cost=cost))
+        for summed, _ in sent
+        for root, steps, a, b, c, d, cost in summed.fetchall()
+    }
+
+
+def _totals_so_far(sql: Sql, root: str) -> _Totals | None:
+    """Read a run that is under way from its facts: its row dates from its last pause."""
+    state = Conversation("", forgets=False)
+    with suppress(DamagedRecord):
+        restore(state, reading.run_facts(sql, root))
+    run = state.runs.get(root)
+    return (run.steps, count_calls(run.calls), run.usage) if run else None
 
 
 def shown_prompt(indexed: str, redactor: Redactor) -> str:

@@ -20,8 +20,14 @@ from psycopg.pq.abc import PGconn, PGresult
 
 Connection = psycopg.Connection[Any]
 
-_DIALECT = {"epoch_now()": "date_part('epoch', statement_timestamp())", "BLOB": "BYTEA", "?": "\0"}
-_WORDS = re.compile(r"'[^']*'|epoch_now\(\)|\bBLOB\b|\?")  # quoted text is matched to be skipped
+_DIALECT = {
+    "epoch_now()": "date_part('epoch', statement_timestamp())",
+    "BLOB": "BYTEA",
+    "WITHOUT ROWID": "",
+    "?": "\0",
+}
+# Quoted text is matched to be skipped.
+_WORDS = re.compile(r"'[^']*'|epoch_now\(\)|\bBLOB\b|WITHOUT ROWID|\?")
 _BYTEA, _INT8, _INT4, _TEXT, _FLOAT8 = (
     psycopg.postgres.types[name].oid for name in ("bytea", "int8", "int4", "text", "float8")
 )

@@ -12,7 +12,7 @@ from toolbound.core.background import in_thread
 from toolbound.core.errors import Conflict
 from toolbound.core.principal import Principal
 from toolbound.core.redaction import hashed
-from toolbound.store import attachments
+from toolbound.store import attachments, search_index
 from toolbound.store.append import given_id
 from toolbound.store.database import Sql
 from toolbound.store.indexes import encode
@@ -32,6 +32,7 @@ _CONTENT = (
     "journal_outbox",
     "journal_attachments",
     "journal_pieces",
+    "journal_words",
 )
 # These hold only digests and names, and pruning keeps them.
 _GUARDS = (
@@ -171,6 +172,7 @@ def _note_erasure(sql: Sql, conversation: int) -> None:
     """Skip a position, so that a process which holds the old state has to look again."""
     query = "UPDATE conversations SET seq = seq + 1, erasures = erasures + 1 WHERE id = ?"
     sql.execute(query, (conversation,))
+    search_index.forget(sql, conversation)
 
 
 def _prune(conversation: int, cutoff: float, sql: Sql) -> Literal["all", "some", "none"]:

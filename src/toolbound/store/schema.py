@@ -178,7 +178,17 @@ MIGRATIONS = [
 
     CREATE TABLE journal_pieces (
         conversation BIGINT NOT NULL, token TEXT NOT NULL, number BIGINT NOT NULL,
-        body BLOB NOT NULL, PRIMARY KEY (conversation, token, number))
+        body BLOB NOT NULL, PRIMARY KEY (conversation, token, number));
+
+    ALTER TABLE conversations ADD COLUMN searchable BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN is_dry INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN is_uneven INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE calls ADD COLUMN approvers TEXT NOT NULL DEFAULT '';
+
+    CREATE TABLE journal_words (
+        term TEXT NOT NULL, conversation BIGINT NOT NULL, run BIGINT NOT NULL, part TEXT NOT NULL,
+        PRIMARY KEY (term, conversation, run, part)) WITHOUT ROWID;
+    CREATE INDEX words_of_conversation ON journal_words (conversation)
     """,
 ]
 FORMAT = len(MIGRATIONS)
@@ -202,7 +212,8 @@ def migrate(sql: Sql) -> None:
         for statement in migration.split(";"):
             sql.execute(statement)
         sql.execute("INSERT INTO store_format VALUES (?)", (version,))
-    if found == 1:
-        from toolbound.store.upgrade import index_format_1
+    if 0 < found < FORMAT:
+        from toolbound.store.upgrade import index_format_1, index_format_2
 
-        index_format_1(sql)
+        for index in (index_format_1, index_format_2)[found - 1 :]:
+            index(sql)

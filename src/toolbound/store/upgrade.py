@@ -1,7 +1,8 @@
-"""Filling in the indexes that a store of format 1 lacks, from its facts, which stay as they are."""
+"""Filling in the indexes that an older store lacks, from its facts, which stay as they are."""
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 
 from toolbound.core import facts
 from toolbound.core.conversation import Conversation
@@ -12,8 +13,9 @@ from toolbound.core.redaction import secrets_revealed_by
 from toolbound.store.append import place_of
 from toolbound.store.database import Sql
 from toolbound.store.guard_indexes import index_call_guards, index_receipt, index_secrets
-from toolbound.store.indexes import Place, Statement
+from toolbound.store.indexes import Place, Statement, index_approvers
 from toolbound.store.reading import PAGE, naming_damage, read_fact
+from toolbound.store.waiting import fold_call
 
 log = logging.getLogger("toolbound")
 
@@ -26,6 +28,23 @@ def index_format_1(sql: Sql) -> None:
         "(SELECT conversation FROM runs WHERE kind = 'agent' AND root = id)"
     )
     sql.execute("UPDATE conversations SET is_from_format_1 = 1")
+
+
+def index_format_2(sql: Sql) -> None:
+    for (call_id,) in sql.execute("SELECT id FROM calls WHERE status <> 'finished'").fetchall():
+        with suppress(DamagedRecord):
+            if (call := fold_call(sql, call_id)) and call.checked:
+                sql.execute(*index_approvers(call_id, call.checked)[:2])
+    query = (
+        "SELECT id, body FROM runs JOIN facts ON facts.conversation = runs.conversation "
+        f"AND facts.seq = runs.seq WHERE id > ? ORDER BY id LIMIT {PAGE}"
+    )
+    run = ""
+    while rows := sql.execute(query, (run,)).fetchall():
+        for run, body in rows:
+            with suppress(DamagedRecord):
+                if getattr(read_fact(body, run), "dry_run", False):
+                    sql.execute("UPDATE runs SET is_dry = 1 WHERE id = ?", (run,))
 
 
 def _index_conversation(sql: Sql, conversation: int, state: Conversation) -> None:
@@ -54,10 +73,8 @@ def _index_fact(
     with naming_damage(root):
         place = place_of(conversation, seq, fact, state)
         call = state.calls[fact.call] if isinstance(fact, facts.CallBase) else None
-        statements = [
-            *index_secrets(place, secrets_revealed_by(fact, call)),
-            *_new_columns(place, fact),
-        ]
+        secrets = secrets_revealed_by(fact, call)
+        statements = [*(secrets and index_secrets(place, secrets)), *_new_columns(place, fact)]
         if isinstance(fact, facts.CallBase):
             statements += index_call_guards(place, fact, state.calls[fact.call], state)
             if call and call.top.is_direct and isinstance(fact, facts.CallStarted):

@@ -1,0 +1,56 @@
+"""The conditions by which a list asks the index of words."""
+
+from typing import Any, NamedTuple
+
+from toolbound.core.errors import ConfigurationError
+from toolbound.store.database import Sql
+from toolbound.store.words import terms_asked
+
+MOST_TERMS = 100
+RARE = 5000  # with fewer entries than this, a term's runs are quicker to sort than to look for
+
+_HAS_TERM = (
+    "EXISTS (SELECT 1 FROM journal_words AS has WHERE has.term = ? "
+    "AND has.conversation = {run}.conversation AND has.run = {run}.seq{part})"
+)
+
+
+class Search(NamedTuple):
+    terms: list[str]  # the rarest first
+    is_rare: bool
+
+    def tables(self) -> tuple[str, list[Any]]:
+        """Return what to select from in the place of `runs`, with its values."""
+        if not self.is_rare:
+            return "runs", []
+        return (
+            "(SELECT DISTINCT conversation AS found_in, run AS found_at FROM journal_words "
+            "WHERE term = ?) AS found CROSS JOIN runs",
+            self.terms[:1],
+        )
+
+    def on_runs(self) -> tuple[str, list[Any]]:
+        """Return the condition that goes with `tables`, and its values."""
+        joined = "runs.conversation = found_in AND runs.seq = found_at" if self.is_rare else "1 = 1"
+        rest = self.terms[self.is_rare :]
+        return " AND ".join([joined, *[has_term("runs")] * len(rest)]), rest
+
+
+def has_term(run: str, part: str = "") -> str:
+    """Return the condition that a root run has a term, in any part or in those that fit `part`."""
+    return _HAS_TERM.format(run=run, part=part and f" AND ({part})")
+
+
+def plan(sql: Sql, text: str | None) -> Search:
+    """Read a search. One with no word in it, such as "%", finds nothing."""
+    if not isinstance(text, str | None):
+        raise ConfigurationError(f"a search is a string, not {text!r:.60}")
+    if not (text and text.strip()):
+        return Search([], False)
+    terms = terms_asked(text) or {""}
+    if len(terms) > MOST_TERMS:
+        raise ConfigurationError(f"a search has at most {MOST_TERMS} words")
+    query = f"SELECT COUNT(*) FROM (SELECT 1 FROM journal_words WHERE term = ? LIMIT {RARE}) AS few"
+    sent = {term: sql.execute(query, (term,)) for term in terms}
+    counts = sorted((cursor.fetchone()[0], term) for term, cursor in sent.items())
+    return Search([term for _, term in counts], counts[0][0] < RARE)

@@ -1,0 +1,46 @@
+"""Splitting text into the terms by which it is found, in any script.
+
+A text is indexed under each word, and under each pair of words that touch: "ORD-7" under "ord",
+"7" and "ord 7". A search asks for the pairs where it has any, so it finds neither ORD-77 nor ORD-8
+with an amount of 7. In scripts that have no spaces, each character counts as a word.
+"""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator
+
+LONGEST_WORD = 100
+
+# Thai and Lao, Burmese, Khmer, kana, Chinese characters, and Korean, which attaches its particles.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30fa\u30fc-\u30ff\u3400-\u9fff"
+    "\uac00-\ud7a3\U00020000-\U0003ffff"
+)
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # with their vowel signs, which \w leaves out
+_WORD = re.compile(f"[{_UNSPACED}]|(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+")
+_TOUCHING = re.compile(f"[\\w{_UNSPACED}{_INDIC}\u2010-\u2013\u2019./:@+#'-]+")
+# Accents, Hebrew and Arabic vowel marks, and characters that have no shape.
+_IGNORED = re.compile("[\xad\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u200b-\u200f\u2060\ufeff]")
+
+
+def terms_in(text: str) -> set[str]:
+    """Return all the terms under which a text can be found."""
+    return {term for words in _groups(text) for term in (*words, *_pairs(words))}
+
+
+def terms_asked(search: str) -> set[str]:
+    """Return the terms that a text must have to match a search."""
+    return {term for words in _groups(search) for term in _pairs(words) or words}
+
+
+def _pairs(words: list[str]) -> list[str]:
+    return [f"{first} {second}" for first, second in itertools.pairwise(words)]
+
+
+def _groups(text: str) -> Iterator[list[str]]:
+    """Yield each group of words that touch, with no regard to letter case or accents."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _IGNORED.sub("", unicodedata.normalize("NFKD", text)))
+    for group in _TOUCHING.findall(text.casefold()):
+        yield [word[:LONGEST_WORD] for word in _WORD.findall(group)]
