@@ -9,7 +9,8 @@ URL = "https://docs.example.com/guide"
 
 
 def is_asked(prompt, acting, arguments, trusted=None):
-    box = Toolbox([page("hello"), page(trusted, "look_up", trusted=True), acting])
+    tools = [page("hello"), page(trusted, "look_up", trusted=True), acting]
+    box = Toolbox(tools, store=":memory:")  # or an earlier prompt of the same test would vouch
     box.begin(prompt, conversation="c")
     box.call("fetch_page", conversation="c")
     box.call("look_up", conversation="c")
@@ -142,3 +143,55 @@ def test_dates_prices_and_parts_of_longer_numbers_do_not_vouch(prompt, value):
 )
 def test_a_number_in_a_trusted_result_vouches_only_under_a_fitting_label(field, asked):
     assert write_is_asked("Go.", "4821", trusted={field: 4821}) is asked
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("注文ＯＲＤ－４８２１を", "ORD-4821"),
+        ("注文ＯＲＤ－４８２１を", "ＯＲＤ－４８２１"),
+        ("注文：４８２１．", "4821"),
+        ("宛先：ｂｏｂ＠ｃｏｒｐ．ｅｘａｍｐｌｅ．", "bob@corp.example"),
+        ("ألغِ الطلب ORD-٤٨٢١", "ORD-4821"),
+        ("ألغِ الطلب ٤٨٢١", "4821"),
+        ("Storniere ORD‑4821", "ORD-4821"),
+        ("ユーザー4821を", "4821"),
+        ("An Mu\u0308ller bitte", "Müller"),
+        ("An Müller bitte", "Mu\u0308ller"),
+        ("An MÜLLER@corp.example", "müller@corp.example"),
+        ("\u1100\u1175\u11b7 님께", "김"),
+    ],
+)
+def test_another_spelling_of_the_same_text_vouches(text, value):
+    assert not write_is_asked(text, value)
+    assert not write_is_asked("Go.", value, trusted={"note": text})
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *[
+            (text, "4821")
+            for text in ("03ー4821ー0004", "ORD–4821", "ＡＢ４８２１", "Ａ－４８２１")
+        ],
+        *[
+            (text, "4821")
+            for text in ("3万4821", "三万4821", "3만4821", "4821千", "4821만", "١4821")
+        ],
+        ("ｊｉｍ．bob@corp.example", "bob@corp.example"),
+        ("ORD-4821٥", "ORD-4821"),
+        ("An Rene\u0301", "Rene"),
+        ("An tim@corp.example", "tım@corp.example"),
+        ("An sam@corp.example", "ſam@corp.example"),
+        ("An kim@corp.example", "\u212aim@corp.example"),
+        ("An bob@strasse.example", "bob@straße.example"),
+        ("An bob@corp.example", "ｂｏｂ@corp.example"),
+    ],
+)
+def test_a_lookalike_or_a_part_in_another_script_does_not_vouch(text, value):
+    assert write_is_asked(text, value)
+    assert write_is_asked("Go.", value, trusted={"note": text})
+
+
+def test_a_host_with_a_dotless_i_is_another_host():
+    assert read_is_asked("Read https://wiki.example.com/a", "https://wıkı.example.com/a")

@@ -32,15 +32,15 @@ class Source(msgspec.Struct, frozen=True, gc=False):
 
     def passages(self, needle: str) -> list[str]:
         """Its separate pieces of text, if they could vouch for this value."""
-        from toolbound.core.vouching import texts_in
+        from toolbound.core.vouching import comparable, texts_in
 
-        needle = needle.lower()
-        if needle not in self.text.lower():
+        needle = comparable(needle)
+        if needle not in comparable(self.text):
             return []
         if self.kind == "user":
             return [self.text]
         # A tool that repeats what it was given has only the model's word for it.
-        if needle in msgspec.json.encode(self.arguments or {}).decode().lower():
+        if needle in comparable(msgspec.json.encode(self.arguments or {}).decode()):
             return []
         try:
             return list(texts_in(msgspec.json.decode(self.text), self.tool))

@@ -75,7 +75,7 @@ _RESERVED = {"example", "test", "invalid", "localhost", "local", "internal", "la
 _PLAINLY_WEB = _RESERVED | {"com", "net", "org", "io", "dev", "app", "ai", "co", "xyz", "ru", "cn"}
 # Real top-level domains that far more often end the name of a file or of a column.
 _MOSTLY_FILES = {"md", "py", "sh", "rs", "pl", "cc", "so", "tf", "zip", "mov", "java", "id", "name"}
-_CLOSING_PUNCTUATION = ".,;:!?)]>\"'。、，；：！？）」』】》»«”“"
+_CLOSING_PUNCTUATION = ".,;:!?)]>\"'。、，；：！？）」』】》»«”“،؛؟।"
 
 
 def urls_in(value: Any, name: str = "") -> Iterator[str]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 from typing import Any
 
+from toolbound.core.unicode import plain_digits
 from toolbound.core.values import leaves
 
 PLACES_TRIED = 50
@@ -20,7 +21,14 @@ _SHORT_NUMBER = re.compile(r"[\d.,-]{1,5}")
 _EVERYDAY_NUMBER = re.compile(r"\d{1,3}|(?:19|20)\d\d|(?=\d*\D)[\d.,-]{1,5}|[\d.,]+[.,]\d\d?")
 _NUMBER_SIGN = re.compile(r"(?:(?<![A-Za-z\d/&])[#＃]|(?:№|(?<!\w)[nN]\.?[°º])\s?)\Z")
 _WORD = re.compile(r"[^\W\d_A-Z]+|[A-Z]+[^\W\d_A-Z]*")  # in snake_case or camelCase
-_OTHER_DIGIT = re.compile(r"[^\D0-9]")
+# An input method types Latin letters and digits wide, and the signs between them too.
+_WIDE_SIGN = "[．－＠／＿：＋＝？＆％]"
+_WIDE_RUN = re.compile(
+    rf"{_WIDE_SIGN}{{0,3}}+[０-９Ａ-Ｚａ-ｚ]++(?:{_WIDE_SIGN}{{1,3}}+(?=[A-Za-z0-9]))?"
+)
+# Between letters or digits, these are what a keyboard or a word processor made of a hyphen.
+_ODD_HYPHEN = re.compile(r"(?<=[A-Za-z\d])[ーｰ–‐‑−－ـ](?=[A-Za-z\d])")
+_MAY_BE_WIDE = re.compile(r"[\dＡ-Ｚａ-ｚーｰ–‐‑−－ـ](?<![0-9])")
 _WEB_SCHEME = re.compile(r"https?://\Z", re.I)
 
 # Digits after a space or a sign continue a card number, a date or a range. A comma makes a list.
@@ -28,7 +36,7 @@ _GROUP_BEFORE = re.compile(r"\d(?:\)?[^\S\r\n\t]|[^\w\s,，、;；。()（）])\
 _GROUP_AFTER = re.compile(r"(?:[^\S\r\n\t]|[^\w\s,，、;；。()（）])\d|，\d{3}(?!\d)")
 # Unicode files most of these signs for amounts and dates under letters. They only add questions.
 _UNIT_SIGNS = tuple(
-    space + sign for space in ("", " ") for sign in "%‰°元円圓圆块원万萬億亿年月日년"
+    space + sign for space in ("", " ") for sign in "%‰°元円圓圆块원百千万萬億亿천만억年月日년"
 )
 _SPACES = " \xa0\u202f"
 
@@ -48,8 +56,9 @@ def value_stands_in(text: str, value: str, name: str = "") -> bool:
         return True
     if not _NUMBER.fullmatch(value):
         places = _places(text, value, any_case="@" in value)
-        return any(_opens(before, value) and _closes(value, after) for before, after in places)
-    places = _places(_plain_digits(text), _plain_digits(value), any_case=False)
+        plain = _narrow(value)
+        return any(_opens(before, plain) and _closes(plain, after) for before, after in places)
+    places = _places(text, value := plain_digits(value), any_case=False)
     return any(_number_stands(before, value, after, name) for before, after in places)
 
 
@@ -72,6 +81,11 @@ def host_stands_in(text: str, host: str) -> bool:
     )
 
 
+def comparable(text: str) -> str:
+    """Return a form of a text that holds the same form of every value that the text gives."""
+    return text.lower() if text.isascii() else _narrow(_composed(text)).lower()
+
+
 def texts_in(value: Any, label: str) -> Iterator[str]:
     """Yield the texts in a result. A short number keeps its label, lest a size pass for an id."""
     if isinstance(value, dict):
@@ -90,13 +104,35 @@ def texts_in(value: Any, label: str) -> Iterator[str]:
 
 
 def _places(text: str, needle: str, any_case: bool, then: str = "") -> Iterator[tuple[str, str]]:
-    """Yield the visible text before and after each of the first places where the needle is."""
+    """Yield the visible text before and after each of the first places where the needle is.
+
+    A text in wide letters or other digits also gives the plain value, but never the reverse.
+    """
+    text, needle, then = _composed(text), _composed(needle), _composed(then)
+    narrow = _narrow(text)
     pattern = f"(?i:{re.escape(needle)})" if any_case else re.escape(needle)
     if needle[0].isdigit():  # the many longer numbers that hold it must not use up the tries
         pattern = rf"(?<!\d){pattern}"
-    for hit in islice(re.finditer(pattern + re.escape(then), text), PLACES_TRIED):
-        before = text[max(0, hit.start() - CONTEXT_CHARACTERS) : hit.start()]
-        yield _visible(before), _visible(text[hit.end() : hit.end() + CONTEXT_CHARACTERS])
+    for spelling in dict.fromkeys([text, narrow]):
+        for hit in islice(re.finditer(pattern + re.escape(then), spelling), PLACES_TRIED):
+            # To `re`, a dotless i is a case of i. In an address it is another letter.
+            typed = hit[0][: len(needle)]
+            if (typed.lower(), typed.upper()) == (needle.lower(), needle.upper()):
+                before = narrow[max(0, hit.start() - CONTEXT_CHARACTERS) : hit.start()]
+                yield _visible(before), _visible(narrow[hit.end() : hit.end() + CONTEXT_CHARACTERS])
+
+
+def _composed(text: str) -> str:
+    """Join letters with their accents. The Kelvin sign would become a K, so it is left alone."""
+    return "\u212a".join(unicodedata.normalize("NFC", part) for part in text.split("\u212a"))
+
+
+def _narrow(text: str) -> str:
+    """Write wide letters, other digits and odd hyphens in ASCII, each in its own place."""
+    if text.isascii() or not _MAY_BE_WIDE.search(text):
+        return text
+    text = _WIDE_RUN.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
+    return _ODD_HYPHEN.sub("-", plain_digits(text))
 
 
 def _visible(text: str) -> str:
@@ -107,16 +143,14 @@ def _visible(text: str) -> str:
     return shown or "_" * (len(text) == CONTEXT_CHARACTERS)  # what lies beyond them is unknown
 
 
-def _plain_digits(text: str) -> str:
-    return text if text.isascii() else _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
-
-
 def _number_stands(before: str, number: str, after: str, name: str) -> bool:
     if not _closes(number, after) or _GROUP_AFTER.match(after) or _GROUP_BEFORE.search(before):
         return False
     previous, following = before.rstrip(_SPACES)[-1:], after.lstrip(_SPACES)[:1]
     if _is_currency(previous) or _is_currency(following) or after.startswith(_UNIT_SIGNS):
         return False
+    if before[-2:-1].isnumeric() and (before[-1].isnumeric() or before[-1] in "천만억"):
+        return False  # the end of 3万4821
     if _NUMBER_SIGN.search(before) or _follows_name(before, name):
         return True
     is_quoted = _is_quote(before[-1:]) and _is_quote(after[:1])
