@@ -76,7 +76,8 @@ def test_faulty_files_are_reported_and_the_rest_is_searched(folder, caplog):
     (folder / "padded.txt").write_bytes(b"dog\0\0")
     (folder / "empty.md").touch()
     assert sources(searcher(folder)("dog")) == ["OFFICE.TXT", "old.txt", "padded.txt"]
-    assert "old.txt has characters" in caplog.text and "binary.txt is left out" in caplog.text
+    assert "old.txt: its encoding was guessed" in caplog.text
+    assert "binary.txt: not searched: it is not text" in caplog.text
 
 
 def test_changes_show_at_the_next_search(folder):

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import logging
 import os
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -57,6 +58,13 @@ class Embedder:
             inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
             mean: Vectors = self._session.run(None, inputs)[0][0].mean(axis=0)
         return mean / np.linalg.norm(mean)
+
+    def pieces_per_word(self, text: str) -> float:
+        """Return how finely the model must cut a text up: little for the words that it knows."""
+        shown = _bytes(text[:400]).decode()
+        with _computing:
+            pieces = len(self._tokenizer.encode(shown).ids) - 2
+        return pieces / max(1, len(re.findall(r"[^\W_]+|[^\w\s]", shown)))
 
     def vectors(self, texts: Sequence[str]) -> Vectors:
         """One row for each text, computed only if the cache lacks it."""

@@ -24,6 +24,8 @@ CLOSE = 0.3
 # BM25 has no scale. Dividing by the best score bounds it; the addend keeps weak matches weak.
 _WORDS_WEIGHT = 0.8
 _WORDS_ADDEND = 10.0
+# The embedder knows English, whose words it seldom cuts into more pieces than this on average.
+_USUAL_PIECES = 1.5
 
 log = logging.getLogger("toolbound")
 
@@ -49,12 +51,18 @@ class Index:
         scores = self._lexical.scores(query)
         if among is not None:
             scores = scores * among
-        cosines = self._meanings.cosines(query, hurry) if self._meanings and query.strip() else None
-        if cosines is not None:
+        if self._meanings and _is_latin(query) and (found := self._meanings.cosines(query, hurry)):
+            cosines, trust = found
             fits = (scores > 0) | (cosines > least)
-            fused = 1 + cosines + _WORDS_WEIGHT * scores / (scores.max() + _WORDS_ADDEND)
+            fused = 1 + trust * cosines + _WORDS_WEIGHT * scores / (scores.max() + _WORDS_ADDEND)
             scores = np.where(fits if among is None else fits & among, fused, 0)
         return best(scores, k)
+
+
+def _is_latin(query: str) -> bool:
+    """Tell whether the embedder can read a query. To it, all texts in another script are alike."""
+    letters = [character for character in query[:400] if character.isalpha()]
+    return 2 * sum(letter < "\u0250" for letter in letters) > len(letters)
 
 
 class _Meanings:
@@ -76,7 +84,8 @@ class _Meanings:
             self._is_loaded.set()
         return embedder, embedder.vectors(self._texts)
 
-    def cosines(self, query: str, hurry: bool) -> Scores | None:
+    def cosines(self, query: str, hurry: bool) -> tuple[Scores, float] | None:
+        """Return how close each text is to the query, and how far that can be trusted, up to 1."""
         if self._job.done() and self._job.exception() and not self._left_of(RETRY_SECONDS):
             self._start()
         if hurry and not self._is_required:
@@ -91,7 +100,7 @@ class _Meanings:
         embedder, vectors = self._job.result()
         # Not `@`, which would wake BLAS's threads on cores that the application is using.
         cosines: Scores = np.einsum("ij,j->i", vectors, embedder.vector(query))
-        return cosines
+        return cosines, (_USUAL_PIECES / max(_USUAL_PIECES, embedder.pieces_per_word(query))) ** 3
 
     def _left_of(self, seconds: float) -> float:
         return max(0.0, self._began + seconds - time.monotonic())

@@ -1,55 +1,28 @@
-"""BM25 over stemmed words. Import it on use: numpy and bm25s take a while to load."""
+"""BM25 over words and their relatives. Import it on use: numpy and bm25s take a while to load."""
 
 import functools
-import itertools
 import logging
-import re
-import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import bm25s  # type: ignore[import-untyped]
 import numpy as np
-import Stemmer  # type: ignore[import-not-found]
 from numpy.typing import NDArray
+
+from toolbound.search.words import terms
 
 Scores = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
 MAX_QUERY_CHARACTERS = 4_000
 
+# A relative has most of the shorter word's runs of letters, as in a compound or another ending.
+_RUN = 4
+_SHARE = 0.7
+_RELATIVE_WEIGHT = 0.3
+_MOST_RELATIVES = 20
+
 logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets its own level to DEBUG
-
-_WORD = re.compile(r"(?:[^\W_]|[\u0900-\u0dff])+")  # Indic vowel signs are no letters to `re`
-_CAMEL_JOINT = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_UNSPACED = re.compile(r"([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+)")
-_ACCENTS = re.compile(r"[\u0300-\u036f]")
-_STOPWORDS = frozenset(bm25s.stopwords.STOPWORDS_EN_PLUS)
-_stemmer = Stemmer.Stemmer("english", 0)  # without its cache, threads can share it
-
-
-def split_name(name: str) -> str:
-    """`files.getURLInfo` as `files get URL Info`."""
-    return " ".join(_WORD.findall(_CAMEL_JOINT.sub(" ", name)))
-
-
-def terms(text: str) -> list[str]:
-    words = _WORD.findall(unicodedata.normalize("NFKC", text))
-    return list(itertools.chain.from_iterable(map(_terms_of_word, words)))
-
-
-@functools.lru_cache(maxsize=65_536)
-def _terms_of_word(word: str) -> tuple[str, ...]:
-    found: list[str] = []
-    for index, piece in enumerate(_UNSPACED.split(word)):
-        if index % 2:  # a script without spaces, which is matched by pairs of characters
-            found += [piece[at : at + 2] for at in range(max(1, len(piece) - 1))]
-            continue
-        plain = _ACCENTS.sub("", unicodedata.normalize("NFD", piece))
-        parts = _CAMEL_JOINT.split(plain)
-        # Whole as well, so that "youtube" finds "YouTube".
-        folded = [part.casefold() for part in (parts if len(parts) == 1 else [plain, *parts])]
-        found += [_stemmer.stemWord(part) for part in folded if part and part not in _STOPWORDS]
-    return tuple(found)
 
 
 class Lexical:
@@ -62,14 +35,46 @@ class Lexical:
         self._is_empty = not any(documents)
         if not self._is_empty:
             self._index.index(documents, show_progress=False)
+        self._by_run: defaultdict[str, list[str]] = defaultdict(list)
+        for word in set().union(*documents):
+            for run in _runs(word):
+                self._by_run[run].append(word)
+        self._relatives = functools.lru_cache(4096)(functools.partial(_relatives, self._by_run))
 
     def scores(self, query: str) -> Scores:
-        """Zero for a text that shares no word with the query."""
+        """Give zero to a text that has no word of the query, and no relative of one."""
         if self._is_empty:
             return np.zeros(self._size, np.float32)
         words = list(dict.fromkeys(terms(query[:MAX_QUERY_CHARACTERS])))
+        scores = self._sum(words)
+        for word in words:
+            if relatives := [other for other in self._relatives(word) if other not in words]:
+                # They count only as far as they say more than the word itself.
+                scores += np.maximum(0, _RELATIVE_WEIGHT * self._sum(relatives) - self._sum([word]))
+        return scores
+
+    def _sum(self, words: list[str]) -> Scores:
         scores: Scores = self._index.get_scores_from_ids(self._index.get_tokens_ids(words))
         return scores
+
+
+def _runs(word: str) -> set[str]:
+    if not word.isalpha():
+        return set()  # a number or a code that is nearly the same is another one
+    length = _RUN if word[0] < "\u0590" else _RUN - 1  # later scripts leave out or join vowels
+    return {word[at : at + length] for at in range(len(word) - length + 1)}
+
+
+def _relatives(by_run: dict[str, list[str]], word: str) -> list[str]:
+    """Return the words of an index that are related to this one, the closest first."""
+    runs = _runs(word)
+    shared = Counter(other for run in runs for other in by_run.get(run, ()) if other != word)
+    related = [
+        (-count, len(other), other)
+        for other, count in shared.items()
+        if count >= _SHARE * min(len(runs), len(runs) + len(other) - len(word))
+    ]
+    return [other for _, _, other in sorted(related)[:_MOST_RELATIVES]]
 
 
 def best(scores: Scores, k: int) -> list[int]:

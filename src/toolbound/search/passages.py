@@ -9,7 +9,9 @@ from markdown_it import MarkdownIt
 PASSAGE_CHARACTERS = 1000
 
 _FRONT_MATTER = re.compile(r"\n*---\n[\w-]+:(?:.*\n){1,200}?---$", re.MULTILINE)
-_BREAKS = ("\n\n", "\n", ". ", " ")  # the best place for a cut comes first
+# The best place for a cut comes first: a paragraph, a line, a sentence, a word or a clause.
+_BREAKS = ("\n\n", "\n", ". ", *"。！？؟।", " ", *"，、")
+_TABLE_HEAD = re.compile(r"^(.*\|.*)\n[ |:]*-[ |:-]*$", re.MULTILINE)
 _HEADING_CHARACTERS = 200
 
 
@@ -19,6 +21,8 @@ class Passage(NamedTuple):
     first_line: int
     last_line: int
     text: str
+    columns: str = ""  # the head of the table in which it starts
+    page: int | None = None
 
 
 def passages(source: str, text: str, is_markdown: bool) -> list[Passage]:
@@ -26,13 +30,22 @@ def passages(source: str, text: str, is_markdown: bool) -> list[Passage]:
     starts = [(0, ""), *(_headings("\n".join(lines)) if is_markdown else ())]
     found = []
     for (start, heading), (end, _) in zip(starts, [*starts[1:], (len(lines), "")], strict=True):
-        line = start + 1
+        line, columns = start + 1, ""
         for piece in _pieces("\n".join(lines[start:end])):
             if shown := piece.strip("\n").rstrip():
                 first = line + len(piece) - len(piece.lstrip("\n"))
-                found.append(Passage(source, heading, first, first + shown.count("\n"), shown))
+                last = first + shown.count("\n")
+                found.append(Passage(source, heading, first, last, shown, columns))
             line += piece.count("\n")
+            columns = _open_table(piece, columns) if is_markdown else ""
     return found
+
+
+def _open_table(piece: str, earlier: str) -> str:
+    """Return the head of the table that goes on after this piece, if one does."""
+    _, gap, block = piece.rpartition("\n\n")
+    head = _TABLE_HEAD.search(block)
+    return head[1][:PASSAGE_CHARACTERS] if head else "" if gap else earlier
 
 
 def _headings(text: str) -> Iterator[tuple[int, str]]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from toolbound.core.messages import ToolSpec
 from toolbound.search.index import Index
-from toolbound.search.lexical import split_name
 from toolbound.search.mode import Mode
+from toolbound.search.words import split_name
 
 _DEEPEST = 3  # levels of a schema that say something about the tool
 
