@@ -26,9 +26,16 @@ from toolbound.models.settings import checked_settings
 from toolbound.records import AsyncRecords, checked_name, checked_user, default_observer
 from toolbound.runs import background, lifecycle
 from toolbound.runs.children import AgentTool
-from toolbound.runs.handoffs import Handoff, Path, caller_along, config_along, reachable
+from toolbound.runs.handoffs import (
+    Handoff,
+    Path,
+    caller_along,
+    config_along,
+    reachable,
+    registries_in_reach,
+)
 from toolbound.runs.output import OutputType
-from toolbound.runs.preparation import prepare
+from toolbound.runs.preparation import check_tool_names, prepare, run_instructions
 from toolbound.runs.prompts import Prompt, imported, parts_of, secrets_in, untrusted_input
 from toolbound.runs.provision import ModelChoice, backend_of
 from toolbound.runs.registry import ToolRegistry
@@ -245,21 +252,27 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
             notifies=caller.notifies,
             needs=("deps",) * caller.has_own_deps + ("model",) * (config is not self.config),
         )
-        if conversation and (config.tools.handoffs or config.tools.sources):
-            path = await self._path_to_holder(submitted.user, conversation, caller)
-            config, caller = config_along(path, config), caller_along(path, caller)
-            submitted = replace(submitted, handed_to=config.name if path else "")
+        if submitted.only or submitted.choice != "auto":
+            await check_tool_names(config, caller, submitted)
+        may_hand_off = config.tools.handoffs or config.tools.sources
         instructions = options.get("instructions")
         if (given := options.get("history")) is not None:
             own, history = imported(given)
-            secrets = secrets_in(history, await config.tools.refresh())
+            secrets = secrets_in(history, await registries_in_reach(config))
             submitted = replace(submitted, history=history, secrets=secrets)
             if instructions is None and not config.instructions:
                 instructions = own
         if submitted.parts or submitted.history:
             submitted = replace(submitted, added_by=untrusted_input(parts, submitted.history))
         if instructions is not None:
-            config = dataclasses.replace(config, instructions=instructions)
+            words = await run_instructions(config, caller, submitted, instructions)
+            config = dataclasses.replace(config, instructions=words)
+            if may_hand_off:
+                submitted = replace(submitted, first_instructions=words)
+        if conversation and may_hand_off:
+            path = await self._path_to_holder(submitted.user, conversation, caller)
+            config, caller = config_along(path, config), caller_along(path, caller)
+            submitted = replace(submitted, handed_to=config.name if path else "")
         return await prepare(config, caller, submitted)
 
     async def _path_to_holder(self, user: Principal, conversation: str, caller: Caller) -> Path:

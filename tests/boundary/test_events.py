@@ -8,7 +8,17 @@ import pytest
 from pydantic import BaseModel
 
 from tests.boundary.common import ANA, LEE, recorder, scripted
-from toolbound import Agent, AsyncAgent, Citation, Context, NotFound, Records, events, tool
+from toolbound import (
+    Agent,
+    AsyncAgent,
+    Citation,
+    Context,
+    ModelError,
+    NotFound,
+    Records,
+    events,
+    tool,
+)
 from toolbound.backends import Backend, Turn
 from toolbound.testing import ScriptedModel, call
 
@@ -232,3 +242,17 @@ def test_a_run_is_followed_on_from_where_it_stood():
     agent.resume(waiting.id)
     rest = agent.follow(waiting.id, after=waiting.position)
     assert [event.text for event in rest if isinstance(event, events.TextDelta)] == ["Paid."]
+
+
+def test_the_half_turn_of_a_failed_run_is_discarded_before_it_is_taken_again():
+    async def pace():
+        if outages:
+            raise outages.pop()
+
+    outages = [ModelError("down")]
+    agent = Agent(Streaming([Turn("Hello there.")], pace))
+    first = list(agent.stream("Hi.", run_id="r"))
+    assert (first[1], first[-1].run.status) == (events.TextDelta("Hell"), "failed")
+    assert joined([*first[:2], *agent.follow("r", after=first[1].position)]) == ["RunFinished"]
+    whole = joined([*first, *agent.stream_resume("r")])
+    assert whole == ["RunFinished", ("TextDelta", "Hello there."), "RunFinished"]

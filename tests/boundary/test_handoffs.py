@@ -12,6 +12,7 @@ from toolbound import (
     Middleware,
     Principal,
     Toolbox,
+    ToolError,
     Usage,
     events,
     handoff,
@@ -196,4 +197,89 @@ def test_slips_in_a_hand_off_are_named():
     with pytest.raises(ConfigurationError, match="a name for the tool"):
         handoff(lambda: twin)
     with pytest.raises(ConfigurationError, match="an agent's own tools"):
-        Toolbox([handoff(twin)])
+        Toolbox([handoff(twin.replace(name="other"))])
+
+
+def test_two_agents_of_one_name_are_not_taken_for_each_other():
+    tools = [handoff(desk("helper", [])[0], name=name) for name in ("to_one", "to_other")]
+    triage, _ = desk("triage", [call("to_other")], tools)
+    with pytest.raises(ConfigurationError, match="two agents named 'helper'"):
+        triage.run("Hi.")
+
+
+def test_a_check_can_refuse_a_hand_off():
+    transfer = handoff(desk("billing", [])[0])
+
+    @transfer.check
+    def is_open():
+        raise ToolError("CLOSED", "Billing is closed.")
+
+    run = desk("triage", [TRANSFER], [transfer])[0].run("Hi.")
+    assert (codes(run), run.output) == (["CLOSED"], "triage")
+
+
+def test_the_same_options_can_be_given_with_every_message():
+    look, _ = recorder("look", "read")
+    back = handoff(lambda: triage, name="back")
+    billing, second = desk("billing", ["billing", "billing", call("back")], [back])
+    triage, first = desk("triage", [call(look), TRANSFER], [look, handoff(billing)])
+    options = {"tools": ["look", "back", "transfer_to_billing"], "tool_choice": "look"}
+    runs = [triage.run("Hi.", conversation="c", instructions="Greet.", **options) for _ in range(3)]
+    assert [run.output for run in runs] == ["billing", "billing", "triage"]
+    assert {(r.instructions, r.forced) for r in second.requests} == {("You are billing.", None)}
+    assert [r.instructions for r in first.requests] == ["Greet."] * 3
+
+
+@pytest.mark.parametrize("name", ["scripted:larger", "other:model"])
+def test_settings_go_only_to_a_model_of_the_same_provider(name):
+    billing, model = desk("billing", [])
+    model.name = name
+    desk("triage", [TRANSFER], [handoff(billing)])[0].run("Hi.", settings={"seed": 1})
+    assert bool(model.requests[0].settings) == name.startswith("scripted:")
+
+
+@pytest.mark.parametrize("is_child", [False, True])
+def test_the_other_agents_current_scopes_take_rights_away_and_give_none(is_child):
+    lost, _ = recorder("lost", "read", scopes={"lost"})
+    gained, _ = recorder("gained", "read", scopes={"gained"})
+    kept, _ = recorder("kept", "read", scopes={"kept"})
+    steps, tools = [[call(lost), call(gained), call(kept)]], [lost, gained, kept]
+    billing, model = desk("billing", steps, tools, current_scopes=lambda _: {"gained", "kept"})
+    way = billing.as_tool() if is_child else handoff(billing)
+    triage, _ = desk("triage", [call(way, {"prompt": "Go."} if is_child else {})], [way])
+    triage.run("Hi.", user=Principal("ana", {"lost", "kept"}))
+    assert [result.is_error for result in model.results[-3:]] == [True, True, False]
+
+
+def test_another_agents_tool_of_the_same_name_is_not_taken_for_a_repeat():
+    (ours, _), (theirs, noted) = recorder("note"), recorder("note")
+    billing, _ = desk("billing", [call(theirs, to="A")], [theirs])
+    triage, _ = desk("triage", [call(ours, to="A"), TRANSFER], [ours, handoff(billing)])
+    run = triage.run("Hi.")
+    triage.approve(run.pending[0].id)
+    assert (triage.resume(run.id).output, noted) == ("billing", ["A"])
+
+
+def test_one_tool_of_two_agents_is_not_run_twice():
+    note, noted = recorder("note")
+    billing, _ = desk("billing", [call(note, to="A")], [note])
+    triage, _ = desk("triage", [call(note, to="A"), TRANSFER], [note, handoff(billing)])
+    assert (codes(triage.run("Hi.")), noted) == ([None, None, "DUPLICATE"], ["A"])
+
+
+def test_an_approved_call_does_not_go_to_the_first_agents_tool_when_the_hand_off_is_lost():
+    ours, wrong = recorder("note", approval="always")
+    theirs, noted = recorder("note", approval="always")
+    billing, _ = desk("billing", [call(theirs)], [theirs])
+    triage, _ = desk("triage", [TRANSFER], [ours, handoff(billing, scopes={"paying"})])
+    run = triage.run("Hi.", user=Principal("ana", {"paying"}))
+    triage.approve(run.pending[0].id)
+    run = triage.resume(run.id, user=ANA)
+    assert (codes(run), run.output, wrong, noted) == ([None, "FORBIDDEN"], "triage", [], [])
+
+
+def test_a_secret_of_another_agents_tool_is_masked_in_an_imported_history():
+    log_in = tool.read(lambda password: True, name="log_in", secret={"password"})
+    triage, _ = desk("triage", [], [handoff(desk("billing", [], [log_in])[0])])
+    triage.run("Hi.", conversation="c", history=[Turn(calls=(call(log_in, password="swordfish"),))])
+    assert triage.messages("c")[0].calls[0].arguments == '{"password":"[secret]"}'

@@ -294,3 +294,54 @@ def test_hosted_tools_are_entries_among_an_agents_tools():
     assert [each.hosted for each in model.requests] == [(search,), (search,), ()]
     with pytest.raises(ConfigurationError, match="an agent's own tools"):
         Toolbox([search])
+
+
+@pytest.mark.parametrize(
+    ("data", "claimed", "real"),
+    [
+        (b"\x89PNG\r\n", "image/jpeg", "image/png"),
+        (b"RIFF\n\0\0\0WEBPVP8", "application/octet-stream", "image/webp"),
+        (b"%PDF-1.7", "application/octet-stream", "application/pdf"),
+        (b"%PDF- starts a PDF.", "text/plain", "text/plain"),
+        ("name: Zoë".encode(), "application/octet-stream", "text/plain"),
+        (b"a,b\r\n", "application/vnd.ms-excel", "text/csv"),
+        (b"\xd0\xcf\x11\xe0", "application/vnd.ms-excel", "application/vnd.ms-excel"),
+        (b"a\0b", "application/octet-stream", "application/octet-stream"),
+    ],
+)
+def test_a_file_gets_the_type_that_its_bytes_show(data, claimed, real):
+    model = ScriptedModel(["Seen."])
+    Agent(model).run(["Look.", Media(data, claimed)])
+    assert model.requests[0].history[0].parts[1] == Media(data, real)
+
+
+def test_a_submitted_history_and_its_taint_outlast_a_run_that_never_began(any_store):
+    send, sent = recorder()
+    model = ScriptedModel(lambda _: call(send, to="A"))
+    agent = Agent(model, [send], store=any_store)
+    old = [UserMessage("Old."), Turn(calls=(call("fetch_page"),))]
+    agent.cancel(agent.submit("Hi.", conversation="c", history=old))
+    agent.aio.store.forget_journals()
+    run = agent.run("Hello?", conversation="c")
+    assert (model.requests[0].history[0].text, run.status, sent) == ("Old.", "waiting", [])
+
+
+def test_a_notice_is_still_one_after_it_has_been_imported():
+    agent = Agent(ScriptedModel(lambda _: "Yes."))
+    old = [UserMessage("Hi."), Turn("?"), UserMessage("Try again.", is_notice=True), Turn("Hello.")]
+    agent.run("Thanks.", conversation="c", history=old)
+    assert agent.messages("c")[:4] == old
+
+
+def test_a_correction_does_not_push_the_users_words_out_of_a_short_history():
+    look, _ = recorder("look", "read")
+    steps = [call(look), call(look), Turn("?", stop="malformed"), "Done."]
+    model = ScriptedModel(lambda _: steps.pop(0))
+    Agent(model, [look], max_history=4).run("The task.")
+    history = model.requests[-1].history
+    assert (history[0].text, history[-1].is_notice) == ("The task.", True)
+    assert_valid(history)
+
+
+def test_a_history_that_cannot_fit_is_told_the_remedy():
+    assert "max_history=" in Agent(ScriptedModel([ContextOverflow("too long")])).run("Hi.").reason

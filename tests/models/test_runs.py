@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from tests.models.loopback import PROVIDERS, Answer
 from tests.models.replies import Say, calls, whole
 from tests.models.rules import Service, history_of
-from toolbound import AsyncAgent, Limits, Tool, Toolbox, Usage, tool
+from toolbound import AsyncAgent, Limits, Media, Tool, Toolbox, Usage, handoff, tool
 from toolbound.core.errors import ConfigurationError
 
 each_provider = pytest.mark.parametrize("provider", PROVIDERS)
@@ -309,3 +309,19 @@ async def test_an_official_sdk_drives_a_toolbox(serve, provider, loop):
     assert await asyncio.to_thread(loop, (await serve(service)).url, box) == "Refunded."
     assert (refunds, service.refused) == (["A"], [])
     assert "DUPLICATE" in json.dumps(service.accepted[-1])
+
+
+@each_provider
+async def test_a_stored_chat_may_open_with_a_greeting(service, provider):
+    _, model = await service(provider, Say("Yes."))
+    old = [{"role": "assistant", "content": "How can I help?"}]
+    assert (await AsyncAgent(model).run("Open today?", history=old)).output == "Yes."
+
+
+async def test_a_conversation_goes_on_with_a_model_that_does_not_take_an_earlier_file(service):
+    _, hearing = await service("gemini", calls(("transfer_to_billing", {})))
+    server, deaf = await service("anthropic", Say("One."), Say("Two."))
+    agent = AsyncAgent(hearing, [handoff(AsyncAgent(deaf, name="billing"))])
+    prompts = [["Listen.", Media(b"RIFF", "audio/wav")], "Well?"]
+    assert [(await agent.run(p, conversation="c")).output for p in prompts] == ["One.", "Two."]
+    assert "cannot be shown to this model" in json.dumps(server.accepted[-1])

@@ -26,6 +26,8 @@ def origin_of(call: ValidatedCall, session: RunSession) -> Origin:
     caller, run = session.caller, call.state.run
     objects = hash((session.store.worker.id, id(call.tool.function), id(caller.deps)))
     agents = tuple([each.served.tool for each in run.lineage() if each.served])
+    if call.state.agent not in ("", run.submitted.agent):  # it has been handed the conversation
+        agents += (call.state.agent,)
     if not caller.has_own_deps:
         return Origin(objects, agents)
     deps = caller.deps

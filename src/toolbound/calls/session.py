@@ -111,9 +111,15 @@ class Caller:
 
     def delegating(self, own: "Caller") -> "Caller":
         """Return this caller as it serves another agent, which has `own` for its defaults."""
+
+        async def scopes_for_both(user: Principal) -> frozenset[str]:
+            return (await self.current(user)).scopes & (await own.current(user)).scopes
+
         is_provided = own.deps is not None or own.deps_for is not None
+        asks_too = own.current_scopes not in (None, self.current_scopes)
         return replace(
             self,
+            current_scopes=scopes_for_both if asks_too else self.current_scopes,
             deps=self.deps if own.deps is None else own.deps,
             has_own_deps=self.has_own_deps and not is_provided,
             deps_for=own.deps_for if is_provided else self.deps_for,

@@ -44,7 +44,8 @@ async def validate(
     user may not see.
     """
     tool = session.tools.by_name.get(state.tool)
-    if tool is None:
+    # If the user has lost a hand-off, the first agent's tool of that name is another tool.
+    if tool is None or not (state.agent in ("", state.run.agent) or state.detached):
         raise await _no_such_tool(state, session)
     if edited is None and state.started:
         edited = state.started.checked.arguments

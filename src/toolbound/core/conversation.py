@@ -145,6 +145,8 @@ class Conversation:
         run = RunState(fact, self.history, fact.limits or NO_LIMITS, updated=fact.at)
         self.runs[fact.run], run.notifies = run, fact.notifies
         run.agent, run.instructions = fact.handed_to or fact.agent, fact.instructions
+        for message in fact.history:  # the conversation's, even if this run never begins
+            self.history.add_imported(message)
         if fact.parent:
             run.served, run.history = self.calls[fact.parent], History()
             run.served.child = run
@@ -162,8 +164,6 @@ class Conversation:
             run.history.add_notice(notices)
         follows = run.submitted.follows
         if is_new and not follows:
-            for message in run.submitted.history:
-                run.history.add_imported(message)
             run.history.add_prompt(run.submitted.prompt, run.submitted.parts)
         # This outlasts the pruning of the run in which it was handed off.
         run.history.holder = run.history.holder or run.submitted.handed_to

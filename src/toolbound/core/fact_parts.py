@@ -148,6 +148,7 @@ class Imported(Struct, frozen=True, omit_defaults=True, gc=False):
     parts: Parts = ()
     turn: Turn | None = None
     results: tuple[ToolResult, ...] = ()
+    is_notice: bool = False  # as in `UserMessage`
 
 
 class Totals(Struct, frozen=True, omit_defaults=True, gc=False):

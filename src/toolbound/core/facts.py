@@ -57,6 +57,7 @@ class RunSubmitted(Base, frozen=True, kw_only=True):
     secrets: tuple[Secret, ...] = ()  # in the calls of that history
     settings: JsonObject | None = None
     handed_to: str = ""  # the agent that had been handed the conversation, and so answers
+    first_instructions: str | None = None  # this run's for its own agent, if that is handed back to
     follows: str | None = None  # it has no message, and tells of this run's background calls
     first_run: str = ""  # of such a run: names the one with the message, for budgets per run
     notifies: bool = False  # someone is to hear of its questions, unknown outcomes and end

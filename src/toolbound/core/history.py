@@ -44,6 +44,9 @@ class History:
             self.tokens += self._weight(len(self.messages) - 1) // CHARACTERS_PER_TOKEN
 
     def add_imported(self, message: Imported) -> None:
+        if message.is_notice:
+            self.add_notice(text_of(message.parts))
+            return
         if message.turn is None:
             self.add_prompt(text_of(message.parts), message.parts)
             return
@@ -97,11 +100,7 @@ class History:
 
     def _not_compacted(self, end: int) -> list[int]:
         """List what may give way: results, and the attachments of all prompts but the latest."""
-        prompts = [
-            index
-            for index, message in enumerate(self.messages)
-            if isinstance(message, UserMessage) and not message.is_notice
-        ]
+        prompts = [index for index, message in enumerate(self.messages) if _is_prompt(message)]
         results = [i for i in self.call_ids if i >= self.compacted]
         return sorted(index for index in (*prompts[:-1], *results) if index < end)
 
@@ -135,14 +134,18 @@ class History:
         if len(messages) <= size:
             return messages
         start = len(messages) - size
-        for index in range(start, len(messages)):
+        latest = next((i for i in reversed(range(len(messages))) if _is_prompt(messages[i])), 0)
+        for index in range(start, latest + 1):
             if isinstance(messages[index], UserMessage):
                 return messages[index:]
-        words = next(m for m in reversed(messages) if isinstance(m, UserMessage))
         start = min(start + 1, len(messages) - 1)
         if isinstance(messages[start], Results):
             start += 1 if start + 1 < len(messages) else -1
-        return [words, *messages[start:]]
+        return [messages[latest], *messages[start:]]
+
+
+def _is_prompt(message: Message) -> bool:
+    return isinstance(message, UserMessage) and not message.is_notice
 
 
 def _is_heavy(result: ToolResult) -> bool:

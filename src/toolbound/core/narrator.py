@@ -91,6 +91,9 @@ class Narrator:
             yield from (_of_run(run, event) for event in self._rest_of_turn(fact, run))
         elif isinstance(fact, facts.ModelCorrected):
             yield _of_run(run, events.TextDiscarded())
+        elif isinstance(fact, facts.RunEnded) and fact.resumable:
+            if self._turns.pop(run.id, None) or self._discard_earlier_half(run):
+                yield events.TextDiscarded()  # a resume takes that turn anew
         elif isinstance(fact, facts.HandedOff):
             yield _of_run(run, events.HandedOff(fact.to))
         elif isinstance(fact, facts.RunResumed):

@@ -60,6 +60,7 @@ class Staging:
     mocked: frozenset[str]
     live: tuple[str, ...]
     replay: bool
+    has_scopes: bool = False  # the case names its user's, and its word is the last
 
     def config(self, config: AgentConfig) -> AgentConfig:
         real = config.tools
@@ -70,6 +71,8 @@ class Staging:
         caller = dataclasses.replace(
             config.caller, on_approval=None, notifies=False, cost_budgets=()
         )
+        if self.has_scopes:
+            caller.current_scopes = None
         model = Replay(config.model.name) if self.replay else config.model
         limits = dataclasses.replace(config.limits, cost=None) if self.replay else config.limits
         return dataclasses.replace(config, model=model, tools=tools, caller=caller, limits=limits)

@@ -176,13 +176,11 @@ class _Eval:
         return trials
 
     def _agent_for(self, case: Case) -> AsyncAgent[Any]:
-        staging = Staging(frozenset({*self._mocks, *case.mocks}), self._live, self._replay)
+        mocked, has_scopes = frozenset({*self._mocks, *case.mocks}), case.user and case.user.scopes
+        staging = Staging(mocked, self._live, self._replay, bool(has_scopes))
         if staging not in self._configs:
             self._configs[staging] = staging.config(self._agent.config)
         config = self._configs[staging]
-        if case.user and case.user.scopes:  # the case's word on them is the last
-            caller = dataclasses.replace(config.caller, current_scopes=None)
-            config = dataclasses.replace(config, caller=caller)
         if timeout := self._options.get("timeout"):
             limits = dataclasses.replace(config.limits, seconds=timeout)
             config = dataclasses.replace(config, limits=limits)

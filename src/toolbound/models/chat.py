@@ -25,6 +25,7 @@ _HOSTED = {"mistral": MISTRAL, "openrouter": OPENROUTER}
 
 
 class Chat(Dialect):
+    user_speaks_first = False
     media_types = Dialect.media_types | _AUDIO.keys()
     remedies = {
         "stream_options": r"stream_options",

@@ -197,8 +197,7 @@ class Converse(Dialect):
             fields |= {"toolUseId": call.id, "name": call.name, "input": Raw(call.arguments)}
         if state.calls and len(state.calls) == len(state.ids):
             state.heads.clear()  # from the first call on, a request must have tools
-        opening = [] if state.speaker else self._user("(The conversation begins.)", state)
-        return [*opening, _message("assistant", items)]
+        return [_message("assistant", items)]
 
 
 def _specification(tool: WireTool) -> JsonObject:

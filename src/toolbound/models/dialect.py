@@ -56,6 +56,7 @@ class Dialect(ABC):
     headers: ClassVar[Mapping[str, str]] = {}
     media_types: ClassVar[frozenset[str]] = IMAGES | {PDF}  # in a tool's result
     hosted_entries: Entries = {}
+    user_speaks_first: ClassVar[bool] = True
     # A concession, and the words of a refusal that call for it. The first new match is tried.
     remedies: ClassVar[Mapping[str, str]] = {
         "choice": r"tool_choice|tool choice|forced (tool|function)",
@@ -256,7 +257,14 @@ class Dialect(ABC):
 
     def _attached(self, media: Media, state: Transcript) -> str | Media:
         """Return a prompt's file as it is sent, or the words that take its place."""
-        self.check_attachment(media)
+        try:
+            self.check_attachment(media)
+        except ConfigurationError:
+            if state.written == len(state.history) - 1:
+                raise
+            # Another model has taken it, and this one must be able to go on with the conversation.
+            log.warning("%s is not shown an earlier %s", self.name, attachments.described(media))
+            return attachments.note_on(media, is_refused=False)
         media = attachments.normalized(media)
         if attachments.is_text(media):
             return attachments.as_untrusted_text(media)
@@ -282,6 +290,8 @@ class Dialect(ABC):
             self._write_user(native.nudge, state)
         elif state.speaker == "assistant":
             self._write_user("Continue.", state)
+        elif not state.speaker and (self.user_speaks_first or "alternate" in state.concessions):
+            self._write_user("(The conversation begins.)", state)  # a stored chat has a greeting
         items = self._replayed(native, state) if native and state.written >= state.stale else None
         paused = bool(items) and turn.stop == "pause"
         state.calls = [self._wire_call(call, turn, state) for call in turn.calls]

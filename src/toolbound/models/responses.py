@@ -26,6 +26,7 @@ _RESULTS = {
 class Responses(Dialect):
     reader = ResponsesReader
     history_field = "input"
+    user_speaks_first = False
     remedies = {
         "include": r"'include|Encrypted content is not supported",
         **Dialect.remedies,

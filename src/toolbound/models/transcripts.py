@@ -140,7 +140,9 @@ class _History:
             message = replace(message, native=Turn().native, usage=Turn().usage, stop="end")
         # Structs check nothing when they are made, so a copy is read with its types checked.
         message = msgspec.json.decode(encode(message), type=type(message))
-        if isinstance(message, UserMessage):
+        if isinstance(message, UserMessage) and message.is_notice and not message.parts:
+            self._steps.append(message)
+        elif isinstance(message, UserMessage):
             self._add_prompt(list(message.parts or [message.text]))
         elif isinstance(message, Turn):
             exchange = self._open_exchange()

@@ -41,7 +41,7 @@ class Handoff(RuntimeTool):
         self._find_agent, self.slots = find_agent, None
         self._make_config: Callable[[], AgentConfig] | None = None
 
-    @property
+    @cached_property
     def agent(self) -> Any:
         found = self._find_agent()
         return getattr(found, "aio", found)
@@ -80,11 +80,13 @@ def handoff(
     """Make the tool with which a model hands its conversation to another agent.
 
     `to` is the agent. For one that is defined later, give a function that returns it, and a `name`.
-    Takes the options `scopes`, `approval`, `approvers` and `check`.
+    Takes the options `scopes`, `approval` and `approvers`.
     """
     options = {"name": name, "description": description, **options}
     config = getattr(getattr(to, "aio", to), "config", None)
     if isinstance(config, AgentConfig):
+        if config.name == "agent":
+            raise ConfigurationError("an agent that is handed off to needs its own name=")
         return Handoff(lambda: to, config.name, options)
     if not (callable(to) and name):
         raise ConfigurationError(
@@ -106,11 +108,21 @@ async def reachable(
         for tool in (await registry.refresh()).handoffs:
             assert isinstance(tool, Handoff)
             target = tool.config
+            if target.name in paths and paths[target.name][-1].agent is not tool.agent:
+                raise ConfigurationError(
+                    f"hand-offs lead to two agents named {target.name!r}; give each its own name="
+                )
             is_new = target.name != start and target.name not in paths
             if is_new and (user is None or tool.allows(user)):
                 paths[target.name] = (*path, tool)
                 queue.append((target.tools, paths[target.name]))
     return paths
+
+
+async def registries_in_reach(first: AgentConfig) -> list[ToolRegistry]:
+    """Return the tools of an agent, and those of each that it can hand off to."""
+    paths = await reachable(first.tools, first.name)
+    return [first.tools, *(path[-1].config.tools for path in paths.values())]
 
 
 def caller_along(path: Path, caller: Caller) -> Caller:

@@ -69,8 +69,11 @@ async def submit(store: Store, submitted: RunSubmitted, conversation: str | None
         journal = await store.open_conversation(
             submitted.user, conversation or _own_conversation(submitted)
         )
+        # Another run may be the first to read the history.
+        source = submitted.added_by if submitted.history else ""
+        taint = [TextAdded(run=submitted.run, source=source)] if source else []
         with suppress(RunIdTaken):
-            await journal.commit(lambda: _submission(journal, submitted), durable=True)
+            await journal.commit(lambda: [*_submission(journal, submitted), *taint], durable=True)
         await _already_started(store, submitted, conversation)
 
 

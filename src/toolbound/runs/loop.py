@@ -1,6 +1,7 @@
 """The one loop. It reads what to do next from the journal, so every step is a resume."""
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
@@ -10,7 +11,7 @@ from toolbound.calls.closing import CANCELLED, close_run
 from toolbound.calls.decisions import ask_in_place
 from toolbound.calls.middleware import observed
 from toolbound.calls.session import RunSession
-from toolbound.core.errors import ModelError, Stop, StoreError
+from toolbound.core.errors import ContextOverflow, ModelError, Stop, StoreError
 from toolbound.core.fact_parts import Ending
 from toolbound.core.facts import (
     Fact,
@@ -102,6 +103,11 @@ async def _hand_to(
     session = await session_along(path, session, stack)
     if run.limits.cost is not None or session.caller.cost_budgets:
         await require_price(config.model)
+    if path:  # settings are one provider's own fields
+        providers = {each.model.name.partition(":")[0] for each in (first, config)}
+        config = dataclasses.replace(config, takes_settings=len(providers) == 1)
+    elif run.submitted.first_instructions is not None:
+        config = dataclasses.replace(config, instructions=run.submitted.first_instructions)
     if config.name != run.agent:
         words = await instructions_of(config, Context(session.user, session.caller.deps, run.id))
         handed = HandedOff(run=run.id, to=config.name, instructions=words, model=config.model.name)
@@ -216,6 +222,8 @@ async def _fail(session: RunSession, error: Exception) -> None:
     """A model that fails is an outcome of the run. Anything else is the application's to see."""
     run = session.run
     reason = str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, ContextOverflow):
+        reason += " (to send less of a long conversation, give the agent max_history=)"
     if run.turn_calls:
         await close_run(session.store, session.journal, run, session.lease, clean(reason), "failed")
     else:

@@ -1,5 +1,6 @@
 """Checking a run and filling in its words, before anything of it is recorded."""
 
+import dataclasses
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -16,7 +17,7 @@ from toolbound.core.ids import digest
 from toolbound.core.messages import Media, Usage
 from toolbound.core.values import clean
 from toolbound.models.base import Backend
-from toolbound.runs.handoffs import reachable
+from toolbound.runs.handoffs import registries_in_reach
 from toolbound.runs.provision import with_deps, with_model
 from toolbound.runs.turn import AgentConfig
 from toolbound.store.attachments import attachments_of
@@ -37,8 +38,6 @@ async def prepare(config: AgentConfig, caller: Caller, submitted: RunSubmitted) 
             model.check_hosted(tool)
         if needs_price:
             await require_price(model)
-    if submitted.only or submitted.choice != "auto":
-        await _check_tool_names(config, caller, submitted)
     instructions = config.instructions
     if callable(instructions) or config.caller.middleware:
         async with AsyncExitStack() as stack:
@@ -65,16 +64,31 @@ async def require_price(chosen: Backend) -> None:
             )
 
 
-async def _check_tool_names(config: AgentConfig, caller: Caller, submitted: RunSubmitted) -> None:
-    tools = await config.tools.refresh()
-    others = [path[-1].config.tools for path in (await reachable(tools, config.name)).values()]
-    names = {name for each in (tools, *others) for name in each.names()}
+async def run_instructions(
+    first: AgentConfig, caller: Caller, submitted: RunSubmitted, given: object
+) -> str:
+    """Return the words that stand in place of an agent's instructions for one run."""
+    if isinstance(given, str):
+        return clean(given)
+    if not callable(given):
+        raise ConfigurationError(f"instructions are text or a function, not {given!r:.60}")
+    async with AsyncExitStack() as stack:
+        deps = (await with_deps(caller, submitted.user, stack)).deps
+        context = Context(submitted.user, deps, submitted.run)
+        return await instructions_of(dataclasses.replace(first, instructions=given), context)
+
+
+async def check_tool_names(first: AgentConfig, caller: Caller, submitted: RunSubmitted) -> None:
+    """Refuse a name that none of a conversation's agents has, whichever of them holds it now."""
+    registries = await registries_in_reach(first)
+    names = {name for each in registries for name in each.names()}
     for name in submitted.only or ():
         if name not in names and not any(character in name for character in "*?["):
             raise ConfigurationError(f"tools names {name!r}, which this agent does not have")
     if submitted.choice not in ("auto", "none", "required"):
-        forced = tools.by_name.get(submitted.choice)
-        if not (forced and forced.is_offered(await caller.current(submitted.user), submitted.only)):
+        user = await caller.current(submitted.user)
+        named = filter(None, (each.by_name.get(submitted.choice) for each in registries))
+        if not any(tool.is_offered(user, submitted.only) for tool in named):
             raise ConfigurationError(
                 f'tool_choice is "auto", "none", "required" or a tool on offer, '
                 f"not {submitted.choice!r}"

@@ -1,7 +1,9 @@
 """Reading what a run starts from: its prompt, with any attachments, and an imported history."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,6 +20,21 @@ MAX_ATTACHMENTS = 100
 MAX_ATTACHED_BYTES = 50_000_000
 MAX_IMPORTED_MESSAGES = 20_000
 MAX_IMPORTED_BYTES = 200_000_000
+
+_SIGNATURES = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    "application/pdf": rb"%PDF-",
+}
+_UNKNOWN = "application/octet-stream"
+# Windows gives a CSV file the type of Excel, and a TypeScript file that of a video.
+_MAY_BE_TEXT = {
+    _UNKNOWN: "text/plain",
+    "application/vnd.ms-excel": "text/csv",
+    "video/mp2t": "text/plain",
+}
 
 Prompt = str | Media | Sequence[str | Media]
 
@@ -67,8 +84,21 @@ def _checked(media: Media) -> Media:
 def _attachment(media: Media) -> Attachment:
     data, name = bytes(media.data), clean(str(media.name or ""))[:255]
     mime_type = clean(media.mime_type.partition(";")[0].strip().lower())[:255]
-    mime_type = "image/jpeg" if mime_type == "image/jpg" else mime_type
+    mime_type = _real_type(data, "image/jpeg" if mime_type == "image/jpg" else mime_type)
     return Attachment(hashlib.sha256(data).hexdigest(), mime_type, name, len(data), data)
+
+
+def _real_type(data: bytes, claimed: str) -> str:
+    """Correct a type that was told from a file's name. Providers refuse one that is wrong."""
+    if claimed.startswith("image/") or claimed == _UNKNOWN:
+        for mime_type, signature in _SIGNATURES.items():
+            if re.match(signature, data, re.DOTALL):
+                return mime_type
+    if claimed in _MAY_BE_TEXT and b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            data.decode()
+            return _MAY_BE_TEXT[claimed]
+    return claimed
 
 
 def imported(history: Iterable[Any]) -> tuple[str, tuple[Imported, ...]]:
@@ -83,7 +113,8 @@ def imported(history: Iterable[Any]) -> tuple[str, tuple[Imported, ...]]:
     found: list[Imported] = []
     for message in messages:
         if isinstance(message, UserMessage):
-            found.append(Imported(_parts(message.parts or (message.text,))))
+            parts = _parts(message.parts or (message.text,))
+            found.append(Imported(parts, is_notice=message.is_notice))
         elif isinstance(message, Results):
             found[-1] = replace(found[-1], results=message.items)
         else:
@@ -112,6 +143,7 @@ def untrusted_input(parts: Parts, history: Sequence[Imported]) -> str:
     return "the imported history" if has_results else ""
 
 
-def secrets_in(history: Sequence[Imported], tools: ToolRegistry) -> tuple[Secret, ...]:
+def secrets_in(history: Sequence[Imported], registries: list[ToolRegistry]) -> tuple[Secret, ...]:
     calls = [call for message in history if message.turn for call in message.turn.calls]
-    return tuple({secret: None for call in calls for secret in proposal_of(call, tools).secrets})
+    proposals = (proposal_of(call, tools) for tools in registries for call in calls)
+    return tuple({secret: None for proposal in proposals for secret in proposal.secrets})

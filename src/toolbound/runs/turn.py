@@ -48,6 +48,7 @@ class AgentConfig:
     max_history: int | None
     caller: Caller  # the defaults of each run
     window: float | None = None
+    takes_settings: bool = True  # those of the run
     usual: "AgentConfig | None" = (
         None  # the agent's own, if this one has a run's model in its place
     )
@@ -224,7 +225,8 @@ def _request(config: AgentConfig, session: RunSession, toolset: Toolset, last: s
     elif choice != "none" and run.own_steps:
         choice = "auto"  # forcing every turn would never let the model answer
     elif choice not in ("auto", "none", "required"):
-        choice, forced = "required", choice
+        # After a hand-off, the tool may be another agent's.
+        choice, forced = ("required", choice) if choice in session.tools.by_name else ("auto", None)
     history = run.history.window(config.max_history) if config.max_history else run.history.messages
     output = config.output.schema if config.output else None
     hosted = session.tools.hosted and session.tools.hosted_on_offer(run.submitted.only)
@@ -236,7 +238,7 @@ def _request(config: AgentConfig, session: RunSession, toolset: Toolset, last: s
         forced,
         output,
         run.history.cache,
-        run.submitted.settings,
+        run.submitted.settings if config.takes_settings else None,
         hosted,
     )
 
