@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, Generic, TypedDict, Unpack
 
 from msgspec.structs import replace
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from toolbound.calls.middleware import Middleware, checked_middleware
 from toolbound.calls.session import Caller, CurrentScopes, OnEvent
@@ -49,16 +49,17 @@ from toolbound.tools.sources import Tools
 from toolbound.tools.tool import AnyTool, Tool
 
 Output = TypeVar("Output", default=str)
+Deps = TypeVar("Deps", default=Any)
 
 OnApproval = Callable[[Pending], Any]
 
 
-class AgentOptions(TypedDict, total=False):
+class AgentOptions(TypedDict, Generic[Deps], total=False):
     instructions: str | Callable[[Context], Any]
     store: Location
     limits: Limits | None
     name: str
-    deps: Any
+    deps: Deps | None
     deps_for: Callable[[Principal], Any] | None
     budget: Budget | Iterable[Budget] | None
     middleware: Iterable[Middleware] | None
@@ -70,7 +71,7 @@ class AgentOptions(TypedDict, total=False):
     max_history: int | None
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(TypedDict, Generic[Deps], total=False):
     user: Principal | None
     conversation: str | None
     run_id: str | None
@@ -78,7 +79,7 @@ class RunOptions(TypedDict, total=False):
     tool_choice: str | AnyTool
     limits: Limits | None
     dry_run: bool
-    deps: Any
+    deps: Deps | None
     model: str | Backend | None
     instructions: str | Callable[[Context], Any] | None
     settings: Mapping[str, Any] | None
@@ -86,21 +87,21 @@ class RunOptions(TypedDict, total=False):
     on_approval: OnApproval | None
 
 
-class ResumeOptions(TypedDict, total=False):
+class ResumeOptions(TypedDict, Generic[Deps], total=False):
     user: Principal | None
-    deps: Any
+    deps: Deps | None
     model: str | Backend | None
     on_approval: OnApproval | None
 
 
-class AsyncAgent(AsyncRecords, Generic[Output]):
+class AsyncAgent(AsyncRecords, Generic[Output, Deps]):
     def __init__(
         self,
         model: ModelChoice,
         tools: Tools = (),
         *,
-        output: type[Output] | None = None,
-        **options: Unpack[AgentOptions],
+        output: TypeForm[Output] = str,  # type: ignore[assignment]
+        **options: Unpack[AgentOptions[Deps]],
     ) -> None:
         refuse_unknown(options, AgentOptions)
         super().__init__(options.get("store"))
@@ -147,7 +148,11 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         return tool.agent.replace(model=model).config if is_alike else tool.config
 
     async def run(
-        self, prompt: Prompt, *, on_event: OnEvent | None = None, **options: Unpack[RunOptions]
+        self,
+        prompt: Prompt,
+        *,
+        on_event: OnEvent | None = None,
+        **options: Unpack[RunOptions[Deps]],
     ) -> Run[Output]:
         """Work on a prompt until the model answers, a limit is reached or a person is needed."""
         deps = None if options.get("deps") is self.config.caller.deps else options.get("deps")
@@ -160,11 +165,11 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         )
         return await self._finish(rested, caller.events)
 
-    def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> AsyncIterator[Event]:
+    def stream(self, prompt: Prompt, **options: Unpack[RunOptions[Deps]]) -> AsyncIterator[Event]:
         """`run`, as events. The last is `RunFinished`."""
         return streamed(lambda emit: self.run(prompt, on_event=emit, **options))
 
-    async def submit(self, prompt: Prompt, **options: Unpack[RunOptions]) -> str:
+    async def submit(self, prompt: Prompt, **options: Unpack[RunOptions[Deps]]) -> str:
         """Leave a run for a worker, and give its id at once."""
         if options.keys() & {"deps", "model", "on_approval"}:
             raise ConfigurationError(
@@ -181,7 +186,7 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         run_id: str,
         *,
         user: Principal | None = None,
-        deps: Any = None,
+        deps: Deps | None = None,
         model: str | Backend | None = None,
         on_approval: OnApproval | None = None,
         on_event: OnEvent | None = None,
@@ -195,7 +200,9 @@ class AsyncAgent(AsyncRecords, Generic[Output]):
         rested = await background.resume(self.store, self._config_with(model), caller, row)
         return await self._finish(rested, caller.events)
 
-    def stream_resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> AsyncIterator[Event]:
+    def stream_resume(
+        self, run_id: str, **options: Unpack[ResumeOptions[Deps]]
+    ) -> AsyncIterator[Event]:
         """`resume`, as events."""
         return streamed(lambda emit: self.resume(run_id, on_event=emit, **options))
 

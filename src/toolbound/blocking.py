@@ -10,7 +10,9 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack
 
-from toolbound.agent import AgentOptions, AsyncAgent, Output, ResumeOptions, RunOptions
+from typing_extensions import TypeForm
+
+from toolbound.agent import AgentOptions, AsyncAgent, Deps, Output, ResumeOptions, RunOptions
 from toolbound.calls.session import OnEvent
 from toolbound.core.background import shared_loop, start_task
 from toolbound.core.errors import ConfigurationError
@@ -119,34 +121,48 @@ class Records:
         return _events(lambda emit: self.aio.wait(run_id, user=user, on_event=emit, after=after))
 
 
-class Agent(Records, Generic[Output]):
+class Agent(Records, Generic[Output, Deps]):
     """`AsyncAgent`, blocking. That is at hand as `.aio`."""
 
-    aio: AsyncAgent[Output]
+    aio: AsyncAgent[Output, Deps]
 
     def __init__(
         self,
         model: ModelChoice,
         tools: Tools = (),
         *,
-        output: type[Output] | None = None,
-        **options: Unpack[AgentOptions],
+        output: TypeForm[Output] = str,  # type: ignore[assignment]
+        **options: Unpack[AgentOptions[Deps]],
     ) -> None:
         self.aio = AsyncAgent(model, tools, output=output, **options)
 
     def run(
-        self, prompt: Prompt, *, on_event: OnEvent | None = None, **options: Unpack[RunOptions]
+        self,
+        prompt: Prompt,
+        *,
+        on_event: OnEvent | None = None,
+        **options: Unpack[RunOptions[Deps]],
     ) -> Run[Output]:
         return wait_for(lambda: self.aio.run(prompt, on_event=on_event, **options))
 
-    def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Iterator[Event]:
+    def stream(self, prompt: Prompt, **options: Unpack[RunOptions[Deps]]) -> Iterator[Event]:
         return _events(lambda emit: self.aio.run(prompt, on_event=emit, **options))
 
-    def stream_resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Iterator[Event]:
+    def stream_resume(self, run_id: str, **options: Unpack[ResumeOptions[Deps]]) -> Iterator[Event]:
         return _events(lambda emit: self.aio.resume(run_id, on_event=emit, **options))
 
-    submit = _blocking(AsyncAgent.submit)
-    resume = _blocking(AsyncAgent.resume)
+    def resume(
+        self,
+        run_id: str,
+        *,
+        on_event: OnEvent | None = None,
+        **options: Unpack[ResumeOptions[Deps]],
+    ) -> Run[Output]:
+        return wait_for(lambda: self.aio.resume(run_id, on_event=on_event, **options))
+
+    def submit(self, prompt: Prompt, **options: Unpack[RunOptions[Deps]]) -> str:
+        return wait_for(lambda: self.aio.submit(prompt, **options))
+
     tools = _blocking(AsyncAgent.tools)
 
     def as_tool(
