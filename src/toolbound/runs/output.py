@@ -7,7 +7,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from toolbound.core.messages import JsonObject
 from toolbound.tools.annotations import usable_by_pydantic
-from toolbound.tools.signature import PlainSchema
+from toolbound.tools.conversion import Converter
+from toolbound.tools.generation import PlainSchema
 from toolbound.tools.validation import Invalid, Validator, conversion_faults, parse
 
 _FENCED = re.compile(r"```(?:json)?\s*\n(.*?)\n?```", re.DOTALL | re.IGNORECASE)
@@ -15,8 +16,8 @@ _FENCED = re.compile(r"```(?:json)?\s*\n(.*?)\n?```", re.DOTALL | re.IGNORECASE)
 
 class OutputType:
     def __init__(self, kind: Any) -> None:
-        self._adapter: TypeAdapter[Any] = TypeAdapter(usable_by_pydantic(kind, {}))
-        schema = self._adapter.json_schema(schema_generator=PlainSchema)
+        adapter: TypeAdapter[Any] = TypeAdapter(usable_by_pydantic(kind, {}))
+        schema = adapter.json_schema(schema_generator=PlainSchema)
         # Providers want an object with named fields at the root.
         self._is_wrapped = "properties" not in schema
         if self._is_wrapped:
@@ -24,7 +25,7 @@ class OutputType:
             schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
             schema |= {"additionalProperties": False, **definitions}
         self.schema: JsonObject = schema
-        self._validator = Validator(schema)
+        self._validator, self._converter = Validator(schema), Converter(adapter)
 
     def read(self, text: str) -> Any:
         """Raises `Invalid`, which tells every fault."""
@@ -37,8 +38,6 @@ class OutputType:
             value = {"value": value}
         value = self._validator.validate(value, [])
         try:
-            return self._adapter.validate_python(
-                value["value"] if self._is_wrapped else value, strict=False
-            )
+            return self._converter.convert(value["value"] if self._is_wrapped else value)
         except ValidationError as error:
             raise conversion_faults(error) from None

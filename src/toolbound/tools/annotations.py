@@ -8,7 +8,7 @@ import sys
 import types
 import typing
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import typing_extensions
@@ -19,6 +19,7 @@ _WORDLESS = (
     *(datetime.date, datetime.time, datetime.timedelta),
 )
 _CONTAINERS = (list, tuple, set, frozenset, dict, Sequence, Mapping, typing.Union, types.UnionType)
+_WRAPPERS = (typing.Annotated, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
 
 
 def vocabulary(annotation: Any) -> frozenset[str] | None:
@@ -77,6 +78,28 @@ def holds_only(value: Any, words: frozenset[str]) -> bool:
     return isinstance(value, list | tuple | set | frozenset) and all(
         holds_only(item, words) for item in value
     )
+
+
+def unpacked_fields(kind: Any, local_names: Mapping[str, Any]) -> Iterator[tuple[str, Any, bool]]:
+    """Yield each key of a TypedDict, its type, and whether it is required."""
+    plain = typing.get_origin(kind) or kind
+    if not typing_extensions.is_typeddict(plain):
+        raise TypeError("only a TypedDict can be unpacked")
+    given = dict(zip(getattr(plain, "__parameters__", ()), typing.get_args(kind), strict=False))
+    for name, hint in typing.get_type_hints(plain, None, local_names, include_extras=True).items():
+        # Where annotations are postponed, the class itself has not seen Required or NotRequired.
+        is_required, notes = name in plain.__required_keys__, list[Any]()
+        while (origin := typing.get_origin(hint)) in _WRAPPERS:
+            hint, *more = typing.get_args(hint)
+            notes[:0] = more
+            is_required = {typing.Required: True, typing.NotRequired: False}.get(
+                origin, is_required
+            )
+        if typing.get_origin(hint) and (open_ := getattr(hint, "__parameters__", ())):
+            hint = hint[tuple(given.get(variable, Any) for variable in open_)]
+        elif isinstance(hint, typing.TypeVar):
+            hint = given.get(hint, hint)
+        yield name, typing.Annotated[hint, *notes] if notes else hint, is_required
 
 
 def usable_by_pydantic(annotation: Any, local_names: Mapping[str, Any]) -> Any:

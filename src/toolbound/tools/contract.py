@@ -49,13 +49,15 @@ class Contract:
         if definition:
             self.names = [*declared_names(definition.schema), *options.bind]
         else:
-            self.names = [p.name for p in own_parameters(function) if not is_context(p.annotation)]
+            around = callers_names()
+            parameters = own_parameters(function, around)
+            self.names = [p.name for p in parameters if not is_context(p.annotation)]
             # Only the names that annotations mention are kept, so that no other local is held
             # alive.
             written = repr(inspect.signature(function))
             self._local_names = {
                 name: value
-                for name, value in callers_names().items()
+                for name, value in around.items()
                 if isinstance(value, type)
                 or (name in written and name not in self.names and name != "self")
             }
@@ -77,10 +79,10 @@ class Contract:
     @cached_property
     def validator(self) -> Validator:
         """Compiled on first use: a catalogue may hold thousands of tools that are never called."""
-        schema, hidden = self.signature.schema, self._options.bind
-        if self.definition:
-            return Validator(as_meant(schema), for_types=False, hidden=hidden)
-        return Validator(schema, hidden=hidden)
+        signature, hidden = self.signature, self._options.bind
+        if isinstance(signature, SchemaSignature):
+            return Validator(as_meant(signature.schema), for_types=False, hidden=hidden)
+        return Validator(signature.converter.schema, hidden=hidden)
 
     @cached_property
     def secret(self) -> tuple[str, ...]:

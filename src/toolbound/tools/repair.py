@@ -1,5 +1,6 @@
 """Lossless repairs that a schema directs, such as "5" where it wants an integer."""
 
+import json
 import math
 from decimal import Decimal
 from typing import Any
@@ -24,10 +25,31 @@ def _exact_number(text: str) -> float | Decimal:
     number = float(text)
     if not math.isfinite(number):
         raise ValueError("a number is out of range")
-    return number if len(text) < 16 or Decimal(repr(number)) == Decimal(text) else Decimal(text)
+    is_short = len(text) < 16 and (abs(number) > 1e-300 or text == "0.0")
+    return number if is_short or Decimal(repr(number)) == Decimal(text) else Decimal(text)
 
 
-decode = msgspec.json.Decoder(float_hook=_exact_number).decode
+_decode = msgspec.json.Decoder(float_hook=_exact_number).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def decode(text: str) -> Any:
+    """Read JSON. Raise `ValueError` also for a key with two values, of which one would be lost."""
+    value = _decode(text)
+    # A lost key takes its colon along, which is far quicker to see than the key itself.
+    if (colons := text.count(":")) > 1 and (
+        colons != _encode(value).count(b":") or "\\u003" in text
+    ):
+        json.loads(text, object_pairs_hook=_without_repeats, parse_float=Decimal)
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if fields.setdefault(name, value) != value:
+            raise ValueError(f"the key {name[:80]!r} has two different values")
+    return fields
 
 
 def repaired(value: Any, place: Place, path: tuple[str | int, ...], notes: list[str]) -> Any:
@@ -36,7 +58,9 @@ def repaired(value: Any, place: Place, path: tuple[str | int, ...], notes: list[
         raise TooDeep
     kind = JSON_TYPES.get(type(value), "number")
     if type(value) is Decimal and "number" not in place.types:
-        return int(value) if value == value.to_integral_value() else str(value)
+        is_whole = value == value.to_integral_value()
+        notes.append(f"{path_text(path)}: number read as {'integer' if is_whole else 'string'}")
+        return int(value) if is_whole else str(value)
     if kind not in place.types:
         mended = _converted(value, place.types)
         if mended is not None:
@@ -49,7 +73,10 @@ def repaired(value: Any, place: Place, path: tuple[str | int, ...], notes: list[
         return _repaired_object(value, place, path, notes)
     if type(value) is Decimal:
         # JSON values hold no Decimal: where text is admitted too it keeps every digit.
-        return str(value) if {"string", "number"} <= place.types < _EVERY_TYPE else float(value)
+        if {"string", "number"} <= place.types < _EVERY_TYPE:
+            return str(value)
+        notes.append(f"{path_text(path)}: number rounded to the nearest float")
+        return float(value)
     return value
 
 
@@ -77,13 +104,8 @@ def _converted(value: Any, admitted: frozenset[str]) -> Any:
             return None
         if isinstance(value, Decimal):
             return None
-    if (
-        isinstance(value, float)
-        and "number" not in admitted
-        and abs(value) <= 2**53
-        and value.is_integer()
-    ):
-        value = int(value)
+    if isinstance(value, float) and "number" not in admitted and value.is_integer():
+        value = int(Decimal(repr(value)))  # as it was written: 1e23 has no exact float
     return value if JSON_TYPES.get(type(value)) in admitted else None
 
 

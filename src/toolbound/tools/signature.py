@@ -2,51 +2,28 @@
 
 import functools
 import inspect
+import logging
 import re
+import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Annotated, Any
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import MISSING
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
-from toolbound.core.values import copied
-from toolbound.tools.annotations import usable_by_pydantic
+from toolbound.tools.annotations import unpacked_fields, usable_by_pydantic
 from toolbound.tools.callables import Parameter, is_context, resolved, takes_self, underlying
+from toolbound.tools.conversion import Converter
 from toolbound.tools.defaults import with_made_defaults
+from toolbound.tools.generation import PlainSchema
 from toolbound.tools.identity import as_given
 
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
-class PlainSchema(GenerateJsonSchema):
-    """Schemas with no generated titles, whose objects refuse fields that would be dropped."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def model_schema(self, schema: Any) -> JsonObject:
-        return _closed(super().model_schema(schema))
-
-    def dataclass_schema(self, schema: Any) -> JsonObject:
-        return _closed(super().dataclass_schema(schema))
-
-    def typed_dict_schema(self, schema: Any) -> JsonObject:
-        return _closed(super().typed_dict_schema(schema))
-
-    def decimal_schema(self, schema: Any) -> JsonObject:
-        # pydantic's own pattern has look-aheads, which providers refuse; it checks the text anyway.
-        described = super().decimal_schema(schema)
-        for branch in described.get("anyOf", ()):
-            branch.pop("pattern", None)
-        return described
-
-
-def _closed(schema: JsonObject) -> JsonObject:
-    schema.pop("title", None)
-    if "properties" in schema:
-        schema.setdefault("additionalProperties", False)
-    return schema
+log = logging.getLogger("toolbound")
 
 
 class FunctionSignature:
@@ -61,7 +38,7 @@ class FunctionSignature:
         self._names: dict[str, str] = {}
         self._lazy: list[str] = []  # pydantic would give these as iterators, to be used up once
         fields: dict[str, Any] = {}
-        for parameter in own_parameters(function):
+        for parameter in own_parameters(function, local_names):
             name = parameter.name
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 self.positional.append(name)
@@ -83,6 +60,14 @@ class FunctionSignature:
             default = ... if parameter.default is Parameter.empty else parameter.default
             fields[f"parameter_{len(fields)}_"] = (described, default)
         self._model, self.schema = self._build(fields)
+        self._optional = [
+            self._names[f] for f, (_, default) in fields.items() if default is MISSING
+        ]
+        _warn_of_variadics(function)
+
+    @functools.cached_property
+    def converter(self) -> Converter:
+        return Converter(TypeAdapter(self._model))
 
     def _build(self, fields: dict[str, Any]) -> tuple[type[BaseModel], JsonObject]:
         config = ConfigDict(
@@ -107,19 +92,21 @@ class FunctionSignature:
 
     def with_made_defaults(self, arguments: JsonObject, values: Mapping[str, Any]) -> JsonObject:
         """Add to a call's arguments the defaults that factories made for these typed values."""
-        fields = {field: values[name] for field, name in self._names.items()}
+        fields = {field: values.get(name) for field, name in self._names.items()}
         filled: JsonObject = with_made_defaults(arguments, self._model.model_construct(**fields))
         return filled
 
     def convert(self, arguments: JsonObject) -> tuple[dict[str, Any], Callable[[], Any]]:
         """Typed values with their defaults, and a way to compare them with another call's."""
-        # The schema has already refused wrong JSON types; what is left is to build Python ones.
-        model = self._model.__pydantic_validator__.validate_python(copied(arguments), strict=False)
+        model = self.converter.convert(arguments)
         values = {self._names[field]: value for field, value in model.__dict__.items()}
         for name in self._lazy:
             values[name] = (
                 list(values[name]) if isinstance(values[name], Iterator) else values[name]
             )
+        for name in self._optional:
+            if values[name] is MISSING:
+                del values[name]
         return values, functools.partial(_own_fields, arguments, model)
 
 
@@ -129,12 +116,56 @@ def _own_fields(arguments: JsonObject, model: BaseModel) -> Any:
     return compared[1] if isinstance(compared, list) else compared
 
 
-def own_parameters(function: Callable[..., Any]) -> list[Parameter]:
+def own_parameters(function: Callable[..., Any], local_names: Mapping[str, Any]) -> list[Parameter]:
     """The parameters that a call must fill: not the instance, nor what a partial has fixed."""
     fixed = function.keywords if isinstance(function, functools.partial) else {}
     parameters = list(inspect.signature(function).parameters.values())[takes_self(function) :]
-    variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-    return [p for p in parameters if p.name not in fixed and p.kind not in variadic]
+    if parameters and _is_unpacked(parameters[-1]):
+        parameters += _unpacked(parameters[-1], function, local_names)
+    return [p for p in parameters if p.name not in fixed and p.kind not in _VARIADIC]
+
+
+def _is_unpacked(parameter: Parameter) -> bool:
+    written = str(parameter.annotation)  # Python 3.11 prints `Unpack[Jar]` as `*Jar`
+    return parameter.kind is Parameter.VAR_KEYWORD and bool(re.search(r"^\*|Unpack\[", written))
+
+
+class _Keyword(Parameter):
+    """A key of a TypedDict, which need not be an identifier."""
+
+    def __init__(self, key: str, annotation: Any, is_required: bool) -> None:
+        default = Parameter.empty if is_required else MISSING
+        super().__init__("key", Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        self._key = key
+
+    @property
+    def name(self) -> str:
+        return self._key
+
+
+def _unpacked(
+    parameter: Parameter, function: Any, local_names: Mapping[str, Any]
+) -> list[Parameter]:
+    try:
+        (kind,) = typing.get_args(resolved(parameter.annotation, function, local_names))
+        return [_Keyword(*field) for field in unpacked_fields(kind, local_names)]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise ConfigurationError(
+            f"the type of parameter {parameter.name!r} cannot be resolved: {error}"
+        ) from error
+
+
+def _warn_of_variadics(function: Any) -> None:
+    """Tell of a `*names: str` or a `**tags: str`, whose author expects it to be filled."""
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind in _VARIADIC and not _is_unpacked(parameter):
+            written = str(parameter)
+            if not re.search(r"^[^:]*$|(Any|object|args)'?$", written):
+                log.warning(
+                    "A model cannot fill %s of %s. Take a list, a dict or Unpack[TypedDict].",
+                    written,
+                    underlying(function).__qualname__,
+                )
 
 
 def _annotation(parameter: Parameter, function: Any, local_names: Mapping[str, Any]) -> Any:

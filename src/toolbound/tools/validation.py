@@ -18,10 +18,19 @@ from toolbound.tools.repair import MAX_DEPTH, TooDeep, decode, path_text, repair
 MAX_ARGUMENT_CHARACTERS = 16_000_000
 MAX_FAULTS_TOLD = 50
 
-# Python's types take a time with no zone. Left alone, pydantic would read "2027" as a timestamp.
-_LOCAL_TIMES: dict[str, Any] = {
-    "date-time": lambda text: bool(re.match(r"\d{4}-\d\d-\d\d", text)),
-    "time": lambda text: bool(re.match(r"\d\d:\d\d", text)),
+# Formats as Python's types take them: a time needs no zone, and a duration may have a fraction.
+# Left alone, pydantic would read "2027" as a timestamp, and skip what is not base64.
+_FORMATS_OF_TYPES = {
+    "date-time": r"\d{4}-\d\d-\d\d.*",
+    "time": r"\d\d:\d\d.*",
+    "duration": r"[-+]?P.+",
+    "base64": r"[A-Za-z0-9+/\s]*[=\s]*",
+    "base64url": r"[A-Za-z0-9+/_\s-]*[=\s]*",
+    "regex": r"(?s).*",
+}
+_FORMAT_CHECKS: dict[str, Any] = {
+    name: lambda text, fits=re.compile(pattern).fullmatch: bool(fits(text))
+    for name, pattern in _FORMATS_OF_TYPES.items()
 }
 
 
@@ -48,25 +57,29 @@ def parse(text: str) -> Any:
         ) from None
 
 
+def compiled(schema: JsonObject, *, for_types: bool) -> Any:
+    try:
+        return jsonschema_rs.validator_for(
+            schema,
+            validate_formats=True,
+            formats=_FORMAT_CHECKS if for_types else None,
+            mask="the value",
+            offline=True,
+        )
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        where = path_text(getattr(error, "instance_path", None) or ["schema"])
+        raise ConfigurationError(
+            f"invalid JSON Schema at {where}: {str(error).splitlines()[0]}"
+        ) from error
+
+
 class Validator:
     """Enforces a whole schema, whatever part of it a provider was sent."""
 
     def __init__(
         self, schema: JsonObject, *, for_types: bool = True, hidden: Collection[str] = ()
     ) -> None:
-        try:
-            self._compiled = jsonschema_rs.validator_for(
-                schema,
-                validate_formats=True,
-                formats=_LOCAL_TIMES if for_types else None,
-                mask="the value",
-                offline=True,
-            )
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            where = path_text(getattr(error, "instance_path", None) or ["schema"])
-            raise ConfigurationError(
-                f"invalid JSON Schema at {where}: {str(error).splitlines()[0]}"
-            ) from error
+        self._compiled = compiled(schema, for_types=for_types)
         self.root = Place([schema], schema, {})
         self._hidden = hidden
         self._patterns = [p for part in self.root.parts for p in part.get("patternProperties", ())]

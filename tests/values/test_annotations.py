@@ -1,0 +1,231 @@
+"""For functions, the schema that is shown and the validation that is done agree."""
+
+import collections
+import dataclasses
+import datetime as dt
+import enum
+import ipaddress
+import json
+import pathlib
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
+
+import jsonschema
+import pytest
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+from hypothesis_jsonschema import from_schema
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    AwareDatetime,
+    Base64Bytes,
+    BaseModel,
+    ConfigDict,
+    Field,
+    RootModel,
+    SecretStr,
+    StrictInt,
+    field_validator,
+)
+
+from tests.boundary.common import scripted
+from tests.values.drawing import JSON, assert_agrees
+from toolbound import tool
+from toolbound.tools.identity import comparable
+from toolbound.tools.validation import Invalid, parse
+
+
+class Size(enum.IntEnum):
+    SMALL = 1
+    LARGE = 2
+
+
+class Odd(enum.Enum):
+    WORD = "word"
+    PAIR = (1, 2)
+    PRICE = Decimal("1.5")
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int
+
+
+class Dog(BaseModel):
+    kind: Literal["dog", "puppy"] = "dog"
+    tricks: list[str] = []
+
+
+class Ant(BaseModel):
+    size: Literal[Size.SMALL] = Field(Size.SMALL, alias="Size")
+    legs: int
+
+
+class Cow(BaseModel):
+    size: Literal[Size.LARGE] = Field(Size.LARGE, alias="Size")
+    horns: int
+
+
+Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
+
+
+class Home(BaseModel):
+    pet: Pet | None = None
+
+    @field_validator("pet", mode="before")
+    @classmethod
+    def as_it_came(cls, pet):
+        assert pet is None or type(pet) is dict
+        return pet
+
+
+class Aliased(BaseModel):
+    first: int = Field(0, validation_alias=AliasPath("names", 0))
+    last: int = Field(0, validation_alias=AliasChoices("surname", "family"))
+    since: int = Field(alias="from")
+
+
+class Exact(BaseModel):
+    model_config = ConfigDict(strict=True)
+    day: dt.date
+    pair: tuple[int, int]
+    size: Size
+
+
+@dataclasses.dataclass
+class Crate:
+    count: int
+    weight: int = dataclasses.field(init=False)
+    tags: list[str] = dataclasses.field(default_factory=list)
+
+
+class Jar(TypedDict):
+    label: str
+    grams: NotRequired[int]
+
+
+class Point(NamedTuple):
+    x: int
+    y: int = 0
+
+
+ANNOTATIONS = [
+    *(int, float, bool, str, bytes, None, Any, StrictInt, SecretStr, pathlib.Path),
+    *(dt.date, dt.datetime, dt.time, dt.timedelta, uuid.UUID, ipaddress.IPv4Address),
+    *(Size, Odd, Literal[1, "a", None], Literal[Odd.WORD], Literal[Size.LARGE], Literal[b"x"]),
+    *(list, list[int], tuple[int, str], tuple[int, ...], set[str], frozenset[Size], Point),
+    *(Sequence[Odd], Iterable[int], collections.deque[int], dict, Mapping[str, Odd]),
+    *(dict[Size, int], dict[Literal[1, 2], str], dict[Literal["a"], int], dict[dt.date, int]),
+    *(Cat, Cat | Dog, Pet, list[Pet], dict[str, Pet], Home, Aliased, Exact, Crate, Jar),
+    Annotated[Ant | Cow, Field(discriminator="size")],
+    *(RootModel[list[Odd]], int | str | None, bool | dt.date, list[int] | tuple[str, ...]),
+    Annotated[int, Field(gt=0, le=10, multiple_of=2)],
+    Annotated[float, Field(ge=-1, lt=1)] | None,
+    Annotated[str, Field(min_length=1, max_length=3, pattern="^[a-c]+$")],
+    Annotated[list[bool], Field(min_length=1, max_length=2)],
+]
+FORMATS = {
+    "uuid": st.uuids().map(str),
+    "duration": st.sampled_from(["P1D", "PT1H30S", "PT0.5S", "-P2W"]),
+    "path": st.just("a/b"),
+}
+QUICK = settings(
+    max_examples=15, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+
+
+def taking(annotation):
+    def take(x): ...
+
+    take.__annotations__["x"] = annotation
+    return tool.read(take)
+
+
+def as_draft_7(node):
+    """The generator knows a tuple only by its older spelling."""
+    if "prefixItems" in node:
+        node["items"] = node.pop("prefixItems")
+    return node
+
+
+@pytest.mark.parametrize("annotation", ANNOTATIONS, ids=range(len(ANNOTATIONS)))
+def test_what_the_schema_allows_is_taken_and_what_is_taken_fits_it(annotation):
+    declared = taking(annotation)
+    judge = jsonschema.Draft202012Validator(declared.schema)
+    older = json.loads(json.dumps(declared.schema), object_hook=as_draft_7)
+
+    @QUICK
+    @given(from_schema(older, custom_formats=FORMATS), JSON)
+    def check(allowed, other):
+        assume(judge.is_valid(allowed))
+        assert comparable(declared.validate(allowed).given) == comparable(allowed)
+        # This judge knows no formats, so for any other value it can only tell what must fail.
+        assert_agrees(declared, judge, {"x": other}, checks_formats=False)
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "expected"),
+    [
+        (Pet, '{"lives": 9}', Cat(lives=9)),
+        (Pet, "{}", Dog()),
+        (Odd, "[1, 2]", Odd.PAIR),
+        (dict[Size, int], '{"2": 5}', {Size.LARGE: 5}),
+        (
+            Aliased,
+            '{"first": 1, "surname": 2, "from": 3}',
+            Aliased(names=[1], family=2, **{"from": 3}),
+        ),
+        (bool | Decimal, "1", Decimal(1)),
+        (dt.date | Decimal, "0", Decimal(0)),
+        (float | Decimal, "1.5", 1.5),
+        (float | Decimal, "0.1234567890123456789012", Decimal("0.1234567890123456789012")),
+        (dt.date | dt.datetime, '"2027-03-01T00:00:00"', dt.datetime(2027, 3, 1)),
+        (dt.datetime | dt.date, '"2027-03-01"', dt.date(2027, 3, 1)),
+        (dt.date | str, '"2027-03-01"', "2027-03-01"),
+        (list[int] | tuple[str, ...], '["1"]', ("1",)),
+        (int, "1e23", 10**23),
+        (Annotated[str, Field(pattern=r"\A\w+\Z")], '"José"', "José"),
+    ],
+)
+def test_a_value_becomes_what_its_part_of_the_schema_describes(annotation, text, expected):
+    value = taking(annotation).validate(parse(f'{{"x": {text}}}')).values["x"]
+    assert (value, type(value)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "fault"),
+    [
+        (int, '1, "x": 2', "the key 'x' has two different values"),
+        (Any, '{"a": "\\u003a", "b": 1, "b": 2}', "the key 'b' has two different values"),
+        (dict[int, str], '{"1": "a", "01": "b"}', "x: two of its keys are spellings of the same"),
+        (Base64Bytes, '"____AAAA"', 'x: the value is not a "base64"'),
+        (Annotated[str, Field(pattern=r"\A\w+\Z")], '"a b"', "x: String should match pattern"),
+        # These are checked by the type, since its schema does not say them.
+        (Decimal, '"much"', "x: Input should be a valid decimal"),
+        (dict[int, str], '{"a": "b"}', "Input should be a valid integer"),
+        (AwareDatetime, '"2027-03-01T12:00"', "x: Input should have timezone info"),
+    ],
+)
+def test_what_would_be_lost_or_misread_is_refused_with_its_cause(annotation, text, fault):
+    with pytest.raises(Invalid, match=fault):
+        taking(annotation).validate(parse(f'{{"x": {text}}}'))
+
+
+def test_a_number_that_is_rounded_is_listed_among_the_repairs():
+    for text in ("0.1234567890123456789012", "1e-400"):
+        repairs = taking(float).validate(parse(f'{{"x": {text}}}')).repairs
+        assert repairs == ["x: number rounded to the nearest float"]
+
+
+def test_a_tag_that_is_left_out_makes_no_other_call():
+    calls = [taking(Pet).validate({"x": {"lives": 9} | tag}) for tag in ({}, {"kind": "cat"})]
+    assert calls[0].fingerprint() == calls[1].fingerprint()
+
+
+def test_a_typed_answer_may_leave_out_a_tag_too():
+    assert scripted(['{"lives": 9}'], [], output=Pet)[0].run("Which?").output == Cat(lives=9)
