@@ -106,7 +106,9 @@ def load(
     if isinstance(servers, Mapping):
         listed = read_servers(servers, "the configuration")
     else:
-        listed = read_servers(read_data(servers, max_bytes=MAX_FILE_BYTES), os.fspath(servers))
+        listed = read_servers(
+            read_data(servers, max_bytes=MAX_FILE_BYTES, keep_spelling=True), os.fspath(servers)
+        )
     user_headers, clean = user_headers or {}, tuple(names(clean_failures))
     for name in user_headers:
         if name not in listed or not isinstance(listed[name].address, Endpoint):
