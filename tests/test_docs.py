@@ -1,5 +1,7 @@
-"""The Python blocks of each page of the manual run as one script, and its links lead somewhere."""
+"""The Python blocks of each page of the manual run as one script, and pass two type checkers."""
 
+import json
+import os
 import re
 import subprocess
 import sys
@@ -30,6 +32,76 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     (tmp_path / "page.py").write_text(script_of(page))
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+TYPED = """
+from typing import Literal, assert_type
+
+from pydantic import BaseModel
+
+from toolbound import Agent, AsyncAgent, Context, tool
+
+class Yes(BaseModel): ...
+class No(BaseModel): ...
+class Database: ...
+
+@tool.read
+def count(ctx: Context[Database], table: str) -> int: return 1
+
+assert_type(Agent("m").run("Go").output, str)
+assert_type(Agent("m", output=Yes).resume("run").output, Yes)
+assert_type(Agent("m", output=Yes | No).run("Go").output, Yes | No)
+assert_type(Agent("m", output=list[Yes]).run("Go").output, list[Yes])
+assert_type(Agent("m", output=Literal["a", "b"]).run("Go").output, Literal["a", "b"])
+
+async def resumed() -> None:
+    assert_type((await AsyncAgent("m", output=Yes | No).resume("run")).output, Yes | No)
+
+agent = Agent("m", [count], deps=Database())
+agent.run("Go", deps=Database())
+agent.run("Go", deps="text")  # refused
+agent.resume("run", deps="text")  # refused
+count(Context(deps=Database()), 1)  # refused
+"""
+
+
+# The examples read `.error.code` where they know that there is an error, and start lists empty.
+def pyright(folder):
+    settings = {
+        "typeCheckingMode": "standard",
+        "extraPaths": [str(ROOT / "src")],
+        "reportOptionalMemberAccess": False,
+        "reportMissingImports": False,  # the reader's own modules; running a page finds the rest
+    }
+    (folder / "pyrightconfig.json").write_text(json.dumps(settings))
+    return ["basedpyright", "--pythonpath", sys.executable]
+
+
+def mypy(folder):
+    # Other libraries are left to pyright, which reads them in a fraction of the time.
+    return [
+        *("mypy", ".", "--check-untyped-defs", "--follow-imports=silent", "--no-strict-optional"),
+        *("--disable-error-code=var-annotated", "--no-site-packages", "--ignore-missing-imports"),
+    ]
+
+
+@pytest.mark.parametrize("checker", [pyright, mypy])
+def test_a_type_checker_accepts_the_examples_and_refuses_mistakes(checker, tmp_path):
+    for page in filter(script_of, PAGES):
+        name = re.sub(r"\W", "_", str(page.relative_to(ROOT)))
+        (tmp_path / f"{name}.py").write_text(script_of(page))
+    (tmp_path / "typed.py").write_text(TYPED)
+    done = subprocess.run(
+        [sys.executable, "-m", *checker(tmp_path)],
+        cwd=tmp_path,
+        env=os.environ | {"MYPYPATH": str(ROOT / "src")},
+        capture_output=True,
+        text=True,
+    )
+    errors = set(re.findall(r"(\w+)\.py:(\d+)\S* (?:- )?error", done.stdout))
+    lines = enumerate(TYPED.split("\n"), 1)
+    refused = {("typed", str(number)) for number, line in lines if line.endswith("# refused")}
+    assert errors == refused, done.stdout + done.stderr
 
 
 def anchors(page):

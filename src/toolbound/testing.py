@@ -11,7 +11,7 @@ from toolbound.models.base import Backend, Listener, Request
 from toolbound.tools.encoding import encode_arguments
 from toolbound.tools.tool import AnyTool, Tool
 
-__all__ = ["Request", "ScriptedModel", "ToolCall", "ToolResult", "Turn", "call"]
+__all__ = ["Request", "ScriptedModel", "Step", "ToolCall", "ToolResult", "Turn", "call"]
 
 # Text; one call; the calls of one turn; a whole turn; an error to raise; or a function of the
 # request.
