@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from toolbound.core.limits import Limits
     from toolbound.core.messages import Citation, Media, Usage
     from toolbound.core.principal import Principal
+    from toolbound.core.programs import Programs
     from toolbound.core.views import Call, Pending, Run
     from toolbound.models.model import Model
     from toolbound.models.pricing import Price
@@ -62,6 +63,7 @@ _HOMES = {
     "core.messages": "Citation Media Usage",
     "runs.handoffs": "handoff",
     "core.principal": "Principal",
+    "core.programs": "Programs",
     "core.views": "Call Pending Run",
     "models.model": "Model",
     "models.pricing": "Price",
@@ -124,6 +126,7 @@ __all__ = [
     "Pending",
     "Price",
     "Principal",
+    "Programs",
     "Rate",
     "Records",
     "Result",

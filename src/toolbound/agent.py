@@ -18,6 +18,7 @@ from toolbound.core.ids import new_id
 from toolbound.core.limits import Limits
 from toolbound.core.messages import Usage
 from toolbound.core.principal import APPLICATION, Principal
+from toolbound.core.programs import Programs
 from toolbound.core.run import RunState
 from toolbound.core.views import Pending, Run, run_view
 from toolbound.models.base import Backend
@@ -69,6 +70,7 @@ class AgentOptions(TypedDict, Generic[Deps], total=False):
     max_tools: int
     search: Mode | None
     max_history: int | None
+    programs: Programs | bool
 
 
 class RunOptions(TypedDict, Generic[Deps], total=False):
@@ -111,7 +113,13 @@ class AsyncAgent(AsyncRecords, Generic[Output, Deps]):
         self.config = AgentConfig(
             name=name,
             model=backend_of(model),
-            tools=ToolRegistry(tools, options.get("max_tools", 128), options.get("search")),
+            tools=ToolRegistry(
+                tools,
+                options.get("max_tools", 128),
+                options.get("search"),
+                options.get("programs") or False,
+                has_model=True,
+            ),
             instructions=options.get("instructions", ""),
             limits=options.get("limits") or Limits(),
             output=None if output in (None, str) else OutputType(output),

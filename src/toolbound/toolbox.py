@@ -16,6 +16,7 @@ from toolbound.core.history import result_for_model
 from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject, Media, ToolCall
 from toolbound.core.principal import APPLICATION, Principal
+from toolbound.core.programs import Programs
 from toolbound.core.results import first_result_of, value_of
 from toolbound.core.run import DEFAULT_TOOLBOX, scope_of
 from toolbound.core.values import clean
@@ -77,10 +78,11 @@ class AsyncToolbox(AsyncRecords):
         search: Mode | None = None,
         notify: Callable[[Any], object] | None = None,
         middleware: Iterable[Middleware] | None = None,
+        programs: Programs | bool = False,
     ) -> None:
         super().__init__(store)
         self.name = checked_name("a toolbox's name", name) or DEFAULT_TOOLBOX
-        self.registry = ToolRegistry(flattened(tools), max_tools, search)
+        self.registry = ToolRegistry(flattened(tools), max_tools, search, programs)
         if deps_for is not None and (deps is not None or not callable(deps_for)):
             raise ConfigurationError("deps_for is a function of the user, in place of deps")
         self.caller = Caller(
@@ -98,7 +100,7 @@ class AsyncToolbox(AsyncRecords):
         """What to declare to a model for this user, built-in tools last. Of tools that are
         deferred or too many, only the best matches for the `prompt` are among them."""
         _, toolset = await (await self._toolsets(user)).opening(prompt)
-        return [self.registry.by_name[spec.name] for spec in toolset.specs]
+        return [self.registry.declared_as(spec) for spec in toolset.specs]
 
     async def schemas(
         self, provider: str, *, user: Principal | None = None, prompt: str = "", strict: bool = True

@@ -5,6 +5,7 @@ from functools import partial
 
 from toolbound.calls.approvals import Approval, denial
 from toolbound.calls.deferral import has_unused_result, take_completion, without_value
+from toolbound.calls.program_writes import writes_in_words
 from toolbound.calls.results import failure, finished, refusal
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
@@ -36,7 +37,7 @@ async def close_run(
     reads = await _reads_under_way(store, run)
 
     def endings(run: RunState, status: Ending) -> Iterator[Fact]:
-        for call in filter(None, (*run.turn_calls, run.spending_question)):
+        for call in (*run.turn_calls, *run.calls_outside_the_turn()):
             if call.child and not (call.child.ended or call.detached):
                 yield from endings(call.child, "cancelled")
             if not call.is_answered:
@@ -84,6 +85,10 @@ def cut_short(call: CallState, reason: str, is_read: bool = False) -> CallFinish
         outcome = without_value(call)
     elif call.deferral and not is_write:
         outcome = refusal(Code.TIMEOUT, f"No result had come when {reason}.", retryable=True)
+    elif call.child and call.child.program:
+        done = writes_in_words(call.child, with_arguments=not call.child.program.untrusted_at)
+        message = f"The program was stopped, because {reason}. {done}"
+        outcome = refusal(Code.OUTCOME_UNKNOWN, message.strip())
     elif is_write or call.child or (is_read and call.status in ("proposed", "started")):
         outcome = failure(_INTERRUPTED, applied="unknown" if is_write else None)
     else:

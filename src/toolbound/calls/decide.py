@@ -134,9 +134,13 @@ def _compare_with_earlier_writes(
         # After another write, the service may only have replayed what has been undone since.
         is_stale = options.idempotent and evidence.writes.written_since
         return Replay(earlier.call, as_own=not (is_stale or _has_another_request_id(call, earlier)))
-    of_key = _compare_key(call, evidence)
+    of_key, mended = _compare_key(call, evidence), evidence.mended
+    if mended and (mended.is_certain or of_key == Replay(mended.write.call)):
+        return Replay(mended.write.call, as_own=True)
     if not isinstance(of_key, list):
         return of_key
+    if mended and options.repeatable:
+        return [Reason("written since", mended.write.call), *doubts]
     doubts = list({reason.subject: reason for reason in (*doubts, *of_key)}.values())
     if options.repeatable:
         is_made_again = earlier and _was_made_again(call.state, earlier)

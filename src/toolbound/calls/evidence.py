@@ -12,12 +12,13 @@ from toolbound.calls.hooks import run_hook
 from toolbound.calls.keys import KeyUses, key_of, superseded_by, undone_by, uses_of
 from toolbound.calls.order import Predecessor
 from toolbound.calls.origin import origin_of
+from toolbound.calls.program_writes import write_to_mend
 from toolbound.calls.recover import earlier_writes, recover_unfinished_writes, wait_for_key
 from toolbound.calls.session import RunSession
 from toolbound.calls.trust import untrusted_reason
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.fact_parts import BudgetState, Origin
-from toolbound.core.precedents import EarlierWrites, LastAnswer
+from toolbound.core.precedents import EarlierWrites, FailedProgramsWrite, LastAnswer
 from toolbound.core.reasons import REMEMBERABLE, Reason, ReasonKind
 
 # "ask" puts any question but runs nothing. "early" runs a read while its turn still streams.
@@ -41,6 +42,7 @@ class Evidence(Struct, frozen=True, gc=False):
     frees: tuple[tuple[str, str], ...] = ()  # as in `CallStarted`
     undoes_something: bool = False  # a key that its `frees` names is in use
     recovered: str | None = None  # an identical write that had crashed, and was just finished
+    mended: FailedProgramsWrite | None = None  # in a program, the write that this stands for
     is_twin_running: bool = False  # an earlier attempt at this very write may still be running
     can_ask: bool = False
     marks_in_history: Collection[str] = ()
@@ -64,7 +66,7 @@ async def gather_evidence(
     if "approval" in call.tool.hooks and await run_hook("approval", call, session):
         declared = Reason("rule")
     is_early, untrusted = mode == "early", None
-    if is_early or journal.state.guards.taint:
+    if is_early or journal.state.guards.taint or state.run.program:
         untrusted = await untrusted_reason(call, session, position, assume_taint=is_early)
     remembered = _remembered(call, session) if journal.state.guards.remembered else ()
     origin = origin_of(call, session) if approval or call.is_write else None
@@ -97,6 +99,7 @@ async def gather_evidence(
         frees=tuple(sorted(undone | superseded_by(uses) if uses else undone)),
         undoes_something=bool(undone),
         recovered=recovered,
+        mended=await write_to_mend(call, session) if state.site and writes.identical else None,
         is_twin_running=await _is_twin_running(call, writes, uses, session),
         can_ask=session.caller.can_ask,
         marks_in_history=session.caller.marks_in_history,

@@ -314,11 +314,13 @@ async def _replayed(replay: Replay, call: ValidatedCall, session: RunSession) ->
     repeat_of = replay.earlier if replay.is_identical else None
     database, user = session.store.database, call.context.user
     try:
-        first = (await stored_result(database, replay.earlier, user, whole=False)).outcome
+        stored = await stored_result(database, replay.earlier, user, whole=replay.as_own)
     except NotFound:  # erased since
         return duplicate(None, repeat_of, _NEXT_TIME[replay.next_time])
-    if replay.as_own and not first.size:
-        return replace(first, applied=None, repeat_of=repeat_of)
+    first = stored.outcome
+    if replay.as_own:
+        whole = stored.whole if first.size else None
+        return replace(first, applied=None, repeat_of=repeat_of, whole=whole)
     return duplicate(first, repeat_of, _NEXT_TIME[replay.next_time])
 
 

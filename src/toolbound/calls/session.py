@@ -12,6 +12,7 @@ from toolbound.calls.middleware import Middleware, Observer, observer_among
 from toolbound.core.events import Event
 from toolbound.core.principal import Principal
 from toolbound.core.run import RunState
+from toolbound.models.base import Backend
 from toolbound.store.journal import Journal
 from toolbound.store.store import Store
 from toolbound.store.worker import Lease
@@ -156,3 +157,4 @@ class RunSession:
     caller: Caller
     user: Principal
     lease: Lease | None = None  # a Toolbox holds none, so many processes may call at once
+    model: Backend | None = None  # for the reader of a program

@@ -1,10 +1,12 @@
 """The trust rule: what planted text could achieve through a call, and where its values are from."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import RuntimeTool, ValidatedCall
+from toolbound.core.fact_parts import ProgramCall
 from toolbound.core.reasons import Reason
 from toolbound.core.trust import addresses_in
 from toolbound.core.values import leaves
@@ -12,6 +14,8 @@ from toolbound.core.values import leaves
 MAX_SOURCES_SHOWN = 40
 MAX_VALUES_TRACED = 200  # past this many, a person is asked rather than each one looked for
 LONGEST_VALUE_TRACED = 2000
+
+_NUMBER = re.compile(r"\W*\d[\d\W_]*(?:[eE][-+]?\d+)?")  # also as text, and with a currency's sign
 
 
 async def untrusted_reason(
@@ -23,7 +27,11 @@ async def untrusted_reason(
     unseen. `assume_taint` is for that time.
     """
     tool, given = call.tool, call.arguments.given
-    source = session.journal.state.guards.tainted_by(position)
+    guards, run = session.journal.state.guards, call.state.run
+    source, site = guards.tainted_by(position), None
+    # A program is clean if its model had read nothing untrusted when it wrote the code.
+    if run.program and run.served and not guards.tainted_by(run.served.position):
+        source, site = run.program.tainted_by(position), call.state.site
     if source is None and not assume_taint:
         return None
     # A child run inherits the rule, and the built-in tools reach nothing outside.
@@ -31,19 +39,36 @@ async def untrusted_reason(
     if is_exempt or not session.caller.model_in_loop:
         return None
     source = source or ""
-    if call.is_write:
-        fields = set(field_names(tool.schema)) if tool.options.destinations else set()
-        names = tool.options.destinations
-        values = {(name, value) for name in names for value in _chosen(given.get(name), fields)}
-        if not values or len(values) > MAX_VALUES_TRACED:
-            return Reason("write", source)
-        for name, value in sorted(values):
-            if not (await session.journal.ledger()).vouches_for(value, name, position):
-                return Reason("destination", source, name)
+    if site:  # what stands in its code is the model's own choice
+        given = {name: value for name, value in given.items() if name not in site.literal}
+    if call.is_write and (reason := await _write_reason(call, session, source, position, site)):
+        return reason
     for count, url in enumerate(addresses_in(given)):
         ledger = await session.journal.ledger()
         if count >= MAX_VALUES_TRACED or not ledger.vouches_for_url(url, position):
             return Reason("address", source, (await session.journal.redactor()).text(url)[:200])
+    return None
+
+
+async def _write_reason(
+    call: ValidatedCall, session: RunSession, source: str, position: int, site: ProgramCall | None
+) -> Reason | None:
+    """Let a write go ahead if no outsider can have chosen its destinations."""
+    options, given, program = call.tool.options, call.arguments.given, call.state.run.program
+    names = options.destinations | options.program_destinations if site else options.destinations
+    fields = set(field_names(call.tool.schema)) if names else set()
+    values = {(name, value) for name in names for value in _chosen(given.get(name), fields)}
+    if not values or len(values) > MAX_VALUES_TRACED:
+        return Reason("write", source)
+    for name, value in sorted(values):
+        is_known = site and (name in site.literal or value in site.known.get(name, ()))
+        if not (is_known or (await session.journal.ledger()).vouches_for(value, name, position)):
+            return Reason("destination", source, name)
+    if site and program and 0 < program.reader_at < position:
+        for name in sorted(given.keys() - names - set(site.literal)):
+            computed = set(leaves(given[name])) - set(site.known.get(name, ()))
+            if any(map(_NUMBER.fullmatch, computed)):
+                return Reason("number", source, name)
     return None
 
 

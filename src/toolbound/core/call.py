@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec.structs import replace
 
 from toolbound.core.errors import CallError
-from toolbound.core.fact_parts import Applied, Checked, Outcome
+from toolbound.core.fact_parts import Applied, Checked, Outcome, ProgramCall
 from toolbound.core.facts import (
     CallCompleted,
     CallDecided,
@@ -140,6 +140,7 @@ class CallState:
     worker: str | None = None  # where an attempt may be running
     child: "RunState | None" = None
     knows_id: bool = False  # as its proposal says
+    site: ProgramCall | None = None  # of a program's call
     agent: str = ""  # whose model made it, for its run may be handed to another
 
     @property

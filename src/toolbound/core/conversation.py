@@ -9,6 +9,7 @@ from toolbound.core.facts import CallFact, Fact
 from toolbound.core.guards import Guards, Taint
 from toolbound.core.history import History
 from toolbound.core.messages import Citation
+from toolbound.core.programs import ProgramState
 from toolbound.core.redaction import Redactor
 from toolbound.core.run import CUT_OFF, NO_LIMITS, RunState
 from toolbound.core.trust import Ledger, source_of_prompt, source_of_result
@@ -64,6 +65,9 @@ class Conversation:
             # A slow request may still bring calls to a Toolbox run that a new message has ended.
             is_straggler = isinstance(fact, facts.CallProposed) and run.submitted.kind != "agent"
             return is_straggler or (run.ended.resumable and isinstance(fact, facts.RunResumed))
+        if isinstance(fact, facts.CallsMade):
+            is_next = run.program is not None and fact.step == len(run.program.steps)
+            return is_next and fact.are_foreseen == bool(run.turn_calls)
         return not isinstance(fact, facts.TurnTaken) or (
             fact.step == run.own_steps and not run.turn_calls
         )
@@ -107,6 +111,8 @@ class Conversation:
         match fact:
             case facts.TurnTaken():
                 self._take_turn(position, run, fact)
+            case facts.CallsMade():
+                self._make_calls(position, run, fact)
             case facts.CallProposed():
                 position = fact.first_delivery or position
                 call = self._add_call(position, run, fact.call, fact.tool, fact.arguments, fact.at)
@@ -150,6 +156,8 @@ class Conversation:
         if fact.parent:
             run.served, run.history = self.calls[fact.parent], History()
             run.served.child = run
+            if fact.is_program:
+                run.program, run.history.toolset = ProgramState(), run.served.run.history.toolset
         elif fact.kind != "agent":
             run.status = "running"
             self.toolbox_facts += 1
@@ -228,6 +236,40 @@ class Conversation:
             payer.call_count += len(fact.calls) if payer is run else allowed
         run.spent_before_children = Totals(run.steps, run.call_count, run.usage)
 
+    def _make_calls(self, position: int, run: RunState, fact: facts.CallsMade) -> None:
+        assert run.program
+        program, calls = run.program, []
+        for site in fact.calls:
+            proposal = site.proposal
+            if call := program.foreseen.pop(proposal.id, None):
+                # A person who has been asked about it did not see what has come since.
+                call.position = call.position if call.question else position
+            else:
+                tool, arguments = proposal.tool or "", proposal.arguments or ""
+                call = self._add_call(position, run, proposal.id, tool, arguments, fact.at)
+            call.site, call.refusal, call.knows_id = site, proposal.refusal, proposal.knows_id
+            calls.append(call)
+            if site.is_to_reader:
+                program.reader_at = program.reader_at or position
+        if fact.are_foreseen:
+            program.foreseen.update((call.id, call) for call in calls)
+            return
+        program.steps.append(calls)
+        run.turn_calls, run.unanswered = list(calls), len(calls)
+        run.spent_before_children = Totals(run.steps, run.call_count, run.usage)
+
+    def _answer_program_call(self, position: int, call: CallState, program: ProgramState) -> None:
+        if program.foreseen.pop(call.id, None):
+            return
+        # An agent's answer is not marked, since what that agent has read taints the conversation.
+        is_from_outside = call.child is not None and self.guards.taint is not None
+        is_untrusted = call.outcome is not None and call.outcome.trust == "untrusted"
+        if (is_untrusted or is_from_outside) and not program.untrusted_at:
+            program.untrusted_source, program.untrusted_at = call.tool, position
+        call.run.unanswered -= 1
+        if not call.run.unanswered:
+            call.run.turn_calls = []
+
     def _add_call(
         self, position: int, run: RunState, call_id: str, tool: str, arguments: str, at: float
     ) -> CallState:
@@ -250,6 +292,8 @@ class Conversation:
                 run.has_news = True  # any process may have found that its time is up
             if call.detached:
                 self._finish_background_call(call, fact.late_notice)
+            elif call.run.program:
+                self._answer_program_call(position, call, call.run.program)
             elif not call.proposed:
                 call.run.history.holder = fact.outcome.hands_to or call.run.history.holder
                 self._answer_turn_call(position, call.run)

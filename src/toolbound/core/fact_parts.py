@@ -73,6 +73,17 @@ class Proposal(Struct, frozen=True, omit_defaults=True, gc=False):
     secret: tuple[str, ...] = ()  # the arguments not to show while it is not yet validated
 
 
+class ProgramCall(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A call that a program has made, and what its source code says of the arguments."""
+
+    proposal: Proposal
+    line: int
+    literal: tuple[str, ...] = ()  # the arguments that are written out in full
+    # Of the others, the values that are written out, or are references that it has received.
+    known: dict[str, tuple[str, ...]] = {}
+    is_to_reader: bool = False
+
+
 class ResultRules(Struct, frozen=True, omit_defaults=True, gc=False):
     """How a tool's results are treated, for a process that does not have the tool."""
 

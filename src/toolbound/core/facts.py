@@ -19,6 +19,7 @@ from toolbound.core.fact_parts import (
     Origin,
     Outcome,
     Parts,
+    ProgramCall,
     Progress,
     Proposal,
     ResultRules,
@@ -48,6 +49,7 @@ class RunSubmitted(Base, frozen=True, kw_only=True):
     choice: str = "auto"
     dry_run: bool = False
     parent: str | None = None  # the call that a child run serves
+    is_program: bool = False  # it has no model, and its prompt is the source code
     needs: tuple[str, ...] = ()  # "deps" or "model", given for this run and not storable
     vouches: bool = True  # the prompt is known to be the user's own words
     added_by: str = ""  # what has brought untrusted input with the prompt, such as a middleware
@@ -91,6 +93,14 @@ class TurnTaken(Base, frozen=True, kw_only=True):
     seconds: float = 0.0
     last: str = ""  # why this turn had to be call-free
     charges: tuple[Charge, ...] = ()
+
+
+class CallsMade(Base, frozen=True, kw_only=True):
+    """A program awaits these calls. If they are only `foreseen`, it has yet to come to them."""
+
+    step: int
+    calls: tuple[ProgramCall, ...]
+    are_foreseen: bool = False
 
 
 class TextAdded(Base, frozen=True, kw_only=True):
@@ -324,6 +334,7 @@ Fact = (
     | RunResumed
     | ToolsDeclared
     | TurnTaken
+    | CallsMade
     | TextAdded
     | HandedOff
     | ModelCorrected

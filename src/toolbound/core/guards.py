@@ -25,9 +25,15 @@ class Remembered(NamedTuple):
 
 
 def taint_from(position: int, fact: CallFact, call: CallState) -> Taint | None:
-    if isinstance(fact, facts.CallResult):
-        return Taint(position, call.tool) if fact.outcome.trust == "untrusted" else None
-    return None
+    if not isinstance(fact, facts.CallResult):
+        return None
+    if program := call.run.program:
+        # Only a notice takes a program's call to the model, and it quotes the arguments too.
+        if not fact.late_notice:
+            return None
+        if program.untrusted_source:
+            return Taint(position, program.untrusted_source)
+    return Taint(position, call.tool) if fact.outcome.trust == "untrusted" else None
 
 
 def remembered_from(fact: facts.CallDecided, call: CallState) -> list[Remembered]:

@@ -100,7 +100,8 @@ class Narrator:
             if self._turns.pop(run.id, None):  # its worker died in the middle of the turn
                 yield _of_run(run, events.TextDiscarded())
             if call := run.served:
-                yield from self._began(call, Checked({"prompt": run.submitted.prompt}))
+                given = {"code" if run.program else "prompt": run.submitted.prompt}
+                yield from self._began(call, Checked(given))
             else:
                 yield events.RunStarted(run.id, self.state.name)
 

@@ -53,6 +53,7 @@ class WriteDetails(Struct, frozen=True, omit_defaults=True, gc=False):
     position: int = 0  # of its proposal
     started_at: int = 0  # the position of its first claim
     may_be_replayed: bool = False  # as in `CallStarted`
+    is_in_program: bool = False
 
     @classmethod
     def of(cls, call: CallState, started: CallStarted, position: int) -> "WriteDetails":
@@ -67,6 +68,7 @@ class WriteDetails(Struct, frozen=True, omit_defaults=True, gc=False):
             call.position,
             position,
             started.may_be_replayed,
+            call.run.program is not None,
         )
 
 
@@ -86,6 +88,13 @@ class EarlierWrite(NamedTuple):
     is_late: bool  # it was settled after its caller had been told "unknown", or had gone
     repeats: int  # how many identical calls were answered DUPLICATE
     is_passed: bool  # a person has let another call go on in spite of its unknown outcome
+
+
+class FailedProgramsWrite(NamedTuple):
+    """A write that took effect in a program which then failed."""
+
+    write: EarlierWrite
+    is_certain: bool  # nothing that has happened since can make a new one wanted
 
 
 def format_1_alias(tool: str, fingerprint: str) -> str:

@@ -21,6 +21,7 @@ _CAUSES: dict[str, tuple[ReasonKind | None, str]] = {
     "rule": ("declared", "the approval rule of {tool} asks for it"),
     "write": ("untrusted", _READ + "{tool} is a write"),
     "destination": ("untrusted", _READ + "its argument {detail}" + _UNVOUCHED),
+    "number": ("untrusted", _READ + "its number {detail} may be one that the reader took from it"),
     "address": ("untrusted", _READ + "the address {detail}" + _UNVOUCHED),
     "repeat": ("repeat", _REPEATS + ", which took effect"),
     "written since": ("repeat", _REPEATS + ", and another write has taken effect since"),

@@ -55,6 +55,8 @@ def secrets_revealed_by(fact: Fact, call: CallState | None) -> tuple[Secret, ...
     if call is None:
         if isinstance(fact, facts.TurnTaken):
             return tuple([secret for proposal in fact.calls for secret in proposal.secrets])
+        if isinstance(fact, facts.CallsMade):
+            return tuple([secret for site in fact.calls for secret in site.proposal.secrets])
         return fact.secrets if isinstance(fact, facts.CallProposed | facts.RunSubmitted) else ()
     checked = getattr(fact, "checked", None) or call.checked
     if not (checked and (checked.secret or checked.secret_result or checked.bound_secrets)):

@@ -13,6 +13,7 @@ from toolbound.core.facts import RunEnded, RunSubmitted, TurnTaken
 from toolbound.core.history import History
 from toolbound.core.limits import Limits
 from toolbound.core.messages import Citation, Usage
+from toolbound.core.programs import ProgramState
 
 RunStatus = Literal["queued", "running", "waiting"] | Ending
 
@@ -38,6 +39,7 @@ class RunState:
     history: History
     limits: Limits
     served: CallState | None = None  # for a child run, its parent's call
+    program: ProgramState | None = None
     status: RunStatus = "queued"
     agent: str = ""  # these three change if it is handed off
     instructions: str = ""
@@ -106,8 +108,12 @@ class RunState:
         for call in self.turn_calls if self.submitted.kind == "agent" else self.calls.values():
             if not call.is_answered:
                 yield from call.with_inner_calls()
-        if self.spending_question and not self.spending_question.finished:
-            yield self.spending_question
+        yield from self.calls_outside_the_turn()
+
+    def calls_outside_the_turn(self) -> list[CallState]:
+        """List the open calls that stand only for a question."""
+        calls = self.program.foreseen.values() if self.program else (self.spending_question,)
+        return [call for call in calls if call and not call.finished]
 
     def is_at_rest(self) -> bool:
         """Tell whether it has ended, or waits with nothing new to act on."""

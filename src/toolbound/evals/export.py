@@ -144,6 +144,9 @@ def _event(fact: facts.Fact, recorded: Recorded, redactor: Redactor) -> JsonObje
             ],
             "imported_messages": len(fact.history),
         }
+    elif isinstance(fact, facts.CallsMade):
+        made = [recorded.state.calls[site.proposal.id] for site in fact.calls]
+        event["calls"] = [_proposal(call, redactor) for call in made]
     elif isinstance(fact, facts.TurnTaken):
         turn, calls = fact.turn, [recorded.state.calls[proposal.id] for proposal in fact.calls]
         event |= {"model": turn.model, "stop": turn.stop, "text": redactor.value(turn.text)}

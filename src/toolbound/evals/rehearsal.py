@@ -65,7 +65,11 @@ class Staging:
     def config(self, config: AgentConfig) -> AgentConfig:
         real = config.tools
         tools = ToolRegistry(
-            [self.tools(real.given), real.hosted], real.max_tools, real.search_mode
+            [self.tools(real.given), real.hosted],
+            real.max_tools,
+            real.search_mode,
+            real.programs or False,
+            has_model=True,
         )
         # The application's own on_approval might page a person.
         caller = dataclasses.replace(

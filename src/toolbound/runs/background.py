@@ -85,7 +85,7 @@ async def _under_lease(
     store: Store, journal: Journal, config: AgentConfig, caller: Caller, run: RunState, lease: Lease
 ) -> RunState | None:
     tools, user = await config.tools.refresh(), await caller.current(run.submitted.user)
-    root = RunSession(store, journal, run, tools, caller, user, lease)
+    root = RunSession(store, journal, run, tools, caller, user, lease, config.model)
     with reporting(journal, run.id, caller.events):
         for call in list(run.background):
             async with AsyncExitStack() as stack:

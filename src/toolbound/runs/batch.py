@@ -109,19 +109,27 @@ def detachments(session: RunSession) -> list[CallFact]:
     The later writes of the turn wait with a write, and so go into the background too.
     """
     run, tools = session.run, session.tools
-    if run.root.submitted.kind != "agent":  # nothing would come back for them
+    # In a Toolbox nothing would come back for them, and a program needs each result.
+    if run.root.submitted.kind != "agent" or run.program:
         return []
     found: list[CallFact] = []
     ahead = None
     for place, call in enumerate([call for call in run.turn_calls if not call.is_answered]):
         tool, is_write = tools.by_name.get(call.tool), is_ordered(call.tool, tools)
-        is_own_wait = tool and tool.options.background and call.waits and not (is_write and place)
+        may_detach = (tool and tool.options.background) or _waits_in_background(call)
+        is_own_wait = may_detach and call.waits and not (is_write and place)
         behind = ahead if is_write else None
         if behind or is_own_wait:
             told = in_background(call, is_behind=behind is not None)
             found.append(CallDetached(run=run.id, call=call.id, told=told, behind=behind))
             ahead = call.id if is_write else ahead
     return found
+
+
+def _waits_in_background(call: CallState) -> bool:
+    """Tell whether a call is a program that waits only for calls of background tools."""
+    inner = [each for each in call.with_inner_calls() if each.waits_until]
+    return bool(call.child and call.child.program) and all(each.is_background for each in inner)
 
 
 async def drop_early(early: EarlyReads, keep: Iterable[str] = ()) -> None:

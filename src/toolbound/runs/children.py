@@ -56,33 +56,33 @@ class AgentTool(RuntimeTool):
         changed.agent, changed.config = agent, agent.config
         return changed
 
-    async def child_session(
-        self, child: RunState, parent: RunSession, stack: AsyncExitStack
-    ) -> RunSession:
-        tools = await self.config.tools.refresh()
-        caller = await with_deps(parent.caller.delegating(self.config.caller), parent.user, stack)
-        return dataclasses.replace(parent, run=child, tools=tools, caller=caller)
+    def prompt_of(self, call: ValidatedCall) -> str:
+        return str(call.arguments.values["prompt"])
+
+    def config_for(self, call: ValidatedCall, session: RunSession) -> AgentConfig:
+        return self.config
 
     async def perform(self, call: ValidatedCall, session: RunSession) -> Outcome | None:
+        config = self.config_for(call, session)
         if not call.state.child:
-            await self._submit(call, session)
+            await self._submit(config, call, session)
         child = call.state.child
         assert child
         if not child.ended:
             parent = dataclasses.replace(session, user=call.context.user)
             async with AsyncExitStack() as stack:
-                config = await with_model(self.config, parent.user)
-                await advance(config, await self.child_session(child, parent, stack))
-        return await self._outcome(child, call, session) if child.ended else None
+                own = await _child_session(config, child, parent, stack)
+                await advance(await with_model(config, parent.user), own)
+        return await self._outcome(config, child, call, session) if child.ended else None
 
-    async def _submit(self, call: ValidatedCall, session: RunSession) -> None:
+    async def _submit(self, config: AgentConfig, call: ValidatedCall, session: RunSession) -> None:
         state, parent = call.state, call.state.run
         if len(list(parent.lineage())) >= MAX_DEPTH:
             message = f"Agents may be nested at most {MAX_DEPTH} deep."
             raise Refused(refusal(Code.BUDGET_EXHAUSTED, message))
         tools = session.tools.by_name
         siblings = [c for c in parent.turn_calls if isinstance(tools.get(c.tool), AgentTool)]
-        wanted = self.config.limits
+        wanted = config.limits
         wanted = dataclasses.replace(
             wanted, seconds=min(wanted.seconds or self.options.timeout, self.options.timeout)
         )
@@ -93,17 +93,19 @@ class AgentTool(RuntimeTool):
         submitted = RunSubmitted(
             run=f"run_{digest(state.id)[:23]}",
             user=call.context.user,
-            prompt=call.arguments.values["prompt"],
-            agent=self.config.name,
+            prompt=self.prompt_of(call),
+            agent=config.name,
             limits=parent.share(wanted, max(1, len(siblings)), time.time()),
             dry_run=parent.submitted.dry_run,
             parent=state.id,
         )
-        preparing = prepare(self.config, session.caller.delegating(self.config.caller), submitted)
+        preparing = prepare(config, session.caller.delegating(config.caller), submitted)
         submitted = await guarded("set-up", preparing, call, session)
         await session.journal.commit(lambda: [] if state.child else [submitted], session.lease)
 
-    async def _outcome(self, child: RunState, call: ValidatedCall, session: RunSession) -> Outcome:
+    async def _outcome(
+        self, config: AgentConfig, child: RunState, call: ValidatedCall, session: RunSession
+    ) -> Outcome:
         assert child.ended
         if child.status != "done":
             code = Code.BUDGET_EXHAUSTED if child.status == "stopped" else Code.TOOL_FAILED
@@ -112,7 +114,7 @@ class AgentTool(RuntimeTool):
             return refusal(
                 code, f"The agent did not finish ({why}); some of its work may be done.{words}"
             )
-        value = self.config.output.read(child.text) if self.config.output else child.text
+        value = config.output.read(child.text) if config.output else child.text
         if "result" in self.hooks:
             value = await run_hook("result", call, session, value, consequence="The agent did run.")
         # Whatever the child read has reached the shared ledger already, and its own words vouch for
@@ -121,23 +123,32 @@ class AgentTool(RuntimeTool):
         outcome = success(
             value, trust, self.options.max_result, session.tools.reader, call.state.id
         )
-        return replace(outcome, is_partial=self._has_failed_write(child))
+        return replace(outcome, is_partial=_has_failed_write(child, config))
 
-    def _has_failed_write(self, child: RunState) -> bool:
-        """Tell whether a write was denied or is in doubt, or a tool's last one did not work."""
-        tools = self.config.tools.by_name
-        writes = [
-            call
-            for call in child.calls.values()
-            if (call.checked and call.checked.effect == "write")
-            or (call.tool in tools and tools[call.tool].effect == "write")
-        ]
-        last = {call.tool: call for call in writes}
-        return any(
-            standing_after(call, "done") != "done"
-            for call in writes
-            if last[call.tool] is call or call.decision or call.status == "unknown"
-        )
+
+def _has_failed_write(child: RunState, config: AgentConfig) -> bool:
+    """Tell whether a write was denied or is in doubt, or a tool's last one did not work."""
+    tools = config.tools.by_name
+    writes = [
+        call
+        for call in child.calls.values()
+        if (call.checked and call.checked.effect == "write")
+        or (call.tool in tools and tools[call.tool].effect == "write")
+    ]
+    last = {call.tool: call for call in writes}
+    return any(
+        standing_after(call, "done") != "done"
+        for call in writes
+        if last[call.tool] is call or call.decision or call.status == "unknown"
+    )
+
+
+async def _child_session(
+    config: AgentConfig, child: RunState, parent: RunSession, stack: AsyncExitStack
+) -> RunSession:
+    tools = await config.tools.refresh()
+    caller = await with_deps(parent.caller.delegating(config.caller), parent.user, stack)
+    return dataclasses.replace(parent, run=child, tools=tools, caller=caller)
 
 
 async def session_of(call: CallState, root: RunSession, stack: AsyncExitStack) -> RunSession | None:
@@ -146,7 +157,9 @@ async def session_of(call: CallState, root: RunSession, stack: AsyncExitStack) -
     if served := call.run.served:
         parent = await session_of(served, root, stack)
         tool = parent.tools.by_name.get(served.tool) if parent else None
-        if not (parent and isinstance(tool, AgentTool)):
+        if parent and tool and tool.runs_programs:
+            return dataclasses.replace(parent, run=call.run)
+        if not (parent and isinstance(tool, AgentTool)) or tool.is_builtin:
             return None
-        session = await tool.child_session(call.run, parent, stack)
+        session = await _child_session(tool.config, call.run, parent, stack)
     return await session_of_agent(call.agent, session, stack)

@@ -161,7 +161,7 @@ async def _refusal(
 async def _paused_call(tool: str, arguments: str, session: RunSession) -> CallState | None:
     """Find the identical call of an agent that has paused for a person, to go on where it was."""
     journal, found = session.journal, session.tools.by_name.get(tool)
-    if not isinstance(found, RuntimeTool) or found.is_builtin:
+    if not isinstance(found, RuntimeTool) or (found.is_builtin and not found.runs_programs):
         return None
     for root, call_id in await journal.lookups.paused_calls():
         call = await journal.find_call(call_id, root)

@@ -169,6 +169,8 @@ class ToolFinder(RuntimeTool):
         named = tools.declared_name(query.strip())
         found = await self.find(query, limit, offered, named, namespace, hurry=True)
         whole, listing = _listing([tool.spec for tool in found], self.options.max_result)
+        if tools.program_runner and whole:
+            listing["in_programs"] = tools.program_runner.stubs(spec.name for spec in whole)
         # Neutral, like the definitions that are declared: it neither taints nor vouches.
         outcome = success(listing, "neutral", self.options.max_result, tools.reader, call.state.id)
         return msgspec.structs.replace(outcome, tools=await _joining(whole, call.state, session))

@@ -47,7 +47,8 @@ class TurnListener:
             tools = self._session.tools
             known = tools.by_name.get(tool)
             # Half an argument cannot be masked, and a later call may repeat a secret one.
-            if known is None or known is tools.caller or known.contract.secret:
+            is_code = known is not None and known.runs_programs and tools.has_secrets()
+            if known is None or known is tools.caller or known.contract.secret or is_code:
                 self._may_show_arguments = False
             if not self._may_show_arguments or index < len(self._heard):
                 return

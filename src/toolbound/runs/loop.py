@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 
 from toolbound.calls.approvals import release_if_obsolete
@@ -47,7 +47,7 @@ async def advance(config: AgentConfig, session: RunSession) -> None:
             await journal.append([RunResumed(run=run.id, model=config.model.name)], session.lease)
         if not run.history.holder:
             await _take_steps(config, session, "")
-        while _can_go_on(session):
+        while can_go_on(session):
             # The calls of a turn are finished by the agent that has made them.
             holder = run.agent if run.turn_calls or run.last_turn else run.history.holder
             async with AsyncExitStack() as stack:
@@ -60,7 +60,7 @@ async def advance(config: AgentConfig, session: RunSession) -> None:
         await _fail(session, error)
 
 
-def _can_go_on(session: RunSession) -> bool:
+def can_go_on(session: RunSession) -> bool:
     run = session.run
     return run.status == "running" and not (run.root.cancelling or session.store.worker.is_draining)
 
@@ -68,11 +68,13 @@ def _can_go_on(session: RunSession) -> bool:
 async def _take_steps(config: AgentConfig, session: RunSession, holder: str) -> None:
     """Go on for as long as one agent can, which is until the conversation has another holder."""
     run, toolset, tools = session.run, Toolset(), None
+    if session.tools.programs:
+        session = dataclasses.replace(session, model=config.model)
     early: EarlyReads = {}
     try:
-        while _can_go_on(session):
+        while can_go_on(session):
             if run.turn_calls:
-                await _process_or_pause(session, early)
+                await process_or_pause(session, early)
             elif verdict := _verdict(config, run):
                 await _append_last(session, verdict)
             elif run.history.holder != holder and not run.last_turn:
@@ -181,7 +183,12 @@ async def _append_last(session: RunSession, fact: Fact) -> None:
     await session.journal.commit(lambda: [fact], session.lease, release=is_last)
 
 
-async def _process_or_pause(session: RunSession, early: EarlyReads) -> None:
+async def process_or_pause(
+    session: RunSession,
+    early: EarlyReads,
+    before_pause: Callable[[], Awaitable[None]] | None = None,
+) -> None:
+    """Take a run's open calls on, and pause it if some must wait."""
     run, state = session.run, session.journal.state
     decisions = state.decisions
     await process_turn(session, early)
@@ -190,6 +197,8 @@ async def _process_or_pause(session: RunSession, early: EarlyReads) -> None:
     await release_if_obsolete(session.journal, run.turn_calls)
     if session.caller.on_approval:
         await ask_in_place(session, run.turn_calls)
+    if before_pause:
+        await before_pause()
 
     def pause() -> Sequence[Fact]:
         calls = list(run.open_calls())

@@ -15,9 +15,9 @@ _FENCED = re.compile(r"```(?:json)?\s*\n(.*?)\n?```", re.DOTALL | re.IGNORECASE)
 
 
 class OutputType:
-    def __init__(self, kind: Any) -> None:
+    def __init__(self, kind: Any, schema: JsonObject | None = None) -> None:
         adapter: TypeAdapter[Any] = TypeAdapter(usable_by_pydantic(kind, {}))
-        schema = adapter.json_schema(schema_generator=PlainSchema)
+        schema = dict(schema or adapter.json_schema(schema_generator=PlainSchema))
         # Providers want an object with named fields at the root.
         self._is_wrapped = "properties" not in schema
         if self._is_wrapped:

@@ -46,6 +46,9 @@ def proposal_of(call: ToolCall, tools: ToolRegistry, call_id: str | None = None)
         if not tool or tool.contract.secret
         else ((), ())
     )
+    if tool and tool is tools.program_runner and tools.has_secrets():
+        texts = tools.program_runner.secret_texts(arguments or call.arguments)
+        secrets = as_secrets(texts, lambda _: False)
     knows_id = tool is not None and tool.effect == "read" and tool.knows_call_id
     renamed = None if name == call.name else name
     return Proposal(call_id, renamed, arguments, secrets, knows_id=knows_id, secret=hidden)

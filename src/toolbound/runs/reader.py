@@ -14,6 +14,7 @@ from toolbound.core.fact_parts import Outcome, Trust
 from toolbound.core.results import fitting_text
 from toolbound.store.lookups import stored_result
 from toolbound.tools.contract import Definition
+from toolbound.tools.encoding import Encoded
 
 _DEFINITION = {
     "name": "read_result",
@@ -47,13 +48,17 @@ class ResultReader(RuntimeTool):
         if source and not source.allows(user):
             message = "The tool that gave this result is no longer available to this user."
             return refusal(Code.FORBIDDEN, message)
+        trust: Trust = "untrusted" if stored.outcome.trust == "untrusted" else "neutral"
+        if session.run.program and not (given.get("offset") or given.get("query")):
+            value = stored.whole if stored.outcome.is_text else Encoded(stored.whole)
+            outcome = success(value, trust, self.options.max_result, self.name, call.state.id)
+            return msgspec.structs.replace(outcome, is_secret=stored.is_secret)
         limit = max((source or self).options.max_result, 3 * _FRAME)
         offset = max(given.get("offset", 0), 0)
         if query := given.get("query"):
             page = _matches(stored.whole, query, offset, limit - _FRAME)
         else:
             page = _page(stored.whole, offset, limit - _FRAME)
-        trust: Trust = "untrusted" if stored.outcome.trust == "untrusted" else "neutral"
         outcome = success(page, trust, limit, self.name, call.state.id)
         media = () if offset or query else stored.outcome.media
         return msgspec.structs.replace(outcome, media=media, is_secret=stored.is_secret)

@@ -1,13 +1,16 @@
 """The tools of an agent or a toolbox, as they are now."""
 
+import copy
+import dataclasses
 import difflib
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from toolbound.core.errors import ConfigurationError
-from toolbound.core.messages import HostedTool
+from toolbound.core.messages import HostedTool, ToolSpec
 from toolbound.core.principal import Principal
+from toolbound.core.programs import Programs
 from toolbound.runs.finder import ToolCaller, ToolFinder
 from toolbound.runs.reader import ResultReader
 from toolbound.runs.withdrawal import Withdrawal
@@ -15,6 +18,9 @@ from toolbound.search.mode import Mode, chosen_mode
 from toolbound.tools.budget import Budget
 from toolbound.tools.sources import Tools, ToolSource, entries_in
 from toolbound.tools.tool import AnyTool, Only
+
+if TYPE_CHECKING:
+    from toolbound.runs.programs.tool import ProgramRunner
 
 T = TypeVar("T")
 
@@ -25,7 +31,19 @@ CACHED = 256
 class ToolRegistry:
     """Fixed tools, the current ones of each source, and the built-in ones, all by name."""
 
-    def __init__(self, tools: Tools, max_tools: int = 128, search: Mode | None = None) -> None:
+    def __init__(
+        self,
+        tools: Tools,
+        max_tools: int = 128,
+        search: Mode | None = None,
+        programs: Programs | bool = False,
+        *,
+        has_model: bool = False,
+    ) -> None:
+        if not isinstance(programs, Programs | bool):
+            raise ConfigurationError(f"programs is True or Programs(...), not {programs!r:.60}")
+        self.programs = Programs() if programs is True else programs or None
+        self.has_model = has_model
         if type(max_tools) is not int or max_tools < BUILTINS:
             raise ConfigurationError(
                 f"max_tools counts the built-in tools too, so it is a whole number of at least "
@@ -68,7 +86,8 @@ class ToolRegistry:
         _check_shared_budgets(tools)
         finder, caller, reader = ToolFinder(tools, self.search_mode), ToolCaller(), ResultReader()
         withdrawal = Withdrawal() if any(tool.options.background for tool in tools) else None
-        for builtin in filter(None, (finder, caller, reader, withdrawal)):
+        runner, program_reader = self._program_tools()
+        for builtin in filter(None, (finder, caller, reader, withdrawal, runner, program_reader)):
             while builtin.name in by_name:  # the application's tool keeps its name
                 builtin.name += "_"
             builtin.is_builtin, builtin.slots = True, None
@@ -81,7 +100,17 @@ class ToolRegistry:
         self.finder: ToolFinder = finder
         self.caller: ToolCaller = caller
         self.reader: str = reader.name  # of the tool that pages a long result
-        self.usual_builtins: list[AnyTool] = [reader, *([withdrawal] if withdrawal else ())]
+        self.usual_builtins: list[AnyTool] = list(filter(None, (runner, reader, withdrawal)))
+        self.program_runner: ProgramRunner | None = runner
+        self.program_reader: AnyTool | None = program_reader  # only a program is told of it
+
+    def _program_tools(self) -> "tuple[ProgramRunner | None, AnyTool | None]":
+        if self.programs is None:
+            return None, None
+        from toolbound.runs.programs.reader import Reader
+        from toolbound.runs.programs.tool import ProgramRunner
+
+        return ProgramRunner(self.programs, self), Reader() if self.has_model else None
 
     def cached(self, key: Any, make: Callable[[], T]) -> T:
         """Keep something that was worked out from the tools, until they change."""
@@ -103,6 +132,19 @@ class ToolRegistry:
             self.audience(user, only),
             lambda: {tool.name: tool for tool in self.tools if tool.is_offered(user, only)},
         )
+
+    def declared_as(self, spec: ToolSpec) -> AnyTool:
+        """Return a tool with the description that this user's model is sent."""
+        tool = self.by_name[spec.name]
+        if not tool.runs_programs:
+            return tool
+        described = copy.copy(tool)
+        described.options = dataclasses.replace(tool.options, description=spec.description)
+        described.__dict__["spec"] = spec
+        return described
+
+    def has_secrets(self) -> bool:
+        return self.cached("secrets", lambda: any(tool.contract.secret for tool in self.tools))
 
     def names(self) -> list[str]:
         return [*self.by_name, *(tool.name for tool in self.hosted)]

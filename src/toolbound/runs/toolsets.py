@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from toolbound.core.ids import digest
 from toolbound.core.messages import ToolSpec
 from toolbound.core.principal import Principal
@@ -110,4 +112,8 @@ class Toolsets:
         by_claim = sorted(own, key=lambda name: (name != forced, name not in offered))
         kept = set(by_claim[: max(registry.max_tools - len(builtins), bool(forced))])
         specs = [spec for name, spec in own.items() if name in kept]
+        if runner := registry.program_runner:
+            has_search = len(builtins) > len(registry.usual_builtins)
+            words = runner.description_with([spec.name for spec in specs], has_search)
+            builtins[builtins.index(runner.spec)] = replace(runner.spec, description=words)
         return [*specs, *builtins][: registry.max_tools]

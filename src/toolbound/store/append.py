@@ -118,7 +118,7 @@ class Batch:
         place = place_of(self._conversation, seq, fact, state)
         if secrets := secrets_revealed_by(fact, None):
             self._add_secrets(place, secrets)
-        if not isinstance(fact, facts.TurnTaken):  # the most common, and it changes no run's row
+        if not isinstance(fact, facts.TurnTaken | facts.CallsMade):  # the most common have no row
             self._statements += indexes.index_run(place, fact, state)
             self._statements += guard_indexes.index_receipt(place, fact)
         if isinstance(fact, facts.RunEnded):
@@ -129,6 +129,9 @@ class Batch:
             for proposal, wire in zip(fact.calls, fact.turn.calls, strict=True):
                 if proposal.knows_id:
                     self._add_read(place, fact, proposal.id, proposal.tool or wire.name, state)
+        elif isinstance(fact, facts.CallsMade):
+            for proposal in (site.proposal for site in fact.calls if site.proposal.knows_id):
+                self._add_read(place, fact, proposal.id, proposal.tool or "", state)
         elif isinstance(fact, facts.CallProposed) and fact.knows_id:
             self._add_read(place, fact, fact.call, fact.tool, state)
         elif isinstance(fact, facts.RunSubmitted) and fact.kind == "agent" and not fact.parent:

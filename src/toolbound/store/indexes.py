@@ -108,9 +108,10 @@ def index_run(place: Place, fact: Fact, state: Conversation) -> Iterator[Stateme
             run = state.runs[fact.run]
             due = fact.at if run.has_untold_ending else run.background_due(fact.at)
             yield _totals(fact, run, fact.status, due, fact.at)
-            # A child that fails takes the results of its writes with it.
+            # A child that fails takes the results of its writes with it. A program lists them.
+            has_lost_results = run.served and not run.program and fact.status != "done"
             text = "UPDATE journal_writes SET told_at = NULL, is_late = 1 WHERE call_id = ?"
-            for call in run.writes() if run.served and fact.status != "done" else ():
+            for call in run.writes() if has_lost_results else ():
                 yield Statement(text, (call.id,))
 
 

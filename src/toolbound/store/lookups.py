@@ -9,7 +9,14 @@ from toolbound.core.errors import NotFound
 from toolbound.core.fact_parts import Outcome
 from toolbound.core.facts import CallFinished, CallSettled
 from toolbound.core.ids import digest
-from toolbound.core.precedents import EarlierWrite, EarlierWrites, KeyUse, LastAnswer, WriteDetails
+from toolbound.core.precedents import (
+    EarlierWrite,
+    EarlierWrites,
+    FailedProgramsWrite,
+    KeyUse,
+    LastAnswer,
+    WriteDetails,
+)
 from toolbound.core.principal import Principal
 from toolbound.core.results import unmarked
 from toolbound.store.append import given_id
@@ -114,6 +121,32 @@ class Lookups:
             return EarlierWrites(_write(row), bool(row[10]), bool(row[11]), tuple(in_doubt), edited)
 
         return await self._database.read(look)
+
+    async def writes_of_failed_programs(
+        self, root: str, identity: str, alias: str
+    ) -> list[FailedProgramsWrite]:
+        """List the identical writes that took effect in a run's failed programs, oldest first."""
+        with_run = "JOIN calls ON calls.id = {0}.call_id JOIN runs ON runs.id = calls.run"
+        columns = ", ".join(f"twin.{name}" for name in _WRITE.split(", "))
+        # It may have been undone since, or have served a mended program that went well.
+        is_outdated = (
+            f"EXISTS (SELECT 1 FROM journal_writes AS later {with_run.format('later')} "
+            "WHERE later.conversation = twin.conversation AND later.scope = twin.scope "
+            "AND later.seq > twin.seq AND later.status <> 'no' AND runs.status <> 'failed') "
+            "OR twin.repeats > 0 AND EXISTS (SELECT 1 FROM runs AS later WHERE later.root = ? "
+            "AND later.conversation = twin.conversation AND later.seq > twin.seq "
+            "AND later.status = 'done' AND later.agent = runs.agent)"
+        )
+        matching = (
+            f"SELECT {columns}, {is_outdated}, twin.seq AS place FROM journal_writes AS twin "
+            f"{with_run.format('twin')} WHERE twin.conversation = ? AND twin.status = 'yes' "
+            "AND runs.root = ? AND runs.status = 'failed' AND twin.{} = ?"
+        )
+        where = (root, self._id, root)
+        query = f"{matching.format('identity')} UNION {matching.format('alias')} ORDER BY place"
+        rows = await self._rows(query, *where, identity, *where, alias)
+        found = [FailedProgramsWrite(_write(row), not row[10]) for row in rows]
+        return [each for each in found if each.write.details.is_in_program]
 
     async def was_overlapped(self, scope: str, write: EarlierWrite) -> bool:
         """Tell whether a write that is not identical may have landed after this one began."""

@@ -61,7 +61,7 @@ class Contract:
                 if isinstance(value, type)
                 or (name in written and name not in self.names and name != "self")
             }
-        for option in ("bind", "secret", "destinations"):
+        for option in ("bind", "secret", "destinations", "program_destinations", "titles"):
             for name in getattr(options, option):
                 if name not in self.names:
                     raise ConfigurationError(f"{option} names {name!r}, which is not an argument")

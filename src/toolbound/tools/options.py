@@ -71,6 +71,7 @@ class ReadOptions(TypedDict, total=False):
     volatile: Iterable[str]
     secret: Iterable[str]
     secret_result: bool
+    references: Iterable[str]
     deferred: bool
     background: bool
 
@@ -81,6 +82,8 @@ class WriteOptions(ReadOptions, total=False):
     idempotent: bool
     repeatable: bool
     destinations: Iterable[str]
+    program_destinations: Iterable[str]
+    titles: Iterable[str]
     budget: Budget | Iterable[Budget]
     frees: Mapping[str, str | Callable[..., Any]]
 
@@ -110,6 +113,10 @@ class Options:
     idempotent: bool = False
     repeatable: bool = False
     destinations: frozenset[str] = frozenset()
+    # These three count only in a clean program.
+    references: frozenset[str] = frozenset()
+    program_destinations: frozenset[str] = frozenset()
+    titles: frozenset[str] = frozenset()
     budget: tuple[Budget, ...] = ()
     frees: Mapping[str, str | Callable[..., Any]] = field(default_factory=dict)
 
@@ -154,6 +161,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(["deferred", "background"], _FLAG),
 }
 _SETS_OF_NAMES = {"scopes", "approvers", "secret", "destinations", "volatile", "renamed_from"}
+_SETS_OF_NAMES |= {"references", "program_destinations", "titles"}
 _KNOWN = [option.name for option in fields(Options)]
 
 

@@ -61,6 +61,8 @@ class Tool(Generic[P, R]):
     is_external = False  # it has no body, and its user may complete it
     asks_user = False
     hands_off = False
+    runs_programs = False
+    stub_parameters = ""  # as a program gives them, where the schema does not say that
 
     def __init__(
         self,

@@ -1,0 +1,71 @@
+"""A program's writes: telling the model of them, and finding them again when it is mended."""
+
+from collections.abc import Iterable
+
+from toolbound.calls.binding import changed_bindings
+from toolbound.calls.session import RunSession
+from toolbound.calls.validated import ValidatedCall
+from toolbound.core.call import CallState
+from toolbound.core.precedents import FailedProgramsWrite, placement_of
+from toolbound.core.run import RunState
+
+ARGUMENTS_LISTED = 20
+LONGEST_ARGUMENTS = 200
+
+
+def writes_in_words(program: RunState, *, with_arguments: bool) -> str:
+    """Say which of a program's writes took effect, and which may have."""
+    writes = [*program.writes(), *filter(is_replayed, program.calls.values())]
+    done = [call for call in writes if call.applied == "yes" or is_replayed(call)]
+    doubtful = [call for call in writes if call.status in ("started", "deferred", "unknown")]
+    words = "No write of it is known to have taken effect."
+    if done:
+        words = (
+            f"These writes took effect: {calls_in_words(done, with_arguments)}. A mended program "
+            "that makes them again gets their first results, and they are not repeated."
+        )
+    if doubtful:
+        words += (
+            f" These may or may not have: {calls_in_words(doubtful, with_arguments)}. Do not "
+            "repeat those: tell the user that a person has to check."
+        )
+    return words
+
+
+def is_replayed(call: CallState) -> bool:
+    outcome = call.outcome
+    return outcome is not None and outcome.repeat_of is not None and not outcome.error
+
+
+def calls_in_words(calls: Iterable[CallState], with_arguments: bool) -> str:
+    """List calls by their place in the source. Their arguments may hold what the program read."""
+    by_site: dict[str, list[str]] = {}
+    for call in calls:
+        where = f"{call.tool} (line {call.site.line})" if call.site else call.tool
+        by_site.setdefault(where, []).append(call.raw_arguments[:LONGEST_ARGUMENTS])
+    listed = []
+    for where, given in by_site.items():
+        times = f" {len(given)} times" if len(given) > 1 else ""
+        more = " and more" if len(given) > ARGUMENTS_LISTED else ""
+        shown = f" with {', '.join(given[:ARGUMENTS_LISTED])}{more}" if with_arguments else ""
+        listed.append(f"{where}{times}{shown}")
+    return "; ".join(listed)
+
+
+async def write_to_mend(call: ValidatedCall, session: RunSession) -> FailedProgramsWrite | None:
+    """Return the write of a failed program that this one stands for: the nth for the nth."""
+    state = call.state
+    found = await session.journal.lookups.writes_of_failed_programs(
+        state.run.root.id, call.identity, call.proposed_identity
+    )
+    if not found:
+        return None
+    taken = {each.outcome.repeat_of for each in state.run.calls.values() if each.outcome}
+    request_id = placement_of(state).request_id
+    for each in found:
+        details = each.write.details
+        is_same = details.placement.request_id == request_id
+        if is_same and each.write.call not in taken:
+            is_changed = bool(changed_bindings(details.bindings, call))
+            return each._replace(is_certain=each.is_certain and not is_changed)
+    return None

@@ -1,0 +1,127 @@
+"""What the model is told of a program: only what it has returned or printed, and of its writes."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from toolbound.calls.program_writes import calls_in_words, is_replayed, writes_in_words
+from toolbound.calls.results import failure, success
+from toolbound.calls.session import RunSession
+from toolbound.core.call import CallState
+from toolbound.core.errors import CallError, Code
+from toolbound.core.fact_parts import Outcome, Trust
+from toolbound.runs.batch import is_ordered
+from toolbound.runs.programs.sandbox import Report
+from toolbound.runs.programs.source import Source
+from toolbound.tools.annotations import holds_only
+
+PRINTED_WITH_A_FAILURE = 2000
+
+_WITHHELD = (
+    "Its message and what it printed are withheld, as they may quote untrusted text. To see them, "
+    "catch the error and print it; later writes then wait for a person."
+)
+_FAULT = re.compile(r"^\S+?:(\d+):\d+: ", re.MULTILINE)
+
+
+def outcome_of(report: Report, source: Source, session: RunSession, limit: int) -> Outcome:
+    """Make the outcome of a program that has ended by itself. `session` is its own."""
+    if report.faults:  # the checker was given one line more
+        faults = _FAULT.sub(lambda found: f"Line {int(found[1]) - 1}: ", report.faults.strip())
+        return failure(CallError(Code.INVALID_ARGUMENTS, f"Nothing was run. {faults}"), limit)
+    if report.error or report.value is None:
+        return _raised(report, session, limit)
+    value = msgspec.json.decode(report.value)
+    if report.unstarted or (isinstance(value, str) and value.startswith("<coroutine ")):
+        sites = [source.sites[number] for number in sorted(set(report.unstarted))]
+        what = ", ".join(f"{site.name} (line {site.line})" for site in sites) or "its last line"
+        return halted(Code.TOOL_FAILED, f"{what} was never awaited, so did not run", session, limit)
+    if report.printed:
+        value = {"result": value, "printed": _printed(report, limit)}
+    return _returned(value, session, limit)
+
+
+def halted(code: Code, reason: str, session: RunSession, limit: int) -> Outcome:
+    return _failed(code, f"The program was stopped, because {reason}.", session, limit)
+
+
+def _hides_text(session: RunSession) -> bool:
+    """Tell whether showing what the program has read would be the first to taint."""
+    assert session.run.program
+    return bool(session.run.program.untrusted_at) and not session.journal.state.guards.taint
+
+
+def _raised(report: Report, session: RunSession, limit: int) -> Outcome:
+    words = f"{report.error} at line {report.line}" if report.line else report.error
+    failed = [call for call in session.run.calls.values() if _error_of(call)]
+    cause = next((call for call in failed[::-1] if report.message == _error_of(call)), None)
+    if not _hides_text(session):
+        words += f": {report.message}"
+        if report.printed:
+            words += f"\nIt printed: {_printed(report, PRINTED_WITH_A_FAILURE)}"
+    elif cause and (error := cause.outcome and cause.outcome.error) and error.code == Code.DENIED:
+        words += f": {cause.tool}: {report.message}"  # these are a person's words
+    else:
+        words += f", where {cause.tool} gave {_safe_code(cause)}. " if cause else ". "
+        words += _WITHHELD
+    return _failed(Code.TOOL_FAILED, f"The program raised {words}", session, limit)
+
+
+def _error_of(call: CallState) -> str:
+    error = call.finished and call.finished.outcome.error
+    return f"{error.code}: {error.message}"[:2000] if error else ""
+
+
+def _safe_code(call: CallState) -> str:
+    """Return a failed call's code, unless an outsider may have chosen it."""
+    assert call.finished and call.finished.outcome.error
+    code = call.finished.outcome.error.code
+    return code if code in set(Code) or call.finished.outcome.trust != "untrusted" else "an error"
+
+
+def _failed(code: Code, words: str, session: RunSession, limit: int) -> Outcome:
+    run, hides = session.run, _hides_text(session)
+    assert run.program
+    # The writes come first, so that no long message can push them out.
+    writes = writes_in_words(run, with_arguments=not hides)
+    trust: Trust = "untrusted" if run.program.untrusted_at and not hides else "neutral"
+    told = failure(CallError(code, f"{writes} {words}"), limit, trust=trust)
+    return replace(told, is_secret=_has_secrets(session))
+
+
+def _printed(report: Report, limit: int) -> str:
+    text = report.printed[:limit]
+    return text if len(text) == report.printed_size else f"{text} [cut from {report.printed_size}]"
+
+
+def _returned(value: Any, session: RunSession, limit: int) -> Outcome:
+    run = session.run
+    assert run.program and run.served
+    has_words = not holds_only(value, frozenset())
+    trust: Trust = "untrusted" if run.program.untrusted_at and has_words else "neutral"
+    shows = trust == "untrusted" or not run.program.untrusted_at
+    made = [call for step in run.program.steps for call in step]
+    writes = [call for call in made if is_ordered(call.tool, session.tools)]
+    missed = [call for call in writes if not call.took_effect]
+    notes = {
+        "These writes did not take effect": missed,
+        "These had been done before, and were not repeated": [
+            call for call in writes if is_replayed(call) or (call.took_effect and _error_of(call))
+        ],
+        "An approver has changed the arguments of these": [
+            call for call in made if call.decision and call.decision.arguments
+        ],
+    }
+    return replace(
+        success(value, trust, limit, session.tools.reader, run.served.id),
+        notice=" ".join(f"{k}: {calls_in_words(v, shows)}." for k, v in notes.items() if v),
+        is_partial=bool(missed),
+        is_secret=_has_secrets(session),
+    )
+
+
+def _has_secrets(session: RunSession) -> bool:
+    """Tell whether it has received a secret, which it may show in a form that cannot be masked."""
+    return any(call.has_secret_result for call in session.run.calls.values())
