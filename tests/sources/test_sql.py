@@ -281,7 +281,7 @@ def test_sqlite_reads_its_own_kinds_of_tables_and_values(lite, tables):
         "SELECT count(*) FROM places": [0],
         'SELECT b FROM "odd ""name"': [4],
         "SELECT sum(value) FROM json_each('[1, 2]')": [3],
-        "SELECT x'00ff', CAST(x'ff' AS text), 1e999": ["\\x00ff", "\ufffd", "inf"],
+        "SELECT x'00ff', CAST(x'ff' AS text), 1e999": ["\\x00ff", "\\xff", "inf"],
     }.items():
         answer = ask(query)
         assert answer.ok and answer.value["rows"] == [row], answer.content
@@ -365,3 +365,28 @@ def test_an_unreachable_postgres_tells_the_model_nothing_of_it(postgres_url, cap
     answer = Shop(f"{postgres_url}_missing").asker(rules={"*": {"retries": 0}})("SELECT 1")
     assert (answer.error.code, answer.error.retryable) == ("UNAVAILABLE", True)
     assert "_missing" in caplog.text and "_missing" not in answer.content
+
+
+@pytest.mark.parametrize("tables", [None, ALLOWED])
+def test_a_misspelt_name_in_double_quotes_is_no_string(shop, tables):
+    ask = shop.asker(tables=tables)
+    for query in (
+        'SELECT sum("cost") FROM orders',
+        'SELECT id FROM orders WHERE "cost" > 1 /* " */',
+        'WITH o AS (SELECT \'"\' AS a, "cost" FROM orders) SELECT count(*) FROM o',
+        'SELECT id FROM orders ORDER BY"cost"',
+    ):
+        error = ask(query).error
+        assert error.code == "INVALID_ARGUMENTS" and "cost" in error.message
+    right = 'SELECT sum("o"."id") AS "a ""b"" `c`", \'"x"\' AS d FROM "orders" "o" -- "y"'
+    assert ask(right).value == {"columns": ['a "b" `c`', "d"], "rows": [[6, '"x"']]}
+
+
+def test_sqlite_keeps_old_views_and_odd_bytes_and_names_what_it_cannot_read(lite, caplog):
+    lite.run("""
+        CREATE VIEW old AS SELECT id FROM customers WHERE name = "Ana";
+        CREATE VIEW broken AS SELECT * FROM gone;
+    """)
+    assert lite.asker()('SELECT max("id") FROM old').value["columns"] == ['max("id")']
+    assert lite.asker()("SELECT CAST(x'636166e9' AS text)").value["rows"] == [["caf\\xe9"]]
+    assert lite.box().call("sql_schema").ok and "Left out 'broken'" in caplog.text

@@ -181,6 +181,7 @@ class Write:
                 self._began = time.monotonic()
                 announce_start(call, self._session)
             self._attempts += 1
+            call.context.in_doubt = self._in_doubt
             attempt = self._running_attempt = Attempt(call)
             returned = await attempt.wait()
             # Any other write is left to finish: its late result is worth more than a cancellation.

@@ -1,5 +1,6 @@
 """Tools from an OpenAPI 3 or Swagger 2.0 document."""
 
+import functools
 import json
 import os
 import re
@@ -9,10 +10,11 @@ from urllib.parse import urlsplit
 
 from toolbound.core.background import in_thread
 from toolbound.core.errors import ConfigurationError
-from toolbound.files import MAX_BYTES, parse_data, read_data
+from toolbound.files import MAX_BYTES, parse_data
 from toolbound.openapi import importer
 from toolbound.openapi.credentials import Credentials, Value, Values
 from toolbound.openapi.document import Document
+from toolbound.openapi.files import Folder, leniently
 from toolbound.openapi.importer import Operations, Skipped
 from toolbound.openapi.operation import TOKEN
 from toolbound.openapi.request import Request
@@ -63,9 +65,8 @@ async def load_async(path_or_url: Source, **options: Unpack[LoadOptions]) -> Ope
     url = str(path_or_url)
     name = importer.origin(url) + urlsplit(url).path  # the rest may hold a credential
     data = await _download(url, name, options)
-    return await in_thread(
-        lambda: _tools(Document(parse_data(data, name, unique_keys=False), name, name), options)
-    )
+    parse = functools.partial(parse_data, data, name)
+    return await in_thread(lambda: _tools(Document(leniently(parse), name, name), options))
 
 
 def _is_url(source: Source) -> bool:
@@ -90,7 +91,8 @@ def _check(options: LoadOptions) -> None:
 
 def _read(source: Source) -> Document:
     if isinstance(source, str | os.PathLike):
-        return Document(read_data(source, unique_keys=False), os.fspath(source))
+        folder = Folder(source)
+        return Document(folder.root, os.fspath(source), folder=folder)
     if not isinstance(source, Mapping):
         raise ConfigurationError(
             f"a document is a path, a URL or a dict, not {type(source).__name__}"

@@ -6,6 +6,7 @@ from typing import Any
 
 from toolbound.core.messages import JsonObject
 from toolbound.openapi.operation import Body, Field, Operation
+from toolbound.schema.combine import or_null
 from toolbound.schema.dialects import Schemas
 from toolbound.schema.keywords import MAX_DESCRIPTION
 from toolbound.schema.loose import shortened, strings
@@ -92,6 +93,8 @@ class Layout:
         branches = [b for b in schema.get("anyOf", ()) if b != {"type": "null"}]
         if len(branches) == 1 and schema.keys() <= {"anyOf", "description", "default"}:
             schema = branches[0]
+        if body.is_merge_patch:
+            schema = self._as_patch(schema)
         parts = self._schemas.parts(schema)
         if body.encoding == "raw":
             return self._add_raw(body, schema, parts)
@@ -103,6 +106,19 @@ class Layout:
         if is_flat and (is_closed or any(part.get("properties") for part in parts)):
             return self._add_fields(body, parts)
         return self._add_whole(body, schema, body.description or schema.get("description", ""))
+
+    def _as_patch(self, schema: JsonObject) -> JsonObject:
+        """Let each member of an object be null, which is how a merge patch removes it."""
+        patch = dict(schema)
+        if "$ref" in schema:
+            patch["$ref"] = self._schemas.derived(schema["$ref"], "patch", self._as_patch)
+        for key in schema.keys() & _ALL_PARTS:
+            patch[key] = list(map(self._as_patch, schema[key]))
+        for key in schema.keys() & {"properties", "patternProperties"}:
+            patch[key] = {n: or_null(self._as_patch(inner)) for n, inner in schema[key].items()}
+        if isinstance(others := schema.get("additionalProperties"), dict):
+            patch["additionalProperties"] = or_null(self._as_patch(others))
+        return patch
 
     def _add_raw(self, body: Body, schema: JsonObject, parts: list[JsonObject]) -> None:
         told = f"Sent as {body.media_type}. {body.description}"

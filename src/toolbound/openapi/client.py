@@ -60,9 +60,11 @@ async def send(url: URL, request: Request, *, once: bool, seconds: float, limit:
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise _no_answer(error) from None
     async with response:
-        answer = Answer(
-            url, response.status, response.headers, response.content_type, response.charset
-        )
+        headers = response.headers.copy()
+        for name in response.headers:  # one that comes several times, as Link does, is one list
+            if len(values := dict.fromkeys(response.headers.getall(name))) > 1:
+                headers[name] = ", ".join(values)
+        answer = Answer(url, response.status, headers, response.content_type, response.charset)
         await _read(response, answer, deadline, limit)
         return answer
 

@@ -1,6 +1,7 @@
 """What the application adds to each request, and keeping it out of what comes back."""
 
 import base64
+import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -23,6 +24,8 @@ SHORTEST_UNNAMED_SECRET = 12
 _AUTHORIZATION = Field("Authorization", "header", "simple")
 _NAMES_A_SECRET = re.compile(r"auth|key|token|secret|cookie|session|passw|signature|credent", re.I)
 _HARMLESS = re.compile(r"accept.*|content-.*|user-agent|.*version|origin|referer|prefer", re.I)
+
+log = logging.getLogger("toolbound")
 
 
 class MissingCredential(Exception):
@@ -81,8 +84,10 @@ class Credentials:
         self._fixed = {"header": headers or {}, "query": query or {}}
         self._schemes: dict[str, tuple[str, Field]] = {}
         for name, scheme in document.security_schemes().items():
-            with suppress(Unusable):
+            try:
                 self._schemes[name] = _scheme(document.resolved(scheme))
+            except Unusable as fault:
+                log.warning("Skipped the security scheme %r: %s", name, fault)
         self._unused = self._named.keys() - self._schemes.keys()
         self._taken = {_key(field) for _, field in self._schemes.values()}
         for place, values in self._fixed.items():
@@ -172,7 +177,7 @@ def _scheme(declared: dict[str, Any]) -> tuple[str, Field]:
     place = text(declared.get("in")).lower()
     if kind == "apikey" and name and place in ("header", "query", "cookie"):
         if place != "query" and not TOKEN.fullmatch(name):
-            raise Unusable(name)
+            raise Unusable(f"{name!r} cannot be the name of a {place}")
         return "key", Field(name, place, "simple" if place == "header" else "form")
     word = text(declared.get("scheme")).lower() if kind == "http" else kind
     if kind == "http" and word not in ("basic", "bearer") and TOKEN.fullmatch(word):

@@ -1,14 +1,16 @@
-"""An OpenAPI document: its version, its local references and its servers."""
+"""An OpenAPI document: its version, its references and its servers."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote, urljoin
+from urllib.parse import urljoin
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.values import clean
+from toolbound.openapi.files import Folder
 from toolbound.schema.loose import Unusable, items, mapping, strings, text
+from toolbound.schema.walk import descend, pointer_steps
 
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -16,7 +18,7 @@ MAX_HOPS = 50
 
 
 class Document:
-    def __init__(self, root: Any, name: str, url: str = "") -> None:
+    def __init__(self, root: Any, name: str, url: str = "", folder: Folder | None = None) -> None:
         version = mapping(root).get("openapi") or mapping(root).get("swagger")
         if not isinstance(version, str | int | float):
             raise ConfigurationError(
@@ -32,7 +34,7 @@ class Document:
         self.root: JsonObject = root
         self.name, self.url = name, url
         self.is_swagger = self.version.startswith("2")
-        self._components = mapping(root.get("components"))
+        self._folder = folder
 
     def paths(self) -> Iterator[tuple[str, Any]]:
         try:
@@ -43,22 +45,32 @@ class Document:
             if not path.startswith("x-"):
                 yield clean(path), item
 
-    def target(self, reference: Any) -> Any:
-        """What one reference points at. No other file or URL is ever opened."""
-        if not isinstance(reference, str) or not reference.startswith("#"):
-            raise Unusable(
-                f"the reference {str(reference)[:200]!r} leads out of the document; "
-                "bundle it into one file"
-            )
-        steps = [unquote(s).replace("~1", "/").replace("~0", "~") for s in reference.split("/")[1:]]
-        if len(steps) == 2 and steps[0] in ("definitions", "$defs") and steps[0] not in self.root:
-            steps = ["components", "schemas", steps[1]]  # left over from a conversion
+    def target(self, reference: Any, hops: int = 0) -> Any:
+        """Return what one reference points at. No URL is ever opened."""
+        if not isinstance(reference, str):
+            raise Unusable(f"the reference {str(reference)[:200]} is not text")
+        address, steps = reference.partition("#")[0], pointer_steps(reference)
+        steps = [] if address and steps == [""] else steps  # "Pet.yaml#/" means the whole file
         node: Any = self.root if steps else None
-        try:
-            for step in steps:
-                node = node[int(step) if isinstance(node, list) else step]
-        except (LookupError, TypeError, ValueError):
-            node = None
+        if address and not self._folder:
+            raise Unusable(
+                f"the reference {reference[:200]!r} leads out of the document; "
+                "load it from a local file, or bundle it into one"
+            )
+        if address and self._folder:
+            is_anchor = not steps and reference.partition("#")[2].strip("/")
+            node = None if is_anchor else self._folder.content(address)
+        if (
+            len(steps) == 2
+            and steps[0] in ("definitions", "$defs")
+            and not descend(node, steps[:1])
+        ):
+            steps = ["components", "schemas", steps[1]]  # left over from a conversion
+        for step in steps:
+            # A whole section may stand in a file of its own.
+            if "$ref" in mapping(node) and step not in node and hops < MAX_HOPS:
+                node = self.target(node["$ref"], hops + 1)
+            node = descend(node, [step])
         if not isinstance(node, dict | bool):
             raise Unusable(f"the reference {reference[:200]!r} leads nowhere")
         return node
@@ -74,9 +86,11 @@ class Document:
         raise Unusable("its references go round in a circle")
 
     def security_schemes(self) -> JsonObject:
-        return mapping(
-            self._components.get("securitySchemes") or self.root.get("securityDefinitions")
-        )
+        try:
+            schemes = self.resolved(self.root.get("components")).get("securitySchemes")
+            return self.resolved(schemes or self.root.get("securityDefinitions"))
+        except Unusable as fault:
+            raise ConfigurationError(f"{self.name}, its security schemes: {fault}") from None
 
     def server(self, *within: JsonObject) -> str:
         """The first server that these parts name, or else the document."""

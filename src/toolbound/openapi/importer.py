@@ -12,7 +12,7 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.openapi.arguments import Layout
 from toolbound.openapi.document import METHODS, Document
-from toolbound.openapi.operation import Operation
+from toolbound.openapi.operation import TOKEN, Operation
 from toolbound.openapi.tool import Endpoint, OperationTool, Settings
 from toolbound.schema.dialects import Schemas
 from toolbound.schema.loose import Unusable, mapping, strings, text
@@ -85,6 +85,10 @@ def _entries(document: Document) -> Iterator[Entry]:
         for key, source in item.items():
             if (method := key.lower()) in METHODS:
                 yield _entry(document, method, path, item, source)
+        for method, source in mapping(item.get("additionalOperations")).items():
+            entry = _entry(document, method.lower(), path, item, source)
+            is_usable = TOKEN.fullmatch(method) and method.upper() != "CONNECT"
+            yield entry if is_usable else entry._replace(fault="its method cannot be sent")
 
 
 def _entry(document: Document, method: str, path: str, item: JsonObject, source: Any) -> Entry:

@@ -1,7 +1,8 @@
 """One operation, read alike from Swagger 2.0 and OpenAPI 3: where each value goes, and how."""
 
+import logging
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from toolbound.core.messages import JsonObject
@@ -20,6 +21,12 @@ Encoding = Literal["json", "form", "multipart", "raw"]
 _PREFERRED: tuple[Encoding, ...] = ("json", "form", "multipart", "raw")
 _USUAL_STYLES = {"path": "simple", "query": "form", "header": "simple", "cookie": "form"}
 _COLLECTIONS = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
+_STYLES = {"simple", "form", "label", "matrix", "deepObject", "cookie", *_COLLECTIONS.values()}
+# A name in a path's template, with any mark that says that its value spans several segments:
+# {+name} of RFC 6570, {name=shelves/*} of Google, {name+} of AWS, and {*name} or {name:path}.
+_IN_TEMPLATE = re.compile(r"([+*]*)(.*?)([+*]*|:path|=.*)", re.S)
+
+log = logging.getLogger("toolbound")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +51,10 @@ class Body:
     is_required: bool
     description: str = ""
     fields: dict[str, Field] = field(default_factory=dict)  # those with an encoding of their own
+
+    @property
+    def is_merge_patch(self) -> bool:
+        return "merge-patch+json" in self.media_type.lower()
 
     @property
     def encoding(self) -> Encoding:
@@ -83,14 +94,24 @@ class Operation:
         self, declared: dict[tuple[str, str], JsonObject], document: Document
     ) -> list[Field]:
         """The template decides which there are: documents forget some, and list others in vain."""
-        self.template = PLACEHOLDER.sub(lambda m: "{" + m[1].strip("+* ") + "}", self.template)
+        spanning = set()
+
+        def bare(placeholder: re.Match[str]) -> str:
+            written = placeholder[1].strip()
+            before, name, after = _IN_TEMPLATE.fullmatch(written).groups()  # type: ignore[union-attr]
+            if before or after not in ("", "*", "=*"):
+                spanning.add(name)
+            return "{" + name + "}"
+
+        self.template = PLACEHOLDER.sub(bare, self.template)
         if re.search("[{}]", PLACEHOLDER.sub("", self.template)):
             raise Unusable("the braces in its path do not pair up")
         usual = {"in": "path", "type": "string"}
-        return [
+        fields = [
             _field(declared.get(("path", name), usual | {"name": name}), document)
             for name in dict.fromkeys(PLACEHOLDER.findall(self.template))
         ]
+        return [replace(f, allows_reserved=True) if f.name in spanning else f for f in fields]
 
 
 def _description(source: JsonObject, item: JsonObject, route: str) -> str:
@@ -121,6 +142,7 @@ def _declared(
             if place in ("header", "cookie") and not TOKEN.fullmatch(name):
                 if is_true(parameter.get("required")):
                     raise Unusable(f"{name!r} cannot be the name of a {place}")
+                log.warning("Left out the parameter %r, which cannot be a %s", name, place)
                 continue
             key = name.lower() if place == "header" else "" if place == "body" else name
             found[place, key] = parameter | {"in": place, "name": name}
@@ -131,7 +153,9 @@ def _field(parameter: JsonObject, document: Document) -> Field:
     place = parameter["in"].replace("formdata", "body")
     usual = _USUAL_STYLES.get(place, "form")
     style, media_type = text(parameter.get("style")) or usual, ""
-    explode = is_true(parameter.get("explode", style == "form"))
+    if style not in _STYLES:
+        log.warning("The parameter %r has the unknown style %r", parameter["name"], style)
+    explode = is_true(parameter.get("explode", style in ("form", "cookie")))
     if document.is_swagger or "collectionFormat" in parameter:
         collection = text(parameter.get("collectionFormat"))
         style, explode = _COLLECTIONS.get(collection, usual), collection == "multi"
@@ -146,7 +170,7 @@ def _field(parameter: JsonObject, document: Document) -> Field:
         place,
         style,
         explode,
-        is_true(parameter.get("allowReserved")),
+        is_true(parameter.get("allowReserved")) or is_true(parameter.get("x-ms-skip-url-encoding")),
         media_type,
         place == "path" or is_true(parameter.get("required")),
         source,

@@ -15,7 +15,7 @@ from toolbound.core.values import from_base64
 from toolbound.openapi.arguments import Layout
 from toolbound.openapi.document import PLACEHOLDER
 from toolbound.openapi.operation import Body, Field, Operation, encoding_of
-from toolbound.openapi.styles import as_json, as_text, escaped, pairs, single
+from toolbound.openapi.styles import as_json, as_text, escaped, in_segments, pairs, single
 from toolbound.tools.encoding import encode_json
 from toolbound.tools.validation import Invalid
 
@@ -50,7 +50,8 @@ def build(
         for name, value in arguments.items()
         if name not in layout.fields and name != layout.whole
     ]
-    for field, value in (*others, *given, *supplied):
+    own = [(_as_issued(field), value) for field, value in supplied]
+    for field, value in (*others, *given, *own):
         key = field.name.lower() if field.place == "header" else field.name
         places[field.place][key] = field, _plain(value)
     declared = [*layout.fields.values(), *layout.supplied]
@@ -70,6 +71,11 @@ def build(
                 if operation.body.encoding == "multipart" or "content-type" not in headers:
                     headers["content-type"] = media_type
     return Request(operation.method, target, headers, content)
+
+
+def _as_issued(field: Field) -> Field:
+    """A cookie that the application supplies came from the server, already encoded."""
+    return dataclasses.replace(field, style="cookie") if field.place == "cookie" else field
 
 
 @contextmanager
@@ -120,7 +126,8 @@ def _path(template: str, values: Mapping[str, tuple[Field, Any]]) -> str:
 
 def _path_value(field: Field, value: Any) -> str:
     with _faults_of(field.name):
-        if value is None or not (written := single(field, value)):
+        escape = in_segments if field.allows_reserved and value != "" else escaped
+        if value is None or not (written := single(field, value, escape)):
             raise ValueError("is part of the path, and cannot be empty")
         return written
 

@@ -1,5 +1,6 @@
 """What an answer means: a result, a refusal, or for a write an outcome that nobody knows."""
 
+import codecs
 import json
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from toolbound.openapi.credentials import Secrets
 from toolbound.openapi.operation import encoding_of
 from toolbound.openapi.styles import as_json, as_text
 from toolbound.schema.loose import shortened
+from toolbound.tools.encoding import number_or_text
 from toolbound.tools.repair import is_shallow
 
 MAX_ERROR_CHARACTERS = 2000
@@ -20,6 +22,7 @@ MAX_ERROR_CHARACTERS = 2000
 _TOO_SOON = {425, 429}
 _GAVE_UP = {408, 499}  # also given by a server that stopped waiting for work that goes on
 _LASTING = {501, 505}
+_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TELLING_HEADERS = ("location", "etag", "last-modified", "content-type", "content-length", "allow")
 
 
@@ -54,6 +57,11 @@ def result(answer: Answer, is_write: bool, secrets: Secrets, headers: Iterable[s
     return told
 
 
+def _number(text: str) -> float | str:
+    # Some languages write every float with 17 digits, so 0.1 as 0.10000000000000001.
+    return float(text) if text == f"{float(text):.17g}" else number_or_text(text)
+
+
 def _failure(answer: Answer, is_write: bool, secrets: Secrets) -> Exception:
     status, content = answer.status, _content(answer, secrets)
     message = f"HTTP {status}"
@@ -85,9 +93,11 @@ def _content(answer: Answer, secrets: Secrets) -> tuple[Any] | None:
     is_json = encoding_of(media_type) == "json"
     is_text = is_json or media_type.startswith("text/")
     try:
-        words = data.decode(answer.charset or "utf-8", "replace" if is_text else "strict")
+        # A byte that does not fit is shown by its number, so that it is not lost.
+        charset = answer.charset or ("utf-16" if data.startswith(_UTF_16_MARKS) else "utf-8")
+        words = data.decode(charset, "backslashreplace" if is_text else "strict")
     except LookupError:
-        words = data.decode(errors="replace")
+        words = data.decode(errors="backslashreplace")
     except UnicodeError:
         return None
     if "\0" in words:
@@ -96,7 +106,7 @@ def _content(answer: Answer, secrets: Secrets) -> tuple[Any] | None:
     # Servers often label JSON as text, or not at all.
     if is_json or words.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            if is_shallow(value := json.loads(words)):
+            if is_shallow(value := json.loads(words, parse_float=_number)):
                 words = as_json(value).encode(errors="replace").decode()
                 return (json.loads(secrets.masked(words)),)
     return (secrets.masked(words),)

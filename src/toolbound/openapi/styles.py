@@ -1,19 +1,33 @@
 """Writing a value in each of OpenAPI's styles, so that it stays that one value."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from toolbound.openapi.operation import Field, encoding_of
 
 Escape = Callable[[str], str]
 
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+_COOKIE_VALUE = re.compile(r'("?)[!#-+\--:<-\[\]-~]*\1')
 
 
 def escaped(text: str) -> str:
     return quote(text, safe="")
+
+
+def in_segments(text: str) -> str:
+    """Escape a value that spans several segments of a path. A colon could name another method."""
+    if "" in text.split("/"):
+        raise ValueError("is part of the path, and cannot begin or end with a slash, or have two")
+    return quote(text, safe="/@")
+
+
+def in_cookie(text: str) -> str:
+    """Return the text as it is if a cookie can hold it: a server compares what it once set."""
+    return text if _COOKIE_VALUE.fullmatch(text) else escaped(text)
 
 
 def as_json(value: Any) -> str:
@@ -35,13 +49,16 @@ def single(field: Field, value: Any, escape: Escape = escaped) -> str:
         words = [f"{escape(key)}={escape(as_text(item))}" for key, item in value.items()]
     else:
         words = [escape(as_text(item)) for item in _flat(value)]
-    return start + (start if start and field.explode else _delimiter(field, escape)).join(words)
+    delimiter = start if start and field.explode else _delimiter(field, escape)
+    return start + _joined(value, words, delimiter)
 
 
 def pairs(field: Field, value: Any, escape: Escape = escaped) -> Iterator[tuple[str, str]]:
     """Names and values for a query, a cookie or a form."""
     name = escape(field.name)
-    if field.allows_reserved:
+    if field.style == "cookie":
+        escape = in_cookie
+    elif field.allows_reserved and field.place != "path":
         escape = _with_reserved
     if value is None:
         return
@@ -61,7 +78,15 @@ def pairs(field: Field, value: Any, escape: Escape = escaped) -> Iterator[tuple[
     elif isinstance(value, list) and field.explode:
         yield from ((name, escape(as_text(item))) for item in value)
     else:
-        yield name, _delimiter(field, escape).join(escape(as_text(v)) for v in _flat(value))
+        words = [escape(as_text(item)) for item in _flat(value)]
+        yield name, _joined(value, words, _delimiter(field, escape))
+
+
+def _joined(value: Any, words: list[str], delimiter: str) -> str:
+    has_texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
+    if has_texts and any(delimiter in word for word in words):
+        raise ValueError(f"an item with {unquote(delimiter)!r} in it would be read as several")
+    return delimiter.join(words)
 
 
 def _with_reserved(text: str) -> str:

@@ -1,9 +1,11 @@
 """An operation as a tool, and one call of it from the arguments to the result."""
 
+import asyncio
 import copy
 import dataclasses
 import functools
 import logging
+import math
 import re
 import time
 import traceback
@@ -15,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from toolbound.core.errors import Code, ConfigurationError, ToolError
 from toolbound.core.messages import ToolSpec
 from toolbound.core.principal import names
+from toolbound.models.failures import header_delay
 from toolbound.openapi.abridge import abridged
 from toolbound.openapi.arguments import Layout
 from toolbound.openapi.credentials import Credentials, MissingCredential, Secrets, revealed
@@ -30,6 +33,9 @@ from toolbound.tools.validation import Invalid
 if TYPE_CHECKING:
     from yarl import URL
 
+    from toolbound.openapi.client import Answer
+
+CONFLICT_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5, 3.0)
 LATE_SECONDS = 300.0  # how long after its timeout a write's answer is still waited for
 
 log = logging.getLogger("toolbound")
@@ -85,8 +91,7 @@ class Endpoint:
             raise ToolError(Code.TIMEOUT, "Time ran out before the request was sent.", True)
         try:
             if self.is_write:
-                seconds = left + LATE_SECONDS
-                answer = await client.send(url, request, once=True, seconds=seconds, limit=limit)
+                answer = await self._write(ctx, url, request, left + LATE_SECONDS)
             else:
                 may_go = functools.partial(self._may_go, secrets)
                 answer = await client.fetch(
@@ -95,6 +100,28 @@ class Endpoint:
         except client.NoAnswer as error:
             raise response.failure_without_answer(error, self.is_write) from None
         return response.result(answer, self.is_write, secrets, self.settings.response_headers)
+
+    async def _write(self, ctx: Context, url: "URL", request: Request, seconds: float) -> "Answer":
+        """Send a write, and again while the server is still at work on an earlier attempt.
+
+        It says so with 409, and then gives that attempt's answer under the same key.
+        """
+        from toolbound.openapi import client
+
+        limit, pauses = self.settings.max_response, iter(CONFLICT_PAUSES)
+        while True:
+            answer = await client.send(url, request, once=True, seconds=seconds, limit=limit)
+            if answer.status != 409 or not self._keys(ctx):
+                return answer
+            asked = header_delay(answer.headers)
+            is_replay = answer.headers.get("idempotent-replayed") == "true"
+            if is_replay or (asked is None and not ctx.in_doubt):
+                return answer
+            pause = max(next(pauses, math.inf), asked or 0)
+            if time.time() + pause > ctx.deadline - 0.1:
+                told = "HTTP 409: the server is still at work on a request with this key."
+                raise ToolError("HTTP_409", told, True, int(min(asked or 0, 1e9) * 1000))
+            await asyncio.sleep(pause)
 
     def _may_go(self, secrets: Secrets, url: "URL") -> bool:
         is_listed = any(fnmatchcase(url.host or "", h) for h in self.settings.redirect_hosts)
@@ -111,6 +138,8 @@ class Endpoint:
                 secrets.add(str(value))
             if name in self.layout.inner:
                 supplied.append((Field(name, "body"), value))
+            if (field := self.layout.fields.get(name)) and field.place == "cookie":
+                supplied.append((field, value))
         try:
             return build(self.operation, self.layout, arguments, supplied)
         except Invalid as faults:
@@ -202,5 +231,14 @@ class OperationTool(Tool[..., Any]):
     def validate(self, value: Any) -> Arguments:
         """What cannot be sent is refused here, before anyone is asked to approve it."""
         arguments = super().validate(value)
-        build(self.function.operation, self.function.layout, arguments.given)
+        operation, layout = self.function.operation, self.function.layout
+        build(operation, layout, arguments.given)
+        is_json = operation.body and operation.body.encoding == "json"
+        arguments.repairs += [
+            f"{name}: null read as left out"  # only JSON has a way to write it
+            for name, value in arguments.given.items()
+            if value is None
+            and (field := layout.fields.get(name))
+            and not (is_json and field.place == "body")
+        ]
         return arguments

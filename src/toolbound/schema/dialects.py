@@ -58,6 +58,7 @@ class Schemas:
         self._names: dict[int, str] = {}
         self._sources: JsonObject = {}
         self._defined: dict[str, tuple[JsonObject, list[str]]] = {}
+        self._changes: dict[str, tuple[str, Callable[[JsonObject], JsonObject]]] = {}
         self._converted: dict[int, tuple[Any, JsonObject]] = {}
         self._reach: dict[tuple[int, bool], set[int]] = {}
 
@@ -80,6 +81,14 @@ class Schemas:
                     found[name] = outline(found[name])
                     self.lost.append(f"all but the type of {name}, which lies too far away")
         return found
+
+    def derived(
+        self, reference: str, label: str, change: Callable[[JsonObject], JsonObject]
+    ) -> str:
+        """Return the reference to a changed copy of a definition, which is made when reached."""
+        name = reference.removeprefix(DEFINITIONS)
+        self._changes[f"{name}--{label}"] = name, change
+        return f"{reference}--{label}"
 
     def parts(self, schema: JsonObject, keys: tuple[str, ...] = ("allOf",)) -> list[JsonObject]:
         """A converted schema, and those that it takes in by reference and under these keys."""
@@ -104,8 +113,11 @@ class Schemas:
 
     def _definition(self, name: str) -> tuple[JsonObject, list[str]]:
         if name not in self._defined:
-            source = self._sources[name]
-            schema = self._schema(source, _Position(owner=source))
+            if name in self._changes:
+                original, change = self._changes[name]
+                schema = change(self._definition(original)[0])
+            else:
+                schema = self._schema(self._sources[name], _Position(owner=self._sources[name]))
             self._defined[name] = schema, sorted(set(references(schema)))
         return self._defined[name]
 

@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from decimal import Decimal
 from typing import Any
 
 from toolbound.core.errors import Code, ConfigurationError, MissingExtra, StoreError, ToolError
@@ -22,6 +21,7 @@ from toolbound.sql.database import (
     told,
     unavailable,
 )
+from toolbound.tools.encoding import number_or_text
 
 try:
     import psycopg
@@ -158,12 +158,7 @@ def _bounded(sql: str, columns: int, rows: int) -> str:
 
 
 def _value(text: str | None) -> Any:
-    return None if text is None else json.loads(text, parse_float=_number, parse_int=_whole)
-
-
-def _number(text: str) -> float | str:
-    """As text where a float would lose digits."""
-    return float(text) if Decimal(repr(float(text))) == Decimal(text) else text
+    return None if text is None else json.loads(text, parse_float=number_or_text, parse_int=_whole)
 
 
 def _whole(text: str) -> int | str:

@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from toolbound.sql.database import (
     Query,
     Reference,
     Table,
+    log,
     result,
     statement,
     timed_out,
@@ -105,9 +106,11 @@ def _listed(connection: sqlite3.Connection) -> tuple[list[Table], dict[str, str]
 
 
 def _columns(connection: sqlite3.Connection, table: str) -> list[Any]:
-    with suppress(sqlite3.OperationalError):  # a broken view, or a table of a missing extension
+    try:
         return connection.execute(_COLUMNS, [table]).fetchall()
-    return []
+    except sqlite3.OperationalError as error:  # a broken view, or a table of a missing extension
+        log.warning("Left out %r, which cannot be read: %s", table, error)
+        return []
 
 
 def _outline(

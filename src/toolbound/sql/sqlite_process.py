@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import json
 import math
+import re
 import sqlite3
 import sys
 import time
@@ -20,6 +21,10 @@ _INTERNAL_TABLES = ("sqlite_", "pragma_", "dbstat")
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer", "optimize", "sqlite_log")
 _OF_FULL_TEXT = ("data_version", "page_size")  # pragmas that its tables ask while they are read
 _SCHEMA_PAGE = 1
+# A name in double quotes, and everything else in which a double quote may stand.
+_QUOTED = re.compile(
+    r"""\"((?:[^"]|"")*+)"|'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?(?:\*/|\Z)""", re.S
+)
 
 
 class Refused(Exception):
@@ -79,6 +84,27 @@ def check_tables(sql: str, outline: list[str]) -> None:
         raise Refused("table", "sqlite_master cannot be read")
 
 
+def check_names(sql: str, guard: Guard) -> None:
+    """Refuse a name in double quotes that is no column, which SQLite would take for a string.
+
+    Its switch for that needs Python 3.12, and would break views that rely on such strings. So the
+    query is compiled once with backticks, which never make a string.
+    """
+
+    def in_backticks(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return found[0]
+        return " `" + found[1].replace('""', '"').replace("`", "``") + "` "
+
+    if (strict := _QUOTED.sub(in_backticks, sql)) != sql:
+        try:
+            guard.execute(f"EXPLAIN {strict}").close()
+        except sqlite3.OperationalError as error:
+            if str(error).startswith("no such column"):
+                told = f"{error}. Double quotes are for names; text goes in single quotes"
+                raise Refused("name", told[:2000]) from None
+
+
 def plain(value: Any, most: int) -> Any:
     if isinstance(value, bytes):
         value = f"\\x{value[:most].hex()}"
@@ -95,10 +121,12 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
     connection.execute(f"PRAGMA hard_heap_limit = {MEMORY_BYTES}")
     # For the case that the parent, which would kill this process, has died.
     connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
-    connection.text_factory = lambda text: text[: 4 * most].decode(errors="replace")
+    connection.text_factory = lambda text: text[: 4 * most].decode(errors="backslashreplace")
     if job["outline"] is not None:
         check_tables(job["sql"], job["outline"])
-    cursor = Guard(connection, hides_internals=False).execute(job["sql"])
+    guard = Guard(connection, hides_internals=False)
+    check_names(job["sql"], guard)
+    cursor = guard.execute(job["sql"])
     if cursor.description is None:
         raise Refused("write", "")
     rows, size = [], 0

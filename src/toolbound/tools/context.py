@@ -24,6 +24,7 @@ class Context(Generic[Deps]):
     on_progress: Callable[[str, float | None, float | None], None] | None = field(
         default=None, repr=False
     )
+    in_doubt: bool = False  # an earlier attempt of this write may have taken effect
 
     def progress(
         self, message: str = "", done: float | None = None, total: float | None = None

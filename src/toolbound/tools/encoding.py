@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -88,6 +89,14 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # arrays and tensors
         return finite(value.tolist(), MAX_READING_SECONDS)
     return msgspec.to_builtins(value)
+
+
+def number_or_text(text: str) -> float | str:
+    """Read a number of someone else's JSON: as text, if a float would lose digits."""
+    number = float(text)
+    if len(text) < 16 and 1e-300 < abs(number) < 1e300:
+        return number
+    return number if Decimal(text) == Decimal(repr(number)) else text
 
 
 def encode_arguments(arguments: Mapping[str, Any]) -> str:
