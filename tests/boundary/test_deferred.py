@@ -425,7 +425,7 @@ def test_a_toolboxs_model_hears_of_a_result_whose_caller_died_before_deferring(o
 
 
 def test_the_notice_of_a_pruned_result_does_not_make_a_repeat_a_new_request():
-    export, jobs = exporting()
+    export, jobs = exporting(trusted=True)
     box = Toolbox([export, page("Hello.", trusted=True)])
     box.begin("Export.", conversation="chat")
     box.call("export", conversation="chat")
@@ -435,3 +435,12 @@ def test_the_notice_of_a_pruned_result_does_not_make_a_repeat_a_new_request():
     assert "An earlier call of export" in box.call("fetch_page", conversation="chat").content
     box.begin("Try again.", conversation="chat")
     assert (bool(box.call("export", conversation="chat").pending), len(jobs)) == (True, 1)
+
+
+def test_plain_codes_next_call_takes_in_a_result_that_was_left_behind(monkeypatch):
+    export, jobs = exporting()
+    box = plain_code(export, page("Hello."))
+    box.call("export")
+    complete_and_die(jobs[0], monkeypatch)
+    box.call("fetch_page")
+    assert box.result(jobs[0]) == {"rows": 9}

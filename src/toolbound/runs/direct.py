@@ -131,6 +131,15 @@ async def deliver_notices(call: CallState, session: RunSession) -> None:
     scopes = journal.state.guards.scopes_with_notices
     if scope not in scopes or call.notices:
         return
+    if session.caller.model_in_loop:
+        scopes.discard(scope)
+    if (due := await journal.lookups.due_deferred(scope)) is not None:
+        scopes.add(scope)  # they may end at any time
+        for call_id in due:
+            with suppress(DamagedRecord):
+                if other := await journal.find_call(call_id):
+                    async with provided(session) as with_deps:  # for its `result` hook
+                        await end_if_due(session.store, journal, other, with_deps)
     if not session.caller.model_in_loop:
         # Plain code hears of a settlement only by delivering that very request again.
         if (
@@ -140,14 +149,6 @@ async def deliver_notices(call: CallState, session: RunSession) -> None:
             told = NoticesDelivered(run=call.run.id, call=call.id, about=(call.id,), text="")
             await journal.append([told])
         return
-    scopes.discard(scope)
-    if (due := await journal.lookups.due_deferred(scope)) is not None:
-        scopes.add(scope)  # they may end at any time
-        for call_id in due:
-            with suppress(DamagedRecord):
-                if other := await journal.find_call(call_id):
-                    async with provided(session) as with_deps:  # for its `result` hook
-                        await end_if_due(session.store, journal, other, with_deps)
     if notices := await journal.lookups.undelivered_notices(scope):
         scopes.add(scope)  # there may be more
         # A call that is delivered again gives what was learnt of it as its own result.
