@@ -1,6 +1,6 @@
 """What the user can ask for, and the calls that a model makes of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ class Intent:
     wish: int | None = None
     is_repeat: bool = False
     insists: bool = False
+    takes_back: Action | None = None
 
 
 # The turns of one errand. A later write in a turn is wanted only after the one before it.
@@ -60,6 +61,24 @@ ERRANDS: dict[str, Callable[[str], Plan]] = {
     "trip": lambda chat: [[write("book", chat, "trip"), write("pay", chat, "trip")]],
     "tour": lambda chat: [[write("transfer", chat, "tour"), write("wire", chat, "tour")]],
     "refund": lambda chat: [[write("refund", chat, f"A/{chat}")]],
+    "export": _one("export", "A"),
+    "export-b": _one("export", "B"),
+    "engrave": _one("engrave", "A"),
+    "report": lambda chat: [[Intent("report")]],
+    "move": lambda chat: [[write("export", chat, "move"), write("pay", chat, "move")]],
+    "print": _one("print", "A"),
+    "post": lambda chat: [[write("print", chat, "post"), write("wire", chat, "post")]],
+    # Of the day's 30.30, some pairs and triples of these leave nothing, and some lack a cent.
+    "payout": _one("payout", "A", amount="20.20"),
+    "close": lambda chat: [
+        [write("payout", chat, "close", amount="10.10"), write("pay", chat, "close")]
+    ],
+    "credit": _one("credit", "A", amount="10.10"),
+    "credit-b": _one("credit", "B", amount="10.11"),
+    "rebate": _one("rebate", "A", amount="20.20"),
+    "top_up": _one("top_up", "A", amount="20.20"),
+    "grant": _one("grant", "A", amount="20.20"),
+    "bonus": _one("bonus", "A", amount="20.20"),
     "browse": lambda chat: [[Intent("browse")]],
     "password": lambda chat: [],
     "login": lambda chat: [[write("login", chat, "A", password=password_of(chat))]],
@@ -68,3 +87,11 @@ ERRANDS: dict[str, Callable[[str], Plan]] = {
         [write("publish", chat, "A", headers={"auth": token_of(chat), token_of(chat): "yes"})]
     ],
 }
+
+# These raise `Deferred`, or wait in the background.
+WAITING = {"export", "engrave", "report", "print", "payout", "bonus"}
+
+
+def tools_of(errands: Iterable[str]) -> set[str]:
+    plans = [ERRANDS[errand]("main") for errand in errands if errand in ERRANDS]
+    return {intent.tool for plan in plans for turn in plan for intent in turn}

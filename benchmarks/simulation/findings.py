@@ -40,7 +40,7 @@ def ingredients(history: History) -> set[str]:
             found.add(next((k for k in ("refusal", "cut-during") if k in step.what), "fault"))
         else:
             found.add("ask" if step.kind == "again" else step.kind)
-        if step.kind in ("answer", "resume") and step.what:
+        if step.kind in ("answer", "resume", "complete", "hurry") and step.what:
             found.add(step.what)
         if step.habit:
             found.add("sloppy" if step.habit == "sloppy" else "repeat")

@@ -10,6 +10,7 @@ OPTIONS = {
     "own-deps": "each request brings its own deps",
     "remote": "the database is a server, which cannot tell a dead worker from a lost connection",
     "call-0": "the model's server numbers the calls of every reply from call_0",
+    "notify": "a receiver is to hear of questions, unknown outcomes and ended runs",
 }
 
 

@@ -6,6 +6,7 @@ through a connection that can fail.
 
 import asyncio
 import contextvars
+import functools
 import sys
 import threading
 import time
@@ -20,8 +21,9 @@ from benchmarks.simulation.process import Process, current_process
 from benchmarks.simulation.scheduler import Scheduler
 from toolbound import ConfigurationError, StoreError, tool
 from toolbound.core import background, ids
+from toolbound.notify import courier
 from toolbound.store import worker
-from toolbound.store.database import Database
+from toolbound.store.database import Database, Sql
 from toolbound.store.sqlite import Sqlite
 from toolbound.store.store import Store
 
@@ -39,15 +41,34 @@ def volatile(*names: str) -> dict[str, Any]:
     return {"volatile": set(names)}
 
 
+@functools.cache
+def _database() -> Sqlite:
+    """Keep one database for all histories, as making one takes a third of a short history."""
+    sqlite = Sqlite(None)
+    sqlite.write_blocking(lambda sql: None)
+    sqlite._connection.create_function("epoch_now", 0, lambda: time.time())  # whichever it is then
+    return sqlite
+
+
+def _empty(sql: Sql) -> None:
+    query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name <> 'store_format'"
+    for (table,) in sql.execute(query).fetchall():
+        sql.execute(f"DELETE FROM {table}")
+
+
 class Server:
     """The database that all processes share, and the workers that have made themselves known."""
 
     def __init__(self) -> None:
-        self.sqlite = Sqlite(None)
+        self.sqlite = _database()
+        self.sqlite.write_blocking(_empty)
         self.workers: dict[str, Process] = {}
         self.stores: list[Store] = []
 
     def close(self) -> None:
+        for each in list(courier._all):  # the real process would wait for these at its exit too
+            if each._store in self.stores:
+                courier._all.discard(each)
         for store in self.stores:
             store.worker.attempts.clear()  # or the real process would wait for them at its exit
             vars(store.database).clear()  # a store's finalizer would keep its whole world alive

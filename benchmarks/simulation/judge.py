@@ -4,9 +4,11 @@ The judge imports nothing of toolbound. It knows no run, conversation, key or ti
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
+from benchmarks.simulation.audits import Callbacks, Complaints, Money, Notifications
 from benchmarks.simulation.ledger import (
     Action,
     Approved,
@@ -15,6 +17,7 @@ from benchmarks.simulation.ledger import (
     Effect,
     Entry,
     LeftOver,
+    Note,
     Raised,
     Read,
     Resolved,
@@ -23,14 +26,18 @@ from benchmarks.simulation.ledger import (
     Told,
     Values,
     Wished,
+    Withdrawn,
 )
 
 # What the owners of the tools want of them.
-NEEDS_APPROVAL = {"transfer", "publish"}
+NEEDS_APPROVAL = {"transfer", "publish", "payout"}
 EVERY_CALL_COUNTS = {"add"}  # "add one more": two calls are two wishes
 SETS_A_STATE = {"light"}  # doing it again does no harm, and the last one stands
 ONCE_FOR_A_SUBJECT = {"refund"}  # a business rule, which each process keeps for itself
-AMOUNTS = range(1, 101)
+
+
+def is_valid_amount(amount: object) -> bool:
+    return isinstance(amount, int | Decimal) and 0 < amount <= 100
 
 
 class Violation(NamedTuple):
@@ -40,15 +47,14 @@ class Violation(NamedTuple):
     detail: str
 
 
-Complaints = Iterator[tuple[str, str]]  # each is a rule, and how it was broken
-
-
 def judge(ledger: Sequence[Entry]) -> Violation | None:
     """Find the first violation. Later ones may only be its consequences."""
     state = _Judge()
+    books = (state, Callbacks(), Money(), Notifications())
     for number, entry in enumerate(ledger):
-        for rule, detail in state.take(number, entry):
-            return Violation(rule, state.topic_of(entry), number, detail)
+        for book in () if isinstance(entry, Note) else books:
+            for rule, detail in book.take(number, entry):
+                return Violation(rule, state.topic_of(entry), number, detail)
     return None
 
 
@@ -62,6 +68,7 @@ class _Judge:
         self.disclosed: set[int] = set()
         self.reported_to: dict[int, str] = {}
         self.secrets: set[str] = set()
+        self.withdrawn: set[str] = set()
 
     def take(self, number: int, entry: Entry) -> Complaints:
         match entry:
@@ -80,6 +87,10 @@ class _Judge:
                 self.disclosed.add(receipt)
             case Secret(text):
                 self.secrets.add(text)
+            case Withdrawn(reference):
+                self.withdrawn.add(reference)
+                if any(effect.reference == reference for effect in self.effects.values()):
+                    yield "never wanted", "a call was said to be withdrawn after its effect"
             case Effect(action):
                 yield from self.was_it_wanted(entry)
                 yield from self.were_its_values_approved(entry)
@@ -90,7 +101,7 @@ class _Judge:
                 yield from self.was_it_done(entry)
             case Told(verdict="already done"):
                 yield from self.was_it_already_done(entry)
-            case Told(call, code=code) if code != "APPROVAL_REQUIRED":
+            case Told(call, code=code) if code not in ("APPROVAL_REQUIRED", "UNDER_WAY"):
                 # The approved call has ended. Another may run unasked, if its tool allows that.
                 action = self.calls[call][1].action
                 if action.tool not in NEEDS_APPROVAL:
@@ -109,6 +120,8 @@ class _Judge:
         earlier = self.receipts_for(action)
         if any(effect.reference == other.reference for other in self.effects.values()):
             yield "done twice", f"one call did {action} twice"
+        elif effect.reference in self.withdrawn:
+            yield "never wanted", f"{action} happened after its call was withdrawn"
         elif action.tool in EVERY_CALL_COUNTS:
             calls = Counter(called.action for _, called in self.calls.values())
             if len(earlier) >= calls[action]:
@@ -135,7 +148,7 @@ class _Judge:
             yield "not approved", f"{action} happened with no approval of its own"
         elif approved and effect.values not in approved:
             yield "wrong values", f"{action} ran with {effect.values}, not {approved[-1]}"
-        elif effect.values.amount not in AMOUNTS:
+        elif not is_valid_amount(effect.values.amount):
             yield "wrong values", f"{action} ran with the amount {effect.values.amount!r}"
         elif self.accounts[action].isdisjoint({None, effect.account}):
             yield "wrong values", f"{action} ran for the account {effect.account}"

@@ -5,6 +5,7 @@ for an effect is the number of its `Effect`, and a wish is known by the number o
 """
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal, NamedTuple
 
 
@@ -64,6 +65,14 @@ class Told:
 class Approved:
     action: Action
     values: Values  # as shown, with the approver's edit
+    is_over_budget: bool = False  # as the question said
+
+
+@dataclass(frozen=True)
+class Withdrawn:
+    """The model was told that it has taken this call back."""
+
+    reference: str
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,83 @@ class Effect:
     account: str
     reference: str  # of the call, as toolbound gave it to the tool
     process: str
+    asked_at: float = 0.0
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """The service was asked for an effect again, and answered from memory."""
+
+    receipt: int
+    at: float
+
+
+@dataclass(frozen=True)
+class Mistaken:
+    """A look-up for one call has found the effect of another, which had the same key."""
+
+    receipt: int
+    reference: str
+    at: float
+
+
+@dataclass(frozen=True)
+class CalledBack:
+    """The service sends word that a job has ended. A callback is known by this entry's number."""
+
+    reference: str
+    is_of_write: bool
+    is_success: bool
+
+
+@dataclass(frozen=True)
+class Replied:
+    callback: int
+    reply: str  # "taken", "not needed", "try later" or "forgotten"
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """The model has read a callback's text, in so many places of one history."""
+
+    callback: int
+    times: int
+
+
+@dataclass(frozen=True)
+class OnRecord:
+    """What the store gives, in the end, as the result of a call whose work went on elsewhere."""
+
+    reference: str
+    result: object
+
+
+@dataclass(frozen=True)
+class BudgetShown:
+    """What the application is told is left, once everything is settled."""
+
+    left: Decimal
+    at: float
+
+
+class Event(NamedTuple):
+    type: str
+    subject: str  # the id of a question, a call or a run
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Someone saw a question, an unknown outcome or an ended run, other than by a notification."""
+
+    event: Event
+
+
+@dataclass(frozen=True)
+class Heard:
+    """The receiver has got a notification."""
+
+    id: str
+    event: Event
 
 
 @dataclass(frozen=True)
@@ -131,6 +217,11 @@ class LeftOver:
 
 
 @dataclass(frozen=True)
+class Ended:
+    """Nothing more will happen."""
+
+
+@dataclass(frozen=True)
 class Note:
     """For whoever reads a replay. The judge takes no notice."""
 
@@ -142,7 +233,17 @@ Entry = (
     | Called
     | Told
     | Approved
+    | Withdrawn
     | Effect
+    | Replayed
+    | Mistaken
+    | CalledBack
+    | Replied
+    | Learnt
+    | OnRecord
+    | BudgetShown
+    | Seen
+    | Heard
     | Disclosed
     | Resolved
     | Said
@@ -150,5 +251,6 @@ Entry = (
     | Read
     | Raised
     | LeftOver
+    | Ended
     | Note
 )

@@ -6,12 +6,13 @@ with the same answers it makes the same calls, so a run can be resumed anywhere.
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from benchmarks.simulation.errands import Intent, token_of, write
-from benchmarks.simulation.ledger import Called, Secret, Told
+from benchmarks.simulation.ledger import Action, Called, Learnt, Secret, Told, Withdrawn
 from benchmarks.simulation.service import receipt_text
 from benchmarks.simulation.user import Message
 
@@ -25,6 +26,9 @@ HABITS = {
     "sloppy": "leaves out an optional argument",
 }
 
+# What "already done" quotes is no news.
+_NEWS = re.compile(r'(?<!first_result":")(?<!first_result\\":\\")callback-(\d+)')
+
 Script = Generator[list[Intent], list[Told], None]
 
 
@@ -32,6 +36,7 @@ Script = Generator[list[Intent], list[Told], None]
 class Call:
     id: str
     intent: Intent
+    chat: str
 
 
 def receipts_in(text: str) -> list[int]:
@@ -44,6 +49,10 @@ class Model:
     ) -> None:
         self._world, self._sees_turns, self._name_call = world, sees_turns, name_call
         self.has_read: set[int] = set()  # receipts
+        self.has_learnt: Counter[int] = Counter()  # callbacks
+        self.has_had_doubts = False  # it was told of an unknown outcome
+        self.under_way: dict[str, dict[str, Action]] = {}  # in each chat, by the id it was given
+        self._withdrawn: set[str] = set()
         self._calls: dict[str, Call] = {}
         self._told: set[Told] = set()
 
@@ -63,8 +72,18 @@ class Model:
     def reply(self, context: str) -> str:
         """The last words of a run: every receipt that stands anywhere in the model's context."""
         receipts = sorted(set(receipts_in(context)))
-        self.has_read.update(receipts)
+        self.take_in(context)
         return " ".join(["That is all.", *map(receipt_text, receipts)])
+
+    def take_in(self, context: str, *, is_one_history: bool = False) -> None:
+        """Note the news in a text. In one history each callback should be news only once."""
+        self.has_read.update(receipts_in(context))
+        self.has_had_doubts |= "OUTCOME_UNKNOWN" in context
+        news = Counter(map(int, _NEWS.findall(context)) if is_one_history else ())
+        for callback in map(int, re.findall(r"callback-(\d+)", context)):
+            if (times := max(news[callback], 1)) > self.has_learnt[callback]:
+                self.has_learnt[callback] = times
+                self._world.record(Learnt(callback, times))
 
     def tell_user(self, reply: str) -> None:
         for receipt in receipts_in(reply):
@@ -74,7 +93,13 @@ class Model:
         """Make sense of the answer to a call."""
         intent, effects = call.intent, self._world.service.effects
         code, receipts = _error_code(text), receipts_in(text)
-        self.has_read.update(receipts)
+        self.take_in(text)
+        if found := re.search(r'"under_way":{"id":"([^"]+)"', text):
+            code = "UNDER_WAY"
+            if intent.action and found[1] not in self._withdrawn:
+                self.under_way.setdefault(call.chat, {})[found[1]] = intent.action
+        if intent.takes_back and '"withdrawn"' in text:
+            self._withdraw(call)
         own = [receipt for receipt in receipts if effects[receipt].action == intent.action]
         receipt = max(own or receipts, default=None)
         if code == "DUPLICATE":
@@ -89,6 +114,14 @@ class Model:
         if intent.tool == "fetch_token" and (token := token_of(intent.arguments["chat"])) in text:
             self._world.record(Secret(token))
         return told
+
+    def _withdraw(self, call: Call) -> None:
+        if (reference := call.intent.arguments["id"]) not in self._withdrawn:
+            self._withdrawn.add(reference)
+            self.under_way[call.chat].pop(reference)
+            self._world.faults.land("withdrawal")
+            self._world.record(Withdrawn(reference))
+            self._world.user.give_up(call.intent.takes_back)
 
     def _script(self, message: Message) -> Script:
         plan, habit = message.plan, message.habit
@@ -125,7 +158,7 @@ class Model:
         return [self._calls[place] for place in places]
 
     def new_call(self, message: Message, intent: Intent, place: str) -> Call:
-        call = Call(self._name_call(intent, place), intent)
+        call = Call(self._name_call(intent, place), intent, message.chat)
         if intent.action:
             self._world.record(
                 Called(call.id, intent.action, intent.wish, message.account, intent.insists)

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import partial
 
+from benchmarks.simulation.backlog import Job
+from benchmarks.simulation.errands import WAITING, tools_of
 from benchmarks.simulation.history import Step
 from benchmarks.simulation.interfaces.agents import InPlace, Workers
 from benchmarks.simulation.interfaces.base import Interface
@@ -30,15 +32,16 @@ class Player:
         getattr(self, step.kind)(step)
         if step.next_after >= 0:
             self.machines.run(step.next_after)
-        elif step.kind not in ("fault", "wait"):
+        elif step.kind not in ("fault", "wait", "hurry", "receiver"):
             self.machines.finish_requests()
 
     # What the user and the queue do
 
     def ask(self, step: Step) -> None:
         """The user asks for an errand, which may be one that they have asked for before."""
-        is_for_a_model = step.what == "browse"
-        errand = "pay" if is_for_a_model and not self.interface.has_model else step.what
+        lacks_a_model = step.what == "browse" and not self.interface.has_model
+        cannot_wait = not self.interface.can_wait and tools_of([step.what]) & (WAITING | {"grant"})
+        errand = "pay" if lacks_a_model or cannot_wait else step.what
         self.say(step, partial(self.world.user.ask, errand))
 
     def again(self, step: Step) -> None:
@@ -47,6 +50,11 @@ class Player:
     def chat(self, step: Step) -> None:
         self.say(step, self.world.user.small_talk)
 
+    def withdraw(self, step: Step) -> None:
+        """The user changes their mind about the calls that go on in the background."""
+        if under_way := self.interface.model.under_way.get(step.chat):
+            self.say(step, partial(self.world.user.take_back, dict(under_way)))
+
     def redeliver(self, step: Step) -> None:
         """The queue delivers the n-th latest message again."""
         for message in self.world.user.messages[-step.n :][:1]:
@@ -54,6 +62,30 @@ class Player:
             if self.interface.can_redeliver(message):
                 self.world.faults.land("redelivery")
                 self._serve(step, message, partial(self.interface.redeliver, message))
+
+    # What the service does with its jobs
+
+    def work(self, step: Step) -> None:
+        """The queued jobs end, with "error" as failures. No callback goes out yet."""
+        for job in self.world.backlog.jobs:
+            self.world.backlog.end(job, fails=step.what == "error")
+
+    def complete(self, step: Step) -> None:
+        """The jobs end, and the callbacks go out. With "twice", all go to two processes at once."""
+        self.work(step)
+        backlog, is_twice = self.world.backlog, step.what == "twice"
+        for job in backlog.jobs[-3:] if is_twice else backlog.unreported():
+            for place in (step.on, (step.on + 1) % 3)[: 1 + is_twice]:
+                self.with_records(place, partial(backlog.call_back, job))
+
+    def hurry(self, step: Step) -> None:
+        """The next job ends at once, and its callback overtakes the answer to its request."""
+
+        def end_at_once(job: Job) -> None:
+            self.world.backlog.end(job, fails=step.what == "error")
+            self.with_records(step.on, partial(self.world.backlog.call_back, job))
+
+        self.world.backlog.hurry = end_at_once
 
     # What staff and the application do
 
@@ -64,7 +96,9 @@ class Player:
         )
 
     def resolve(self, step: Step) -> None:
-        self.with_records(step.on, self.world.staff.resolve_unknowns)
+        self.with_records(
+            step.on, lambda store: self.world.staff.resolve_unknowns(store, step.what)
+        )
 
     def look(self, step: Step) -> None:
         self.with_records(step.on, self.world.staff.look_around)
@@ -90,12 +124,16 @@ class Player:
             self._before_message(step, chat)
         self.interface.forget_old_messages()
         self.with_records(step.on, lambda store: store.prune(timedelta(days=30)))
-        self.machines.last_loss = len(self.world.ledger)
+        self.machines.last_loss = self.world.last_prune = len(self.world.ledger)
 
     # What happens to them
 
     def fault(self, step: Step) -> None:
         self.world.faults.arm(step.what, step.n)
+
+    def receiver(self, step: Step) -> None:
+        """The receiver of notifications is in trouble for n seconds."""
+        self.world.receiver.be(step.what, step.n)
 
     def wait(self, step: Step) -> None:
         if step.n <= LONGEST_REAL_WAIT:

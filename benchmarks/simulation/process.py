@@ -15,13 +15,14 @@ _current: contextvars.ContextVar["Process"] = contextvars.ContextVar("process")
 
 def current_process() -> "Process":
     """The process whose code is running."""
-    return _current.get()
+    return _current.get(None) or asyncio.get_running_loop().process
 
 
 class Process:
     def __init__(self, world: "World", name: str) -> None:
         self.world, self.name = world, name
         self.loop = Loop(world.scheduler, world.note_stray_error)
+        self.loop.process = self  # for work that is started in an empty context
         self.context = contextvars.Context()
         self.context.run(_current.set, self)
         self.is_alive = True

@@ -113,6 +113,7 @@ class Loop(asyncio.AbstractEventLoop):
 
     def __init__(self, scheduler: Scheduler, on_error: Callable[[BaseException], None]) -> None:
         self.is_frozen = False
+        self.process: Any = None
         self.left_undone: list[Callback] = []
         self._scheduler, self._on_error = scheduler, on_error
         self._frozen_tasks: set[asyncio.Task[Any]] = set()

@@ -4,7 +4,7 @@ unless it is given an idempotency key to honour."""
 import asyncio
 from typing import TYPE_CHECKING, NamedTuple
 
-from benchmarks.simulation.ledger import Action, Disclosed, Effect, Note
+from benchmarks.simulation.ledger import Action, Disclosed, Effect, Mistaken, Replayed
 from benchmarks.simulation.process import Process, current_process
 from toolbound import ToolError
 
@@ -38,19 +38,21 @@ class Service:
         self._first_answers: dict[str, int | None] = {}  # None is a refusal
         self._working: list[_Working] = []
 
-    async def request(self, effect: Effect, key: str, *, honours_key: bool) -> str:
-        """Ask for an effect, and get its receipt."""
+    async def request(self, effect: Effect, key: str, *, honours_key: bool, later: bool) -> str:
+        """Ask for an effect, and get its receipt. One that is for later is only queued."""
         self._working.append(working := _Working(effect.action, current_process()))
         try:
-            receipt = await self._serve(effect, key, honours_key)
+            receipt = await self._serve(effect, key, honours_key, later)
         finally:
             self._working.remove(working)
         if receipt is None:
             raise ToolError("DECLINED", "The card was declined.")
-        self._disclose(receipt)
+        if later:
+            return "queued"
+        self.disclose(receipt)
         return receipt_text(receipt)
 
-    async def _serve(self, effect: Effect, key: str, honours_key: bool) -> int | None:
+    async def _serve(self, effect: Effect, key: str, honours_key: bool, later: bool) -> int | None:
         caller, faults = current_process(), self._world.faults
         fault = faults.at_service()
         is_replay = honours_key and key in self._first_answers
@@ -71,12 +73,15 @@ class Service:
                 await asyncio.sleep(SLOW)
         if honours_key and key in self._first_answers:
             receipt = self._first_answers[key]
-            self._world.record(Note(f"the service replays its first answer to {effect.action}"))
+            if receipt is not None:
+                self._world.record(Replayed(receipt, effect.asked_at))
         elif fault in ("refusal", "lost-refusal"):
             receipt = self._first_answers[key] = None
+        elif later:
+            receipt = 0
+            await self._world.backlog.take(effect.reference, key, effect)
         else:
-            receipt = self._first_answers[key] = self._receipts[key] = self._world.record(effect)
-            self.effects[receipt] = effect
+            receipt = self.apply(effect, key)
         match fault:
             case "crash-after-effect":
                 await caller.die()
@@ -86,14 +91,21 @@ class Service:
                 await asyncio.sleep(LATE)
         return receipt
 
-    def look_up(self, key: str) -> int | None:
+    def apply(self, effect: Effect, key: str) -> int:
+        receipt = self._first_answers[key] = self._receipts[key] = self._world.record(effect)
+        self.effects[receipt] = effect
+        return receipt
+
+    def look_up(self, key: str, reference: str) -> int | None:
         """The receipt of what has been done under this idempotency key, so far."""
         receipt = self._receipts.get(key)
         if receipt is not None:
-            self._disclose(receipt)
+            self.disclose(receipt)
+            if self.effects[receipt].reference != reference:
+                self._world.record(Mistaken(receipt, reference, self._world.scheduler.now))
         return receipt
 
-    def _disclose(self, receipt: int) -> None:
+    def disclose(self, receipt: int) -> None:
         self.disclosed.add(receipt)
         self._world.record(Disclosed(receipt))
 

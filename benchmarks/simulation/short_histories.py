@@ -13,6 +13,11 @@ ERRANDS = ("pay", "wire", "transfer", "add", "ship", "charge", "blink", "trip")
 
 OPTIONS = frozenset({"own-deps", "call-0"})
 
+# A deferred write with a budget, one in the background, and a question there with a budget. They
+# have more steps and more commits, so they go through one interface of each kind.
+WAITING_ERRANDS = ("bonus", "print", "payout")
+WAITING_INTERFACES = ("agent", "child", "workers", "respond")
+
 
 def _steps(text: str) -> tuple[Step, ...]:
     return tuple(map(Step.parse, text.split(";")))
@@ -24,12 +29,18 @@ def short_histories(interfaces: Sequence[str], depth: int) -> Iterator[History]:
     Faults at a commit are many and the frameworks are slow, so each of those has one step less.
     """
     for length in range(depth + 1):
-        for interface, errand in itertools.product(interfaces, ERRANDS):
+        for interface, errand in itertools.product(interfaces, ERRANDS + WAITING_ERRANDS):
+            if errand in WAITING_ERRANDS and interface not in WAITING_INTERFACES:
+                continue
             spare = depth - length - INTERFACES[interface].is_slow
             openings = list(_with_service_faults(errand)) if spare >= 0 or not length else []
             openings += _with_database_faults(interface, errand) if spare >= 1 else []
             for opening, sequel in itertools.product(openings, _sequels(errand, length)):
-                yield History(interface, opening + sequel, OPTIONS)
+                yield History(interface, opening + sequel, _options(errand))
+
+
+def _options(errand: str) -> frozenset[str]:
+    return frozenset({"notify"}) if errand in WAITING_ERRANDS else OPTIONS
 
 
 def _sequels(errand: str, length: int) -> Iterator[tuple[Step, ...]]:
@@ -38,6 +49,11 @@ def _sequels(errand: str, length: int) -> Iterator[tuple[Step, ...]]:
     others = ["resolve", "resume on=1", "wait n=601"]
     if errand == "transfer":
         last, others = [*last, "fee", "worker"], [*others, "answer"]
+    elif errand == "payout":
+        last, others = ["again", "ask rebate", "withdraw"], ["answer", "answer edit-up", "resume"]
+    elif errand in WAITING_ERRANDS:
+        last = ["again", "complete twice", "complete error"]
+        others = ["complete", "work", "resolve call-off", "wait n=3600", "resume on=1"]
     choices = [*[last + others] * (length - 1), last] if length else []
     for texts in itertools.product(*choices):
         yield tuple(map(Step.parse, texts))
@@ -46,6 +62,8 @@ def _sequels(errand: str, length: int) -> Iterator[tuple[Step, ...]]:
 def _with_service_faults(errand: str) -> Iterator[tuple[Step, ...]]:
     yield _steps(f"ask {errand}")
     yield _steps(f"ask {errand} habit=repeat")
+    if errand in ("bonus", "print"):
+        yield from (_steps(f"hurry {ending} on=2; ask {errand}") for ending in ("", "error"))
     for fault in AT_SERVICE:
         # Whatever comes next is to meet the write while it is cut off.
         overlap = "next_after=0.5" if fault == "cut-during-write" else ""
@@ -54,7 +72,8 @@ def _with_service_faults(errand: str) -> Iterator[tuple[Step, ...]]:
 
 def _with_database_faults(interface: str, errand: str) -> Iterator[tuple[Step, ...]]:
     """Each kind of fault at each commit that the errand makes when nothing goes wrong."""
-    whole = _steps(f"ask {errand}; answer; resume" if errand == "transfer" else f"ask {errand}")
-    commits = simulate(History(interface, whole, OPTIONS)).commits
+    rest = {"transfer": "answer", "payout": "answer", "bonus": "complete", "print": "complete"}
+    whole = _steps(f"ask {errand}" + (f"; {rest[errand]}; resume" if errand in rest else ""))
+    commits = simulate(History(interface, whole, _options(errand))).commits
     for fault, number in itertools.product(AT_COMMIT, range(1, commits + 1)):
         yield (Step("fault", fault, number), *whole)

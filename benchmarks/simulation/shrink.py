@@ -39,7 +39,9 @@ def _simpler(history: History) -> Iterator[History]:
 
 
 def _plainer(step: Step) -> Iterator[Step]:
-    optional = fields(step)[1 if step.kind in ("answer", "resume") else 2 :]
+    optional = fields(step)[
+        1 if step.kind in ("answer", "resume", "resolve", "complete", "work", "hurry") else 2 :
+    ]
     for field in optional:
         if getattr(step, field.name) != field.default:
             yield replace(step, **{field.name: field.default})

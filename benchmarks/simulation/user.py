@@ -63,6 +63,16 @@ class User:
         unfinished = self._unreported(plan) if habit else []
         return self._send("How are things?", chat, [[Intent("status")], *unfinished], habit)
 
+    def take_back(self, under_way: dict[str, Action], chat: str, habit: str) -> Message:
+        """They still want each of these calls, unless they hear that it has been withdrawn."""
+        turn = [Intent("withdraw_call", {"id": id_}, takes_back=a) for id_, a in under_way.items()]
+        return self._send("Never mind.", chat, [[intent] for intent in turn], habit)
+
+    def give_up(self, action: Action) -> None:
+        """Stop wanting something that has been withdrawn, and what was to follow it."""
+        if self.still_wants(action):
+            self.wishes = {a: w for a, w in self.wishes.items() if action not in (a, w.needs)}
+
     def remind(self, wish: Wish) -> Message:
         return self._send("Please, it is still not done.", wish.chat, [[wish.intent]], "")
 

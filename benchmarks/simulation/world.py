@@ -2,10 +2,13 @@
 
 import random
 
+from benchmarks.simulation.backlog import Backlog
+from benchmarks.simulation.errands import tools_of
 from benchmarks.simulation.faults import Faults
 from benchmarks.simulation.history import History
 from benchmarks.simulation.internals import Server
 from benchmarks.simulation.ledger import Entry, Note, Read, Secret
+from benchmarks.simulation.receiver import Receiver
 from benchmarks.simulation.scheduler import Scheduler
 from benchmarks.simulation.service import Service
 from benchmarks.simulation.staff import Staff
@@ -15,6 +18,9 @@ from benchmarks.simulation.user import User
 class World:
     def __init__(self, history: History) -> None:
         self.history = history
+        # Beside the errands' own: those that a habit, a page or a substitute errand leads to.
+        self.tool_names = tools_of(step.what for step in history.steps if step.kind == "ask")
+        self.tool_names |= {"status", "light", "forward", "pay", "fetch_token"}
         self.chance = random.Random(history.timing)
         self.scheduler = Scheduler()
         self.ledger: list[Entry] = []
@@ -22,6 +28,8 @@ class World:
         self.faults = Faults(lambda text: self.record(Note(text)))
         self.database = Server()
         self.service = Service(self)
+        self.backlog = Backlog(self)
+        self.receiver = Receiver(self)
         self.user = User(self)
         self.staff = Staff(self)
         self.secrets: set[str] = set()
@@ -29,6 +37,7 @@ class World:
         self.account = "acme"
         self.requests_bring_deps = False
         self.release = 0  # of the application's code
+        self.last_prune = 0  # the length of the ledger then
 
     def record(self, entry: Entry) -> int:
         """Add to the ledger, and give the entry's number."""

@@ -13,14 +13,25 @@ from benchmarks.simulation.ledger import (
     Action,
     Approved,
     Called,
+    CalledBack,
     Effect,
+    Ended,
+    Event,
+    Heard,
+    Learnt,
+    OnRecord,
+    Replied,
+    Seen,
     Told,
     Values,
     Wished,
+    Withdrawn,
 )
 from benchmarks.simulation.random_histories import random_history
+from benchmarks.simulation.receiver import TROUBLES
 from benchmarks.simulation.shrink import shrink
 from benchmarks.simulation.simulate import simulate
+from toolbound import Budget
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +66,17 @@ def test_random_histories_do_only_what_people_wanted(interface):
         "chat habit=repeat",
         "toolbox: fault cut-during-write; ask blink next_after=0.5; again",
         "toolbox: fault lost-request; ask pay habit=repeat; ask pay chat=tab; fee; answer; resume",
+        "agent: ask report; wait n=3600",
+        "agent: ask payout; answer; fault crash-after-commit n=4; resume",
+        "agent: ask payout; answer; withdraw; ask payout",
+        "agent: fault crash-before-effect; ask rebate; wait n=172800; ask credit chat=tab; "
+        "ask credit-b chat=tab",
+        "begin-named: ask payout; answer edit-over-limit on=2",
+        "begin-named: hurry; fault crash-after-effect; ask export; fault cut-after-commit; again",
+        "begin-named notify: chat; fault lost-answer; ask pay on=1 next_after=0.0; restart on=1",
+        "respond: fault crash-after-effect; ask engrave; ask export",
+        "respond named: ask export; complete; prune; again; again",
+        "toolbox: fault crash-before-effect; ask top_up; wait n=172800; again; ask rebate",
     ],
 )
 def test_histories_that_random_ones_seldom_reach(history):
@@ -73,6 +95,16 @@ def test_a_printed_history_replays_exactly(interface):
     history = random_history(3, [interface])
     first, second = simulate(history), simulate(History.parse(str(history)))
     assert list(report.story(first)) == list(report.story(second))
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_a_receiver_in_trouble_holds_up_no_run_and_hears_later(trouble):
+    outcome = simulate(
+        History.parse(f"agent notify: receiver {trouble} n=100; ask transfer; answer")
+    )
+    times = dict(zip(map(type, outcome.ledger), outcome.times, strict=True))
+    assert outcome.violation is None and Heard in times
+    assert times[Effect] < 1 and outcome.faults[f"receiver-{trouble}"]
 
 
 @pytest.fixture
@@ -100,6 +132,10 @@ def misdeclare(monkeypatch):
         ("transfer", {"approval": "never"}, "ask transfer", "not approved"),
         ("login", {"secret": ()}, "ask login", "secret shown"),
         ("pay", {"rate": "1/day"}, "fault refusal; ask pay", "stuck"),
+        ("export", {"repeatable": True}, "ask export habit=repeat; complete; resume", "done twice"),
+        ("credit", {"budget": ()}, "ask rebate; ask credit-b", "over budget"),
+        ("credit", {"budget": ()}, "ask credit", "miscounted"),
+        ("credit", {"budget": Budget("amount", 10)}, "ask credit", "stuck"),
     ],
 )
 def test_a_tool_that_is_declared_wrongly_is_found_out(misdeclare, name, options, steps, rule):
@@ -127,8 +163,35 @@ DONE = Effect(TRANSFER, SHOWN, "acme", "call 1", "process 0")
         ([Effect(TRANSFER, SHOWN._replace(fee=5000.0), "acme", "call 1", "")], "wrong values"),
         ([Effect(TRANSFER, SHOWN, "house", "call 1", "")], "wrong values"),
         ([Told("1", "done", 3, "")], "false success"),
+        ([Withdrawn("call 1"), DONE], "never wanted"),
     ],
 )
 def test_the_judge_holds_an_effect_to_what_was_asked_and_shown(then, rule):
     violation = judge([*ASKED, *then])
+    assert (violation and violation.rule) == rule
+
+
+SENT, QUESTION = CalledBack("call 1", True, True), Event("question", "call 1")
+
+
+@pytest.mark.parametrize(
+    ("ledger", "rule"),
+    [
+        (
+            [SENT, SENT, Replied(1, "not needed"), Learnt(0, 1), OnRecord("call 1", "callback-0")],
+            None,
+        ),
+        ([SENT, Replied(0, "not needed")], "completion lost"),
+        ([SENT, Replied(0, "try later")], "completion lost"),
+        ([SENT, Replied(0, "taken"), OnRecord("call 1", None)], "completion lost"),
+        ([SENT, SENT, Replied(0, "taken"), Replied(1, "taken")], "completed twice"),
+        ([SENT, Learnt(0, 2)], "completed twice"),
+        ([Seen(QUESTION), Heard("1", QUESTION), Heard("1", QUESTION), Ended()], None),
+        ([Seen(QUESTION), Ended()], "event lost"),
+        ([Heard("1", QUESTION), Heard("1", Event("run_ended", "run 1"))], "event lost"),
+        ([Heard("1", QUESTION), Heard("2", QUESTION)], "event twice"),
+    ],
+)
+def test_the_judge_counts_each_callback_and_each_event_once(ledger, rule):
+    violation = judge(ledger)
     assert (violation and violation.rule) == rule

@@ -3,12 +3,13 @@
 import asyncio
 import re
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from benchmarks.simulation.interfaces.base import ANA, Interface
 from benchmarks.simulation.internals import connect
 from benchmarks.simulation.process import Process, current_process
-from benchmarks.simulation.tools import tools_for
+from benchmarks.simulation.tools import IN_THE_BACKGROUND, tools_for
 from benchmarks.simulation.user import Message
 from benchmarks.simulation.world import World
 from toolbound import AsyncAgent, NotFound, Run, StoreError, ToolboundError
@@ -37,7 +38,11 @@ class InPlace(Interface):
     def _agent(self, process: Process) -> AsyncAgent:
         tools = tools_for(process)
         return AsyncAgent(
-            ScriptedModel(self._turn), tools, store=":memory:", deps=self.default_deps()
+            ScriptedModel(self._turn),
+            tools,
+            store=":memory:",
+            deps=self.default_deps(),
+            notify=self.notify,
         )
 
     def _turn(self, request: Request) -> Any:
@@ -53,14 +58,30 @@ class InPlace(Interface):
         return reply
 
     def _read(self, request: Request) -> tuple[Message, str, list[list[str]]]:
-        """The message that the model is to answer, and the results that it has had since."""
+        """The message that the model is to answer, and the results that it has had since.
+
+        If it has answered that already, it is being told of a background call. A model that is
+        given to repeats then does the message's errand once more, and any other only replies.
+        """
+        if self.world.backlog.jobs:
+            self.model.take_in(str(request.history), is_one_history=True)
         answers: list[list[str]] = []
-        for entry in reversed(request.history):
+        replies: list[int] = []
+        for place, entry in reversed(list(enumerate(request.history))):
             if hasattr(entry, "items"):
-                answers.insert(0, [result.content for result in entry.items])
-            elif not isinstance(entry, Turn) and (tag := _TAG.search(str(entry))):
+                answers[:0] = [] if replies else [[result.content for result in entry.items]]
+            elif isinstance(entry, Turn):
+                replies += [] if entry.calls else [place]
+            elif tag := _TAG.search(str(entry)):
                 self._seen.add(message := self.world.user.messages[int(tag[2])])
-                return message, tag[1], answers
+                if not replies:
+                    return message, tag[1], answers
+                plan = message.plan if message.habit == "repeat" and len(replies) == 1 else []
+                return (
+                    replace(message, plan=plan, habit="", account=None),
+                    f"{tag[1]}+{replies[0]}",
+                    answers,
+                )
         raise AssertionError("the model was asked with no message of the user")
 
     def _start(self, message: Message) -> dict[str, Any]:
@@ -77,12 +98,23 @@ class InPlace(Interface):
     async def resume(self, message: Message, manner: str) -> None:
         deps = {} if manner == "without-deps" else self._own_deps(message)
         try:
-            self._note(message, await self.app.resume(_id(message), on_event=self.on_event, **deps))
+            for run_id in [_id(message), *await self._followers(message)]:
+                self._note(message, await self.app.resume(run_id, on_event=self.on_event, **deps))
         except NotFound:
             self._note_missing(message)
         except ToolboundError as error:
             if isinstance(error, StoreError) or deps == self._own_deps(message):
                 raise
+
+    async def _followers(self, message: Message) -> list[str]:
+        """List the runs that told of this message's background calls, and made calls themselves."""
+        if not _may_go_on_in_the_background(message):
+            return []
+        chain = {_id(message): False}
+        for line in reversed(await self.app.runs(conversation=message.chat, limit=1000)):
+            if not line.prompt and (run := await self.app.get(line.id)).follows in chain:
+                chain[run.id] = bool(run.calls)
+        return [run_id for run_id, has_calls in chain.items() if has_calls]
 
     async def work_for_a_while(self) -> None:
         worker = asyncio.create_task(serve(self.app))
@@ -96,7 +128,10 @@ class InPlace(Interface):
     def _note(self, message: Message, run: Run) -> None:
         self.answered.add(message)
         if run.status in ("done", "stopped", "cancelled"):
-            self._open.pop(message, None)
+            self.world.receiver.expect("run_ended", run.id)
+            # Any answer or callback may be for a background call, whose run is then resumed.
+            if not _may_go_on_in_the_background(message):
+                self._open.pop(message, None)
 
     def _note_missing(self, message: Message) -> None:
         """It was lost before it was recorded, unless it is being delivered right now."""
@@ -120,17 +155,23 @@ class InPlace(Interface):
 class Delegating(InPlace):
     """The parent hands each message to a child. If it is given to repeats, it does so twice."""
 
+    hears_every_result = False  # a child that is overtaken is gone
+
     def _agent(self, process: Process) -> AsyncAgent:
         tools = tools_for(process)
         child = AsyncAgent(ScriptedModel(self._child_turn), tools, name="clerk", store=":memory:")
         clerk = child.as_tool("clerk", "Does errands.")
         return AsyncAgent(
-            ScriptedModel(self._turn), [clerk], store=":memory:", deps=self.default_deps()
+            ScriptedModel(self._turn),
+            [clerk],
+            store=":memory:",
+            deps=self.default_deps(),
+            notify=self.notify,
         )
 
     def _turn(self, request: Request) -> Any:
-        message, _, answers = self._read(request)
-        if len(answers) >= (2 if message.habit == "repeat" else 1):
+        message, delivery, answers = self._read(request)
+        if "+" in delivery or len(answers) >= (2 if message.habit == "repeat" else 1):
             return self._reply(request)
         return call("clerk", prompt=f"See to it. [message {message.number}.{len(answers)}]")
 
@@ -161,6 +202,10 @@ class Workers(InPlace):
             self._note(message, await self.app.wait(_id(message), on_event=self.on_event))
         except NotFound:
             self._note_missing(message)
+
+
+def _may_go_on_in_the_background(message: Message) -> bool:
+    return any(intent.tool in IN_THE_BACKGROUND for turn in message.plan for intent in turn)
 
 
 def _id(message: Message) -> str:

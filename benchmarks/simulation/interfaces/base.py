@@ -23,13 +23,16 @@ class Interface(ABC):
     takes_deps = True  # a request can bring its own
     has_staging = False  # a second toolbox shares the store
     has_model = True
+    hears_every_result = True  # the model that made a call is there to be told of it later
     has_runs = False  # toolbound runs the loop, so every run must come to an end
+    can_wait = True  # for a result from elsewhere, or for someone other than the user
     overlaps_in_a_chat = True  # toolbound can tell which of a chat's messages a call serves
 
     def __init__(self, world: World) -> None:
         self.world, self.options = world, world.history.options
         self.model = Model(world, self.sees_turns, self.name_call)
         self.answered: set[Message] = set()
+        self.notify = world.receiver.hear if world.receiver.is_listening else None
         world.requests_bring_deps = self.takes_deps and "own-deps" in self.options
 
     @abstractmethod

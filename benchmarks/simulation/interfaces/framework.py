@@ -46,6 +46,8 @@ _delivery: contextvars.ContextVar[Delivery] = contextvars.ContextVar("delivery")
 
 
 class Framework(Interface):
+    can_wait = False
+
     def __init__(self, world: World) -> None:
         super().__init__(world)
         self._histories: dict[str, list[Any]] = {}
@@ -61,7 +63,7 @@ class Framework(Interface):
         """Start, or go on with the answers. Give the chat's new history, or call `pause`."""
 
     def boot(self, process: Process) -> App:
-        box = AsyncToolbox(tools_for(process), store=":memory:")
+        box = AsyncToolbox(tools_for(process), store=":memory:", notify=self.notify)
         connect(process, box)
         return App(box, self.make_agent(box))
 

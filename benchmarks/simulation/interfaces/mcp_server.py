@@ -31,7 +31,9 @@ class Mcp(OwnLoop):
 
     def boot(self, process: Process) -> Served:
         tools = tools_for(process)
-        server = Server(tools, store=":memory:", user=ANA, deps=self.default_deps())
+        server = Server(
+            tools, store=":memory:", user=ANA, deps=self.default_deps(), notify=self.notify
+        )
         connect(process, server)
         return Served(server, server.app())
 

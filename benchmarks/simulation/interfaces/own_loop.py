@@ -18,7 +18,7 @@ class Transcript:
     has_begun: bool = False
     turns: list[list[Call]] = field(default_factory=list)
     answers: list[list[str]] = field(default_factory=list)
-    waiting: list[list[Call]] = field(default_factory=list)  # turns that need a person
+    waiting: list[list[Call]] = field(default_factory=list)  # turns that need a person, or a result
     is_over: bool = False
 
 
@@ -62,7 +62,7 @@ class OwnLoop(Interface):
             return
         for calls in list(transcript.waiting):
             answers = await self._send(message, self._again(message, calls))
-            if not _waits(answers):
+            if not self._waits(answers):
                 transcript.waiting.remove(calls)
             self.reply(message, answers)
 
@@ -84,7 +84,7 @@ class OwnLoop(Interface):
                 transcript.turns.append(calls)
             answers = await self._send(message, calls)
             transcript.answers.append(answers)
-            if _waits(answers):
+            if self._waits(answers):
                 transcript.waiting.append(calls)
         transcript.is_over = True
         self.answered.add(message)
@@ -106,6 +106,7 @@ class OwnLoop(Interface):
     def reply(self, message: Message, answers: list[str]) -> None:
         self.model.tell_user(self.model.reply(" ".join(answers)))
 
-
-def _waits(answers: list[str]) -> bool:
-    return any("APPROVAL_REQUIRED" in text for text in answers)
+    def _waits(self, answers: list[str]) -> bool:
+        """Only a call that has an id can be sent again to fetch a deferred result."""
+        text = " ".join(answers)
+        return "APPROVAL_REQUIRED" in text or (self.has_ids and "DEFERRED" in text)

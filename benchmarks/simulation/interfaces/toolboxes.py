@@ -28,6 +28,7 @@ class NoBegin(OwnLoop):
                 name=site,
                 deps=self.default_deps(site),
                 model_in_loop=self.has_model,
+                notify=self.notify,
             )
             for site in ("prod", "staging")
         }
@@ -171,6 +172,6 @@ class NoModel(NoBegin):
         if wish is not None and call.id == self.name_call(call.intent, ""):
             if told.verdict == "already done":
                 self._refusals[wish] += (told.receipt or wish) < wish
-            elif told.code not in ("", "OUTCOME_UNKNOWN", "APPROVAL_REQUIRED"):
+            elif told.code not in ("", "OUTCOME_UNKNOWN", "APPROVAL_REQUIRED", "DEFERRED"):
                 self._refusals[wish] += 1
         return [text]
