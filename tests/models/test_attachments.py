@@ -3,11 +3,12 @@
 import base64
 import json
 import logging
+import random
 
 import pytest
 
 from tests.models.loopback import PROVIDERS, Answer, Heard, ask, request, spec, sse
-from tests.models.replies import Say, calls, stream
+from tests.models.replies import Say, calls, stream, whole
 from tests.models.rules import history_of
 from toolbound import AsyncAgent, Model
 from toolbound.core.errors import ConfigurationError, ModelError
@@ -197,3 +198,14 @@ async def test_a_conversation_with_a_bad_image_goes_on_in_another_process(
         agent = AsyncAgent(server.model(provider), [], store=tmp_path / "runs.db")
         assert (await agent.run(message, conversation="chat")).output == "Seen."
     assert [shown(seen, good, bad) for seen in server.seen] == [[good]]
+
+
+async def test_a_request_of_several_megabytes_arrives_whole_also_when_it_is_repeated(serve):
+    large = Media(b"\x89PNG" + random.Random(0).randbytes(7_000_000), "image/png")
+    busy = Answer({"error": "busy"}, 503, {"retry-after": "0"})
+    server = await serve(busy, whole("anthropic", Say("Seen.")))
+    await ask(server.model("anthropic"), prompt("Look", large))
+    first, second = server.seen
+    assert first.raw == second.raw and int(first.headers["content-length"]) == len(first.raw)
+    assert first.headers["content-type"] == "application/json"
+    assert base64.b64decode(first.body["messages"][0]["content"][1]["source"]["data"]) == large.data

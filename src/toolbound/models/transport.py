@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import io
 from collections.abc import Mapping
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from toolbound import connections
@@ -19,6 +19,7 @@ TRAILER_SECONDS = 5.0
 MAX_REPLY_BYTES = 256 << 20
 MAX_ERROR_BYTES = 1 << 20
 _LARGE_BODY_BYTES = 1 << 20
+_SLICE_BYTES = 4 << 20  # encrypting this much holds up the event loop for a few milliseconds
 # No keep-alive is this long, so such an event counts as progress while it is still arriving.
 _LARGE_EVENT_BYTES = 4096
 
@@ -53,7 +54,7 @@ class Route:
     async def _send(
         self, headers: Mapping[str, str], body: bytes, reuse: bool
     ) -> aiohttp.ClientResponse:
-        data = io.BytesIO(body) if len(body) > _LARGE_BODY_BYTES else body
+        data = _LargeBody(body) if len(body) > _LARGE_BODY_BYTES else body
         try:
             return await connections.request(
                 "POST", self._url, data=data, headers=headers, proxy=self._proxy, reuse=reuse
@@ -85,6 +86,26 @@ class Route:
             retryable=True,
             retry_after=0.0 if stale else None,
         )
+
+
+class _LargeBody(aiohttp.Payload):
+    """Writes a body in slices of itself. Through a `BytesIO` it would be copied twice."""
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__(body)
+        self._body = body
+
+    @property
+    def size(self) -> int:
+        return len(self._body)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._body.decode(encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        view = memoryview(self._body)
+        for start in range(0, len(view), _SLICE_BYTES):
+            await writer.write(view[start : start + _SLICE_BYTES])
 
 
 class _Silence:
