@@ -11,7 +11,8 @@ import Stemmer  # type: ignore[import-not-found]
 
 from toolbound.core.unicode import folded, normalized
 
-_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*")
+# Digits belong to a Latin code such as "ipv6", and only touch a word of another script.
+_WORD = regex.compile(r"(?V1)[\p{Latin}\p{N}][\p{Latin}\p{N}\p{M}]*|[\p{L}\p{M}--\p{Latin}]+")
 _CAMEL_JOINT = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 # Scripts with no spaces between words, and Korean, which joins its particles to them.
 _UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Line_Break=SA}]+)")
