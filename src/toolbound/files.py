@@ -86,10 +86,12 @@ def parse_data(
     if fence := re.match(r"\s*```", text):
         raise source.fault(fence[0].count("\n"), f"it has {_FENCE}")
     suffix = os.path.splitext(name)[1].lower()
-    if suffix in (".jsonl", ".ndjson"):
+    # An array that spans lines is plain JSON under the wrong name.
+    if suffix in (".jsonl", ".ndjson") and not re.match(r"\s*\[(?!.*\]\s*$)", text, re.MULTILINE):
         lines = enumerate(re.split(_LINE_END, text))
-        return [_json(source, line, before) for before, line in lines if line.strip()]
-    is_json = suffix in (".json", ".jsonc", ".json5") or (
+        records = ((n, line) for n, line in lines if not re.match(r"\s*(?:#|//|$)", line))
+        return [_json(source, line, before) for before, line in records]
+    is_json = suffix in (".json", ".jsonc", ".json5", ".jsonl", ".ndjson") or (
         suffix not in (".yaml", ".yml") and re.match(r"\s*(?:[{\[]|/[/*])", text)
     )
     return _json(source, text) if is_json else _yaml(source)
@@ -242,7 +244,7 @@ class _Builder:
         elif kind == "SequenceStartEvent":
             value = [self._value(item, depth + 1) for item in self._until("SequenceEndEvent")]
         else:
-            value = self._mapping(depth + 1)
+            value = self._mapping(depth + 1, event.flow_style)
         if event.anchor:
             self._anchors[event.anchor] = (value, self._written + self._aliased - before)
         return value
@@ -253,17 +255,17 @@ class _Builder:
             return _WORDS[word]
         if _NUMBER.fullmatch(text):
             return self._source.number(text)
+        odd = None if text.isascii() else re.match(rf"(?:-|[\w$-]+:)?{_ODD_SPACE}", text)
+        if odd and (self._source.is_strict or event.start_mark.column == 0 or len(odd[0]) > 1):
+            raise self._fault(event, f"it has {_named(odd[0][-1])} in place of a plain space")
         if self._source.is_strict:
             self._refuse_slips(event, text)
         return text
 
     def _refuse_slips(self, event: Any, text: str) -> None:
         """Refuse unquoted text that is valid YAML, but hardly says what its writer meant."""
-        if not text.isascii():
-            if odd := re.match(rf"(?:-|[\w$-]+:)?{_ODD_SPACE}", text):
-                raise self._fault(event, f"it has {_named(odd[0][-1])} in place of a plain space")
-            if re.fullmatch("[“„][^“”]*[”“]|‘[^‘]*’", text):
-                raise self._fault(event, f"it has {_CURLY}")
+        if re.fullmatch("[“„][^“”]*[”“]|‘[^‘]*’", text):
+            raise self._fault(event, f"it has {_CURLY}")
         end = event.end_mark
         if re.match(r" #\d", self._lines[end.line][end.column : end.column + 3]):
             raise self._fault(event, 'a comment starts at " #"; quote the text to keep all of it')
@@ -279,7 +281,7 @@ class _Builder:
             raise self._fault(event, f"aliases stand for more than {MAX_ALIASED_VALUES:,} values")
         return value
 
-    def _mapping(self, depth: int) -> dict[str, Any]:
+    def _mapping(self, depth: int, is_inline: bool) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for event in self._until("MappingEndEvent"):
@@ -287,8 +289,9 @@ class _Builder:
             key = getattr(event, "value", key)  # as written: 200 and true are keys like any other
             if not isinstance(key, str):
                 raise self._fault(event, "a key must be text; quote it")
-            value = self._value(next(self._events), depth)
-            if value is None and key.isdigit() and own and self._source.is_strict:
+            value = self._value(following := next(self._events), depth)
+            is_bare = value is None and not getattr(following, "value", True)
+            if is_bare and is_inline and key.isdigit() and self._source.is_strict:
                 raise self._fault(event, f"{key} has no value; quote a number with a comma in it")
             if key == "<<" and not getattr(event, "style", None):
                 for part in value if isinstance(value, list) else [value]:

@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from toolbound import Agent, tool
+from toolbound.cli.case import case
 from toolbound.evals import Report, assert_passes, compare, evaluate
 from toolbound.testing import ScriptedModel, call
 
@@ -86,6 +87,13 @@ def test_text_is_compared_by_spelling_and_a_number_by_amount(tmp_path, written, 
         report = report_of(tmp_path, f"{expected}\n{mocked}", call(order, **arguments), "Done")
         assert report.passed is passes
         assert (":2.5}" in report.trials[0].calls[0].result) is passes
+
+
+@pytest.mark.parametrize("text", ["“Go”", "Note:\xa0go", "\u3000Go", "Order #13", "1.10"])
+def test_a_recorded_case_reads_back_whatever_its_text(tmp_path, text):
+    agent = Agent(ScriptedModel([call(order, code=text, amount=1e-7), text]), [order])
+    case(agent.run(text).id, tmp_path / "c.yaml")
+    assert evaluate(agent, tmp_path / "c.yaml", replay=True).passed
 
 
 def test_a_typed_answer_is_compared_by_amount(tmp_path):

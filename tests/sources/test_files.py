@@ -64,6 +64,16 @@ def test_a_published_document_may_have_what_would_be_a_slip_in_ones_own_file():
     assert parse_data(text.encode(), "a.yaml", unique_keys=False) == {"a": "d", "c": "See"}
 
 
+def test_no_break_spaces_do_not_move_a_key_of_a_published_document():
+    with pytest.raises(ConfigurationError, match=r"line 2.*no-break space"):
+        parse_data("a:\n\xa0\xa0b: 1".encode(), "a.yaml", unique_keys=False)
+
+
+@pytest.mark.parametrize("text", ['# note\n{"a": 1}\n// more\n{"a": 2}', '[\n{"a": 1},\n{"a": 2}]'])
+def test_json_lines_may_have_comments_or_be_an_array(text):
+    assert parse_data(text.encode(), "a.jsonl") == [{"a": 1}, {"a": 2}]
+
+
 def test_scalars_keep_their_spelling():
     text = b"[007, no, 2024-05-01, 12:30, 1_000, 0x1F, 1.10, 1e3, +49, 1.5, 7]"
     words = ["007", "no", "2024-05-01", "12:30", "1_000", "0x1F"]

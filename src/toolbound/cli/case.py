@@ -17,6 +17,8 @@ from toolbound.evals.recording import case_from_run
 from toolbound.evals.sources import write_file
 from toolbound.files import parse_data
 
+_MISREAD = r"[-+.\d“„‘]|(null|true|false)$|([\w$-]+:)?[^\S ]"
+
 
 def case(
     run: RunArgument,
@@ -47,7 +49,7 @@ class _Dumper(yaml.SafeDumper):
 
     def text(self, data: str) -> yaml.Node:
         # Quoted where it might be read back as a number or a word, or would hide a character.
-        is_odd = visible(data) != data or re.match(r"[-+.\d]|(null|true|false)$", data, re.I)
+        is_odd = visible(data) != data or re.match(_MISREAD, data, re.I)
         return self.represent_scalar("tag:yaml.org,2002:str", data, '"' if is_odd else None)
 
 
