@@ -71,7 +71,19 @@ class Script:
     def results(self):
         """The code of each result in the last request, or else its text."""
         texts = [str(m["content"]) for m in self.last_request["messages"] if m["role"] == "tool"]
-        return [json.loads(t)["error"]["code"] if t.startswith('{"error"') else t for t in texts]
+        return list(map(_code_or_text, texts))
+
+    @property
+    def own_results(self):
+        """The same without notices, which go with whichever of a turn's calls ends first."""
+        return [
+            _code_or_text(json.dumps(json.loads(t)["result"])) if t.startswith('{"notice"') else t
+            for t in self.results
+        ]
+
+
+def _code_or_text(text):
+    return json.loads(text)["error"]["code"] if text.startswith('{"error"') else text
 
 
 def _function(name, arguments):

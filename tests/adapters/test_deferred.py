@@ -84,7 +84,11 @@ async def test_a_yes_is_no_result_and_a_no_ends_the_wait(app_for, script):
     stop = await app.resume(stop, False, True)
     if isinstance(app, PydanticAI):
         await app.go_on(stop)
-    assert (script.results, sent, len(box.unresolved())) == (["OUTCOME_UNKNOWN", "SKIPPED"], [], 1)
+    assert (script.own_results, sent, len(box.unresolved())) == (
+        ["OUTCOME_UNKNOWN", "SKIPPED"],
+        [],
+        1,
+    )
 
 
 @takes_results
@@ -138,7 +142,7 @@ async def test_later_writes_follow_a_result_that_is_handed_in(app_for, script, e
     if isinstance(app, PydanticAI):  # it shows a toolset the result only after the turn's calls
         stop = await app.resume(stop, True)
     assert not stop.paused
-    assert (script.results, sent) == (
+    assert (script.own_results, sent) == (
         (["TOOL_FAILED", "SKIPPED"], []) if error else (["7", "1"], ["bob"])
     )
 
@@ -157,7 +161,7 @@ async def test_later_writes_wait_behind_it_and_reads_do_not(app_for, script, app
         assert stop.paused and (len(box.deferred()), sent, len(looked)) == (1, [], 1)
         box.complete(*waiting, 9)
         stop = await app.go_on(stop)
-    assert (sorted(script.results), sent, stop.paused) == (["1", "1", "9", "9"], ["bob"], [])
+    assert (sorted(script.own_results), sent, stop.paused) == (["1", "1", "9", "9"], ["bob"], [])
 
 
 @pytest.mark.parametrize(("effect", "told"), [("read", "TIMEOUT"), ("write", "OUTCOME_UNKNOWN")])
@@ -188,7 +192,7 @@ async def test_a_late_result_does_not_revive_the_writes_of_a_run_that_was_given_
     box.cancel(box.deferred()[0].run_id) if how == "cancel" else await app.say("Never mind")
     box.complete(jobs[0], 7)
     assert not (await app.go_on(stop)).paused
-    assert (script.results, sent) == (["7", "DENIED"], [])
+    assert (script.own_results, sent) == (["7", "DENIED"], [])
 
 
 @takes_results
@@ -346,7 +350,7 @@ async def test_a_new_message_on_a_paused_thread_leaves_a_result_for_every_call(s
         )
     roles = [message["role"] for message in script.last_request["messages"]]
     assert roles == ["user", "assistant", "tool", "tool", "tool", "user", "assistant", "user"]
-    unknown, unanswered, read = script.results
+    unknown, unanswered, read = script.own_results
     assert (unknown, read, sent) == ("OUTCOME_UNKNOWN", "1", []) and "no result" in unanswered
 
 

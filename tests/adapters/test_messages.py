@@ -245,7 +245,7 @@ async def test_a_new_message_asks_if_the_run_that_wrote_never_answered(app_for, 
     assert restarted == ["web"]
 
 
-async def test_a_late_result_is_not_told_by_the_answer_of_another_run(app_for, script):
+async def test_a_late_result_is_not_told_by_the_answer_of_another_run(app_for, any_store):
     attempts = []
 
     @tool.write(trusted=True)
@@ -253,7 +253,7 @@ async def test_a_late_result_is_not_told_by_the_answer_of_another_run(app_for, s
         attempts.append(1)
         raise OutcomeUnknown("The line went dead.")
 
-    box = Toolbox([pay, recorder("look", "read")[0]])
+    box = Toolbox([pay, recorder("look", "read")[0]], store=any_store)
     app = app_for(box, conversation="chat")
     stop = await app.say("Pay", [("pay", {})])
     box.resolve(box.unresolved()[0].id, happened=True)
@@ -270,3 +270,13 @@ async def test_an_older_message_that_is_delivered_again_asks(app_for):
     stop = await app.say("Once more", RESTART, after=stop)
     assert not (await app.say("Restart web", RESTART, after=stop)).paused
     assert (await app.say("Once more", RESTART)).paused and len(restarted) == 3
+
+
+async def test_a_message_from_before_the_answer_asks_when_it_is_delivered_again(app_for, any_store):
+    (restart, restarted), (send, _) = recorder("restart"), recorder(approval="always")
+    app = app_for(Toolbox([restart, send], store=any_store))
+    stop = await app.say("Restart web, and tell bob", RESTART, SEND)
+    with pytest.raises(Exception, match="The model is down"):
+        await app.say("Try again", "fail")
+    await app.resume(stop, True)
+    assert (await app.say("Try again", RESTART)).paused and restarted == ["web"]

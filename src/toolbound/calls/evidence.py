@@ -18,6 +18,7 @@ from toolbound.calls.session import RunSession
 from toolbound.calls.trust import untrusted_reason
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.fact_parts import BudgetState, Origin
+from toolbound.core.ids import digest
 from toolbound.core.precedents import EarlierWrites, FailedProgramsWrite, LastAnswer
 from toolbound.core.reasons import REMEMBERABLE, Reason, ReasonKind
 
@@ -46,7 +47,7 @@ class Evidence(Struct, frozen=True, gc=False):
     is_twin_running: bool = False  # an earlier attempt at this very write may still be running
     can_ask: bool = False
     marks_in_history: Collection[str] = ()
-    earlier_words: Collection[str] = ()  # of the messages that led an adapter to identical writes
+    earlier_words: Collection[str] = ()  # digests of messages that an adapter has had before
     last_answer: LastAnswer = LastAnswer()  # as to an identical write that came through an adapter
 
 
@@ -84,6 +85,7 @@ async def gather_evidence(
     if key and uses and any(use.status == "started" for use in uses.same):
         uses = await wait_for_key(key, call, session)
     undone = await undone_by(call, session) if call.tool.options.frees else set()
+    last_answer = await _last_answer(writes, session)
     return Evidence(
         now=time.time(),
         predecessor=predecessor,
@@ -103,18 +105,27 @@ async def gather_evidence(
         is_twin_running=await _is_twin_running(call, writes, uses, session),
         can_ask=session.caller.can_ask,
         marks_in_history=session.caller.marks_in_history,
-        earlier_words=await _earlier_words(call, writes, session),
-        last_answer=await _last_answer(writes, session),
+        earlier_words=await _earlier_words(call, writes, last_answer, session),
+        last_answer=last_answer,
     )
 
 
 async def _earlier_words(
-    call: ValidatedCall, writes: EarlierWrites, session: RunSession
+    call: ValidatedCall, writes: EarlierWrites, answer: LastAnswer, session: RunSession
 ) -> Collection[str]:
+    """Return the digests of messages that a queue may be delivering again.
+
+    They led to an identical write, or were sent before the user had been told of the latest one.
+    """
     earlier, options = writes.identical, call.tool.options
     if not (earlier and earlier.details.placement.mark) or options.repeatable or options.idempotent:
         return ()
-    return await session.journal.lookups.words_behind(earlier.identity)
+    journal, own = session.journal, call.state.run.root
+    words = await journal.lookups.words_behind(earlier.identity)
+    for run_id in await journal.lookups.runs_begun_with(own.submitted.prompt, answer.position):
+        if run_id != own.id and (run := await journal.find_run(run_id)):
+            words.add(digest(run.submitted.prompt))
+    return words
 
 
 async def _last_answer(writes: EarlierWrites, session: RunSession) -> LastAnswer:

@@ -21,7 +21,7 @@ from toolbound.core.principal import Principal
 from toolbound.core.results import unmarked
 from toolbound.store.append import given_id
 from toolbound.store.database import Database, Sql
-from toolbound.store.indexes import indexable
+from toolbound.store.indexes import PROMPT_INDEXED, indexable
 from toolbound.store.reading import read_fact
 
 NOTICES_AT_ONCE = 20
@@ -169,6 +169,16 @@ class Lookups:
         )
         rows = await self._rows(query, self._id, identity)
         return {_read_details(details).placement.words for (details,) in rows}
+
+    async def runs_begun_with(self, prompt: str, before: int) -> list[str]:
+        """List a few of the latest runs before a position whose prompts start like this one."""
+        query = (
+            "SELECT id FROM (SELECT id, seq, prompt FROM runs WHERE conversation = ? AND seq < ? "
+            f"ORDER BY seq DESC LIMIT {TWINS_COMPARED}) AS recent WHERE prompt = ? "
+            "ORDER BY seq DESC LIMIT 5"
+        )
+        rows = await self._rows(query, self._id, before, indexable(prompt[:PROMPT_INDEXED]))
+        return [run for (run,) in rows]
 
     async def run_at(self, position: int) -> str:
         """Return the root run of the fact at a position, or "" if that fact is gone."""
