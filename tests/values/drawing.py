@@ -14,6 +14,8 @@ TEXTS = {
     "date": "2027-03-01",
     "date-time": "2027-03-01T12:00:00Z",
     "email": "ana@example.com",
+    "ipv4": "192.0.2.1",
+    "ipv6": "2001:db8::1",
     "uri": "https://example.com/a",
     "uuid": "00000000-0000-4000-8000-000000000000",
 }

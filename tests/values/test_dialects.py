@@ -71,6 +71,7 @@ def test_references_are_followed_in_a_schema_that_had_to_be_converted():
 def test_a_schema_that_can_be_enforced_as_it_is_keeps_its_spelling():
     schema = {"$schema": DRAFT(4)} | around(WHOLE | {"minimum": 0, "exclusiveMinimum": True})
     assert defined(schema).spec.parameters == schema
+    assert "'exclusiveMinimum': 0" in repr(plain_code(defined(schema)).schemas("openai"))
 
 
 def test_a_keyword_that_cannot_be_applied_is_named(caplog):

@@ -8,6 +8,7 @@ import sys
 from contextlib import closing
 from decimal import Decimal
 
+import msgspec
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -17,6 +18,7 @@ import pytest
 import sqlalchemy
 from hypothesis import given
 from hypothesis import strategies as st
+from multidict import MultiDict
 from psycopg.rows import dict_row, namedtuple_row
 from pydantic import BaseModel, ConfigDict, field_serializer
 
@@ -132,6 +134,9 @@ SHAPES = {
     ),
     "records": (np.array([(1, TEXT)], [("n", "i4"), ("at", "M8[ns]")]), [{"n": 1, "at": TEXT}]),
     "masked": (np.ma.array([[1, 2]], mask=[[0, 1]]), [[1, None]]),
+    "headers": (MultiDict([("link", "a"), ("link", "b")]), {"link": "a", "link_2": "b"}),
+    "stray byte": ("caf\udce9", "caf\\udce9"),
+    "struct": (msgspec.defstruct("Total", ["n", "at"])(np.int64(1), pd.NaT), {"n": 1, "at": None}),
     "views": ([{"a": 1}.keys(), {"a": 1}.values(), range(2)], [["a"], [1], [0, 1]]),
     "arrow table": (pa.table([[1], [None]], names=["a", "a"]), [{"a": 1, "a_2": None}]),
 }

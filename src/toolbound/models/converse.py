@@ -16,8 +16,8 @@ from toolbound.models.converse_reader import ConverseReader, is_call
 from toolbound.models.dialect import Dialect, Options, Prepared, Transcript
 from toolbound.models.hosted_entries import NOVA
 from toolbound.models.offer import WireTool
-from toolbound.models.references import written_out
 from toolbound.models.wire import WireCall, base64_text, encode
+from toolbound.schema.walk import written_out
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
 _OFFICE = "application/vnd.openxmlformats-officedocument"

@@ -1,31 +1,31 @@
 """A JSON Schema made acceptable to a provider. The full one is always enforced locally."""
 
 import re
-from collections.abc import Callable, Iterator
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from msgspec import Struct
 
 from toolbound.core.messages import JsonObject
 from toolbound.models.wire import encode
-from toolbound.schema.walk import resolve
+from toolbound.schema.standalone import as_meant
+from toolbound.schema.walk import (
+    DEFINITIONS,
+    MAX_FOLDED,
+    SUBSCHEMAS,
+    first_recursive,
+    links,
+    map_children,
+    reachable,
+    references,
+    resolve,
+)
 
-DEFINITIONS = "#/$defs/"
 MAX_NOTE_CHARACTERS = 300
 MAX_GRAMMAR_REPEATS = 1000
-MAX_FOLDED = 5000
 
-# Keywords whose values are schemas; all others hold data, such as names and defaults.
-_NAMED = {"properties", "patternProperties", "dependentSchemas"}
-_LISTED = {"anyOf", "oneOf", "allOf", "prefixItems"}
-_SINGLE = {
-    *("items", "additionalItems", "additionalProperties", "contains", "propertyNames"),
-    *("not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"),
-}
 CONSTRAINTS = frozenset(
     {
-        *(_NAMED | _LISTED | _SINGLE),
+        *SUBSCHEMAS,
         *("type", "enum", "const", "required", "pattern", "$ref", "$dynamicRef", "multipleOf"),
         *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"),
         *("minItems", "maxItems", "uniqueItems", "minContains", "maxContains"),
@@ -62,50 +62,6 @@ def convert(schema: Any, rules: str) -> tuple[JsonObject, list[Dropped]]:
         return {"type": "object", "properties": {}}, [Dropped("#", "properties", None)]
 
 
-def map_children(node: JsonObject, change: Callable[[Any, str], Any], path: str) -> JsonObject:
-    mapped = {}
-    for key, value in node.items():
-        if key in _NAMED:
-            value = {name: change(sub, f"{path}/{key}/{name}") for name, sub in value.items()}
-        elif key in _LISTED:
-            value = [change(sub, f"{path}/{key}/{index}") for index, sub in enumerate(value)]
-        elif key in _SINGLE and (isinstance(value, dict) or key == "items"):
-            value = change(value, f"{path}/{key}")
-        mapped[key] = value
-    return mapped
-
-
-def references(node: JsonObject) -> Iterator[str]:
-    """The names of the definitions that a converted schema refers to directly."""
-    waiting = [node]
-    while waiting:
-        node = waiting.pop()
-        if "$ref" in node:
-            yield node["$ref"].removeprefix(DEFINITIONS)
-        map_children(node, lambda sub, _: waiting.append(sub), "")
-
-
-def links(definitions: JsonObject) -> dict[str, set[str]]:
-    return {name: set(references(node)) for name, node in definitions.items()}
-
-
-def first_recursive(graph: dict[str, set[str]]) -> str | None:
-    try:
-        TopologicalSorter(graph).prepare()
-    except CycleError as cycle:
-        return str(cycle.args[1][0])
-    return None
-
-
-def _reachable(name: str, graph: dict[str, set[str]]) -> set[str]:
-    seen, waiting = set(graph[name]), list(graph[name])
-    while waiting:
-        new = graph[waiting.pop()] - seen
-        seen |= new
-        waiting += new
-    return seen
-
-
 def with_note(node: JsonObject, left_out: JsonObject) -> JsonObject:
     """Tell the model in words what the schema can no longer say."""
     notes = [f"{key}: {encode(value).decode()}" for key, value in left_out.items()]
@@ -116,7 +72,7 @@ def with_note(node: JsonObject, left_out: JsonObject) -> JsonObject:
 
 class _Conversion:
     def __init__(self, source: Any, rules: str) -> None:
-        self.source = source if isinstance(source, dict) else {}
+        self.source = as_meant(source) if isinstance(source, dict) else {}
         self.rules = rules
         self.dropped: list[Dropped] = []
         self.names: dict[str, str] = {}
@@ -187,9 +143,6 @@ class _Conversion:
                 return self.modern({**parts[0], **rest}, path)
         if self.rules == "gemini" and parts and all(map(self.is_object, parts)):
             node = self.modern(self.flat(node, path), path)
-        if isinstance(node.get("items"), list):
-            node["prefixItems"] = node.pop("items")
-            node["items"] = node.pop("additionalItems", {})
         types = node.get("type")
         if types == "array" or (isinstance(types, list) and "array" in types):
             node.setdefault("items", {})
@@ -232,7 +185,7 @@ class _Conversion:
         graph = links(self.definitions)
         if first_recursive(graph) is None:
             return
-        leads_to = {name: _reachable(name, graph) for name in graph}
+        leads_to = {name: reachable(name, graph) for name in graph}
 
         def opened(node: JsonObject, path: str, owner: str) -> JsonObject:
             cyclic = [

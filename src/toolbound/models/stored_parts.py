@@ -1,13 +1,13 @@
 """The content of stored messages, in any provider's shape, as text and media."""
 
 import base64
-import binascii
 import mimetypes
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
 from toolbound.core.messages import JsonObject, Media
+from toolbound.core.values import from_base64
 
 Part = str | Media
 T = TypeVar("T")
@@ -77,10 +77,9 @@ def read_parts(block: JsonObject) -> list[Part]:
 
 def inline(encoded: str, mime_type: str, name: str = "") -> Media:
     """Decode an attachment from base64, in either alphabet."""
-    text = "".join(encoded.split()).replace("-", "+").replace("_", "/")
     try:
-        data = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
-    except (binascii.Error, ValueError):
+        data = from_base64(encoded)
+    except ValueError:
         raise ValueError("an attachment's data is not base64") from None
     if not data:
         raise ValueError("an attachment is empty")

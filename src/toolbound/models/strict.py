@@ -6,14 +6,8 @@ from typing import Any
 from msgspec import Struct
 
 from toolbound.core.messages import JsonObject
-from toolbound.models.schema import (
-    CONSTRAINTS,
-    DEFINITIONS,
-    first_recursive,
-    links,
-    map_children,
-    with_note,
-)
+from toolbound.models.schema import CONSTRAINTS, with_note
+from toolbound.schema.walk import DEFINITIONS, first_recursive, links, map_children
 
 _SHARED = {"type", "enum", "const", "anyOf", "$ref", "pattern", "items", "minItems"}
 _SHARED |= {"properties", "required", "additionalProperties"}

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from toolbound.core.messages import JsonObject
 
 DEFINITIONS = "#/$defs/"
+MAX_FOLDED = 5000  # references that are written out in one schema
 JSON_TYPES: dict[type, str] = {
     str: "string",
     int: "integer",
@@ -109,6 +110,39 @@ def first_recursive(graph: dict[str, set[str]]) -> str | None:
     except CycleError as cycle:
         return str(cycle.args[1][0])
     return None
+
+
+def reachable(name: str, graph: dict[str, set[str]]) -> set[str]:
+    seen, waiting = set(graph[name]), list(graph[name])
+    while waiting:
+        new = graph[waiting.pop()] - seen
+        seen |= new
+        waiting += new
+    return seen
+
+
+def written_out(schema: JsonObject) -> JsonObject:
+    """Return a converted schema with each definition where it is used.
+
+    One that is recursive, or that would grow too large, is returned as it is.
+    """
+    root = dict(schema)
+    definitions, followed = root.pop("$defs", {}), 0
+
+    def expand(node: JsonObject, path: str) -> JsonObject:
+        nonlocal followed
+        if "$ref" not in node:
+            return map_children(node, expand, path)
+        followed += 1
+        if followed > MAX_FOLDED:
+            raise RecursionError
+        beside = {key: value for key, value in node.items() if key != "$ref"}
+        return expand(definitions[node["$ref"].removeprefix(DEFINITIONS)] | beside, path)
+
+    try:
+        return expand(root, "") if definitions else schema
+    except RecursionError:
+        return schema
 
 
 def outline(schema: JsonObject) -> JsonObject:

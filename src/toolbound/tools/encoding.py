@@ -12,9 +12,8 @@ import pydantic_core
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import Media
-from toolbound.core.values import clean
 from toolbound.tools.iterators import ResultTooLarge, finite, listed
-from toolbound.tools.tables import converter_for
+from toolbound.tools.tables import converter_for, with_text_keys
 
 __all__ = [
     "Encoded",
@@ -56,7 +55,7 @@ def encode_result(value: Any) -> tuple[str, bool, tuple[Media, ...]]:
         if all(isinstance(item, str) for item in value):
             value = "\n".join(value)
     is_text = type(value) is str and bool(value.strip())
-    text = clean(value) if is_text else encode_json(finite(value, MAX_READING_SECONDS))
+    text = _encodable(value) if is_text else encode_json(finite(value, MAX_READING_SECONDS))
     if not is_text and len(text) > _MAX_DIGITS and _may_hold_endless_number(text):
         text = encode_json(
             json.loads(text, parse_int=lambda n: n if len(n) > _MAX_DIGITS else int(n))
@@ -64,6 +63,11 @@ def encode_result(value: Any) -> tuple[str, bool, tuple[Media, ...]]:
     if len(text) > MAX_RESULT_CHARACTERS:
         raise ValueError(f"it is longer than {MAX_RESULT_CHARACTERS} characters")
     return text, is_text, media
+
+
+def _encodable(text: str) -> str:
+    """Spell out a lone surrogate, such as Python gives for a stray byte in a file's name."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _may_hold_endless_number(text: str) -> bool:
@@ -84,11 +88,19 @@ def encode_json(value: Any) -> str:
 def _plain(value: Any) -> Any:
     if convert := converter_for(value.__class__):
         return finite(convert(value), MAX_READING_SECONDS)
-    if isinstance(value, Mapping) or hasattr(value, "keys"):
+    if isinstance(value, Mapping):  # its keys may repeat, as HTTP headers do
+        return finite(with_text_keys(value), MAX_READING_SECONDS)
+    if hasattr(value, "keys"):
         return finite(dict(value), MAX_READING_SECONDS)
     if hasattr(value, "tolist"):  # arrays and tensors
         return finite(value.tolist(), MAX_READING_SECONDS)
-    return msgspec.to_builtins(value)
+    return msgspec.to_builtins(value, enc_hook=_inside_struct)
+
+
+def _inside_struct(value: Any) -> Any:
+    if not converter_for(value.__class__):
+        raise TypeError(f"a {type(value).__name__} has no JSON form")
+    return msgspec.json.decode(encode_json(finite(value)))
 
 
 def number_or_text(text: str) -> float | str:

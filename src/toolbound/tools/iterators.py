@@ -29,7 +29,7 @@ MAX_ITEMS = 1_000_000
 MAX_BYTES = 200_000_000  # of memory that their items take
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
-_TEXT, _WHOLE = frozenset({str}), frozenset({int})
+_TEXT, _WHOLE, _DICT = frozenset({str}), frozenset({int}), frozenset({dict})
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _LAZY_ANNOTATION = re.compile("Iterable|Iterator|Generator|Any")
 
@@ -55,9 +55,15 @@ def finite(value: Any, seconds: float | None = None) -> Any:
 
 
 def _is_flat(value: Any) -> bool:
-    if type(value) is not dict:
-        return False
-    return _SCALARS.issuperset(map(type, value.values())) and _has_plain_keys(value)
+    """Tell quickly of the commonest results, a plain row or a list of them."""
+    if type(value) is dict:
+        return _SCALARS.issuperset(map(type, value.values())) and _has_plain_keys(value)
+    return (
+        type(value) is list
+        and _DICT.issuperset(map(type, value))
+        and _SCALARS.issuperset(map(type, chain.from_iterable(map(dict.values, value))))
+        and _TEXT.issuperset(map(type, set().union(*value)))
+    )
 
 
 def _has_plain_keys(keys: Iterable[Any]) -> bool:

@@ -73,8 +73,9 @@ def with_text_keys(mapping: Mapping[Any, Any]) -> dict[str, Any]:
         plain = tuple(map(_plain, key)) if isinstance(key, tuple) else _plain(key)
         return next(iter(pydantic_core.to_jsonable_python({plain: 0}, bytes_mode="base64")))
 
-    keys = (key if type(key) is str else spelled(key) for key in mapping)
-    return _record(keys, mapping.values())
+    pairs = list(mapping.items())
+    keys = (key if type(key) is str else spelled(key) for key, _ in pairs)
+    return _record(keys, (value for _, value in pairs))
 
 
 def _record(names: Iterable[Any], values: Iterable[Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from llguidance import LLMatcher
 
 from toolbound.core.messages import JsonObject, ToolSpec
 from toolbound.models.local.template import declare
+from toolbound.schema.walk import lookup
 
 _TOLD = ("type", "enum", "const", "format", "description", "default")
 _LONGEST_DESCRIPTION = 600
@@ -30,9 +31,7 @@ def resolve(schema: Any, root: JsonObject) -> JsonObject:
         rest = {key: value for key, value in schema.items() if key not in ("$ref", "anyOf")}
         options = [each for each in _worth_writing(schema.get("anyOf", [])) if each != _NULL]
         if isinstance(schema.get("$ref"), str):
-            target: Any = root
-            for step in schema["$ref"].split("/")[1:]:
-                target = target.get(step) if isinstance(target, dict) else None
+            target = lookup(schema["$ref"], root)
             schema = {**target, **rest} if isinstance(target, dict) else rest
         elif len(options) == 1 and isinstance(options[0], dict):
             schema = {**options[0], **rest}
