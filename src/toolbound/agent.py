@@ -303,7 +303,7 @@ class AsyncAgent(AsyncRecords, Generic[Output, Deps]):
         configs = [self.config, *(path[-1].config for path in paths.values())]
         return [each for c in configs for each in (*c.caller.cost_budgets, *c.tools.budgets())]
 
-    def _tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
+    def tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
         is_ours = root.kind == "agent" and root.agent == self.config.name
         return (self.config.tools, self.config.caller) if is_ours else None
 

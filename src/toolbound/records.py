@@ -191,15 +191,15 @@ class AsyncRecords:
             self.store, call_id, checked_user(decision.by), checked_user(user)
         )
         async with AsyncExitStack() as stack:
-            session = await self._session_of(call, journal, stack) if decision.arguments else None
+            session = await self.session_of(call, journal, stack) if decision.arguments else None
             await decisions.record_decision(self.store, journal, call, call_id, decision, session)
 
-    async def _session_of(
+    async def session_of(
         self, call: CallState, journal: Journal, stack: AsyncExitStack
     ) -> RunSession | None:
         """Return a session in which to run a call's hooks, if its tools are at hand."""
         root = call.run.root
-        if (ours := self._tools_for(root.submitted)) is None:
+        if (ours := self.tools_for(root.submitted)) is None:
             return None
         tools, user = await ours[0].refresh(), root.submitted.user
         caller = await with_deps(ours[1], user, stack)
@@ -231,7 +231,7 @@ class AsyncRecords:
         async with AsyncExitStack() as stack:
             session = None
             if needs_tool and not (call.checked and call.checked.own_deps):
-                session = await self._session_of(call, journal, stack)
+                session = await self.session_of(call, journal, stack)
             await completion.complete(store, journal, call, result, error, person, session)
 
     async def budget_left(
@@ -274,7 +274,7 @@ class AsyncRecords:
             self.store, call_id, checked_user(by), checked_user(user)
         )
         async with AsyncExitStack() as stack:
-            session = None if result is None else await self._session_of(call, journal, stack)
+            session = None if result is None else await self.session_of(call, journal, stack)
         tool = session.tools.by_name.get(call.tool) if session else None
         outcome = decisions.resolved_outcome(call, happened, result, tool)
         await decisions.resolve(self.store, journal, call, outcome, by or user, note)
@@ -364,7 +364,7 @@ class AsyncRecords:
         """Erase the runs and calls that are this old and over, and count their conversations."""
         return sum(await retention.prune(self.store, time.time() - older_than.total_seconds()))
 
-    def _tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
+    def tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
         """Return the tools and the usual caller of a run, if it is one of this object's."""
         return None
 

@@ -311,6 +311,6 @@ class AsyncToolbox(AsyncRecords):
     async def _budgets(self) -> list[tuple[Budget, str]]:
         return (await self.registry.refresh()).budgets()
 
-    def _tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
+    def tools_for(self, root: RunSubmitted) -> tuple[ToolRegistry, Caller] | None:
         is_ours = root.kind != "agent" and root.agent == self.name
         return (self.registry, self.caller) if is_ours else None

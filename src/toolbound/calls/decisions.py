@@ -6,9 +6,9 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from toolbound.calls.approvals import release_obsolete_approvals
+from toolbound.calls.approvals import preview, release_obsolete_approvals
 from toolbound.calls.closing import cut_short
 from toolbound.calls.deferral import end_if_due
 from toolbound.calls.hooks import run_check
@@ -16,6 +16,7 @@ from toolbound.calls.keys import key_of
 from toolbound.calls.results import MAX_ERROR_CHARACTERS, Refused, failure, settlement, success
 from toolbound.calls.session import RunSession
 from toolbound.calls.validate import validate
+from toolbound.calls.validated import ValidatedCall
 from toolbound.core.call import CallState, call_id_of
 from toolbound.core.errors import (
     AlreadyDecided,
@@ -136,7 +137,7 @@ async def record_decision(
     if decision.approved and (decision.arguments or replaces) and call.is_undecided:
         assert call.checked
         kept = {} if replaces else call.checked.arguments
-        edited = await _edited(call, {**kept, **(decision.arguments or {})}, session)
+        edited, _ = await _edited(call, {**kept, **(decision.arguments or {})}, session)
 
     def propose() -> Sequence[Fact]:
         # Asked anew since this person looked, it is no longer the question that they answered.
@@ -172,10 +173,29 @@ def _fate(call: CallState) -> str:
     return "does not wait for approval"
 
 
+class TriedEdit(NamedTuple):
+    arguments: JsonObject | None  # None if nothing changes
+    preview: str | None
+    is_checked: bool  # by the tool's own hooks
+
+
+async def try_edit(call: CallState, arguments: JsonObject, session: RunSession | None) -> TriedEdit:
+    """Check the arguments that are to replace a call's, and preview them. Nothing is recorded."""
+    edited, validated = await _edited(call, arguments, session)
+    if not (validated and session):
+        return TriedEdit(edited, None, False)
+    try:
+        shown = await preview(validated, session)
+    except Refused:
+        raise ConfigurationError("the preview of the edited call has failed") from None
+    redactor = (await session.journal.redactor()).for_approver()
+    return TriedEdit(edited, shown and redactor.text(shown), True)
+
+
 async def _edited(
     call: CallState, arguments: JsonObject, session: RunSession | None
-) -> JsonObject | None:
-    """Return the arguments as the approver has left them, or None if nothing changes."""
+) -> tuple[JsonObject | None, ValidatedCall | None]:
+    """Return the approver's arguments, None if nothing changes, and the call if it is checked."""
     assert call.checked
     tool = session.tools.by_name.get(call.tool) if session else None
     try:
@@ -184,12 +204,13 @@ async def _edited(
     except Invalid as faults:
         raise ConfigurationError(f"the edited arguments are invalid: {faults}") from None
     # Without the deps that the call was made with, its hooks would look in the wrong place.
+    validated = None
     if tool and session and (session.caller.has_own_deps or not call.checked.own_deps):
-        await _check_edit(call, edited, session)
-    return None if edited == call.checked.arguments else edited
+        validated = await _check_edit(call, edited, session)
+    return None if edited == call.checked.arguments else edited, validated
 
 
-async def _check_edit(state: CallState, edited: JsonObject, session: RunSession) -> None:
+async def _check_edit(state: CallState, edited: JsonObject, session: RunSession) -> ValidatedCall:
     assert state.checked
     redactor = await session.journal.redactor()
     secret = texts_in([edited.get(name) for name in state.checked.secret])
@@ -203,6 +224,7 @@ async def _check_edit(state: CallState, edited: JsonObject, session: RunSession)
         assert refused.outcome.error
         why = redactor.text(refused.outcome.error.message)
         raise ConfigurationError(f"the edited call would be refused: {why}") from None
+    return call
 
 
 async def resolve(

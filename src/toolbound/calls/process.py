@@ -304,6 +304,8 @@ async def _read(call: ValidatedCall, session: RunSession, slot: Slot) -> list[Ca
     if isinstance(outcome, Deferred):
         return [deferral_of(call, outcome, session, claim, attempts)]
     outcome, seconds = with_edit_noted(call, outcome), round(time.monotonic() - began, 6)
+    if child := call.state.child:  # it may have worked before a pause too
+        seconds = max(seconds, round(child.seconds, 6))
     ended = finished(
         call.state, outcome, call.checked, claim=claim, attempts=attempts, seconds=seconds
     )

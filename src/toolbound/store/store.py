@@ -147,6 +147,16 @@ class Store:
         found = await self.database.read(lambda sql: sql.execute(query, (conversation,)).fetchone())
         return found is not None
 
+    async def is_overtaken(self, root: str) -> bool:
+        """Tell whether a later run has begun in this one's conversation."""
+        query = (
+            "SELECT 1 FROM runs AS own JOIN runs AS later ON later.conversation = own.conversation "
+            "AND later.seq > own.seq WHERE own.id = ? AND later.root = later.id "
+            "AND later.kind = 'agent' AND later.model <> '' LIMIT 1"
+        )
+        found = await self.database.read(lambda sql: sql.execute(query, (root,)).fetchone())
+        return found is not None
+
     async def has_running_runs(self) -> bool:
         query = "SELECT 1 FROM runs WHERE wake_at IS NOT NULL AND status = 'running' LIMIT 1"
         return await self.database.read(lambda sql: sql.execute(query).fetchone()) is not None
