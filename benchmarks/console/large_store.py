@@ -39,12 +39,13 @@ TIMES = {"updated", "created", "ended", "wake_at", "expires"}
 DAY = 86400
 
 _ID = re.compile(r"\b(run|call)_[0-9a-f]{6}([0-9a-f]+)")
+_ORDER = re.compile(r"ORD-\d+")
 _TIME = re.compile(r'"(at|expires|wake_at)":([\d.]+)')
 
 
 def build(path, runs, *, days=30, waiting=0):
     """`runs` root runs over the last `days`, of which `waiting` recent ones need a person."""
-    finished, unfinished = _originals()
+    finished, unfinished, toolsets = _originals()
     Records(path).runs()  # makes the tables
     chance, now = random.Random(2), time.time()
     moments = sorted(now - 60 - _age(chance, days) for _ in range(runs - waiting))
@@ -53,6 +54,7 @@ def build(path, runs, *, days=30, waiting=0):
     with closing(sqlite3.connect(path)) as db, db:
         for number, (original, moment) in enumerate(plan, 1):
             _copy(db, original, number, moment - original["runs"][0]["created"])
+        db.executemany("INSERT INTO toolsets VALUES (?, ?)", toolsets)
 
 
 def _age(chance, days):
@@ -79,7 +81,8 @@ def _originals():
         with closing(sqlite3.connect(store)) as db:
             db.row_factory = sqlite3.Row
             originals = [_rows_of(db, run.id) for run in runs]
-    return originals[: len(kinds)], originals[len(kinds) :]
+            toolsets = list(map(tuple, db.execute("SELECT * FROM toolsets")))
+    return originals[: len(kinds)], originals[len(kinds) :], toolsets
 
 
 def _rows_of(db, run_id):
@@ -95,6 +98,7 @@ def _rows_of(db, run_id):
 
 def _copy(db, original, number, shift):
     def renamed(text):
+        text = _ORDER.sub(f"ORD-{100000 + number // 2}", text)  # each order has two runs
         return _ID.sub(lambda found: f"{found[1]}_{number:06x}{found[2]}", text)
 
     def moved(found):

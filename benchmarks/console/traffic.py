@@ -112,14 +112,36 @@ def scripts(order):
     }
 
 
+def support(*steps, **options):
+    searching = model([call(search_policies, query="damaged in transit")], "A full refund.")
+    desk = AsyncAgent(searching, [search_policies], name="policy_desk", store=options.get("store"))
+    tools = [get_order, get_tracking, issue_refund, send_email, book_pickup]
+    tools.append(desk.as_tool(description="Ask about the shop's policies."))
+    return AsyncAgent(model(*steps), tools, name="support", **options)
+
+
+agent = support()  # for a console that checks and previews edits
+
+
+async def play_extras(store):
+    """Hold a conversation of two messages, and start a program. Give their last runs."""
+    dana, scripted = Principal("dana", tenant="acme"), scripts("ORD-20417")
+    requests = [scripted["track"], scripted["look"]]
+    agent = support(*(step for _, *steps in requests for step in steps), store=store)
+    for prompt, *_ in requests:
+        chat = await agent.run(prompt, user=dana, conversation="chat")
+    code = (
+        'for order in ["ORD-20431", "ORD-20432", "ORD-20433"]:\n'
+        "    await issue_refund(order_id=order, amount=15)"
+    )
+    agent = support([call("run_program", code=code)], store=store, programs=True)
+    return chat, await agent.run("Refund the shipping of my three late orders", user=dana)
+
+
 async def play(store, kind, *, approve=True):
     """Run one request of this kind, and give its run."""
     prompt, *steps = scripts(f"ORD-{chance.randint(10000, 19999)}")[kind]
-    searching = model([call(search_policies, query="damaged in transit")], "A full refund.")
-    desk = AsyncAgent(searching, [search_policies], name="policy_desk", store=store)
-    tools = [get_order, get_tracking, issue_refund, send_email, book_pickup]
-    tools.append(desk.as_tool(description="Ask about the shop's policies."))
-    agent = AsyncAgent(model(*steps), tools, name="support", store=store)
+    agent = support(*steps, store=store)
     user = Principal(chance.choice(USERS), tenant=chance.choice(TENANTS) if approve else "acme")
     run = await agent.run(prompt, user=user)
     lee = Principal("lee", {"finance", "approve"}, user.tenant)

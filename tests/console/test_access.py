@@ -47,6 +47,12 @@ def form(client):
     return dict(re.findall(r'name="(call|seen|heard)" value="(.*?)"', client.get("/").text))
 
 
+def settled(client, path):
+    while "catching up" in (page := client.get(path).text):
+        time.sleep(0.02)
+    return page
+
+
 def metrics(client):
     while "Counting" in (page := client.get("/metrics")).text:
         time.sleep(0.02)
@@ -140,6 +146,29 @@ def test_each_person_sees_and_decides_only_what_they_may(agent, any_store):
     assert agent.get(run.id).calls[0].decided_by == "lee"
 
 
+def test_an_inbox_counts_and_finds_only_what_its_viewer_may_see(agent, any_store):
+    agent = helpdesk.build(store=any_store)
+    agent.run(asking(["wire", {"amount": 9}], ["mail", {"to": "kettle"}]), user=PEOPLE["ana"])
+    agent.run(REFUND, user=PEOPLE["ana"])
+    agent.run(asking(ship={"order": "1"}), user=PEOPLE["ana"])
+    agent.run(REFUND, user=PEOPLE["bo"])
+    client = mounted(agent)
+    for name, words, count in [
+        ("ana", "", 3),
+        ("bo", "", 1),
+        ("lee", "", 1),
+        ("ida", "", 0),
+        ("other ana", "", 0),
+        ("lee", "ana wire 9", 1),
+        ("ana", "kettle", 1),
+        ("lee", "kettle", 0),  # it is in a request that he may not read
+    ]:
+        page = settled(client(name), f"/?q={words}")
+        shown = page.count("<article"), int(re.search(r'All <span class="count">(\d+)', page)[1])
+        assert shown == (count, count), (name, words)
+    assert "/run?id=" not in client("bo").get("/runs?user=ana").text
+
+
 def test_an_unknown_outcome_is_resolved_by_its_owner_alone(agent):
     run = agent.run(asking(ship={"order": "1"}), user=PEOPLE["ana"])
     client = mounted(agent)
@@ -154,7 +183,7 @@ def test_a_mounted_console_links_within_its_mount_and_sends_strangers_to_the_log
     agent.run(REFUND, user=PEOPLE["ana"])
     client = mounted(agent, login_url="/login")
     links = re.findall(r'(?:href|src|action)="(.*?)"', client("ana").get("/").text)
-    assert links and all(link.startswith("/ops/") for link in links)
+    assert links and all(link.startswith(("/ops/", "#")) for link in links)
     assert client("ana").get("/static/console.css").status_code == 200
     assert client("nobody").get("/", follow_redirects=False).headers["location"] == "/login"
 
@@ -190,9 +219,11 @@ def test_a_timeline_has_children_and_direct_calls_and_no_secret(agent):
     run = parent.run("Set it to hunter2")
     client = opened(Console([parent, agent]))
     pages = [client.get("/").text, client.get(f"/run?id={run.id}").text]
-    for typed, status in (("[secret]!", 400), ("[secret]", 200)):
-        answer = {**form(client), "argument-0": typed}
+    for typed, status in (("[secret]!", 400), ("", 400), ("hunter3", 200)):
+        field = re.search(r'type="password" name="(.*?)"', pages[0])[1]
+        answer = {**form(client), "editing": "yes", field: typed}
         assert client.post("/approve", data=answer).status_code == status
+    assert client.post("/approve", data=form(client)).status_code == 200
     pages += [client.get("/runs").text, client.get(f"/run?id={run.id}").text]
     assert effects() == [["reset", "hunter2"]]
     assert "depth-1" in pages[-1] and "Set to [secret]." in pages[-1]
@@ -211,7 +242,7 @@ def test_long_lists_come_in_pages(agent):
         link = re.search(f'href="([^"]*)">{label}<', client.get(path).text)[1]
         return client.get(link.replace("&amp;", "&")).text
 
-    assert follow("/", "Show more").count("<article") == 50
+    assert follow("/", "Next page").count("<article") == 25
     assert follow("/runs", "Older").count("/run?id=") == 11
     assert follow(f"/run?id={long.id}", "Later").count('class="entry') == 21
 
@@ -220,7 +251,14 @@ def test_long_lists_come_in_pages(agent):
     ("path", "status"),
     [
         ("/runs?before=soon", 400),
-        ("/?limit=nan", 400),
+        ("/?after=nan,1,a", 400),
+        ("/?from=soon", 400),
+        ("/?kind=odd", 400),
+        ("/?q=%00&user=%00&to=9999-12-30&also=%00", 200),
+        ("/together", 400),
+        ("/result?call=none", 404),
+        ("/attachment?run=none", 404),
+        ("/conversation?run=none", 404),
         ("/metrics?period=ever", 400),
         ("/run?id=%00", 404),
         ("/runs?q=%00%25&status=odd", 200),

@@ -1,24 +1,20 @@
 """`toolbound console` as a process, in headless Chromium."""
 
-import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from tests.cli import backoffice
 from tests.cli.helpdesk import HOSTILE, SHOWN, asking, effects
+from tests.console.browsing import approve_edit
 from tests.shared import ROOT
 from toolbound import Budget, Principal
 
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 REFUND = asking(refund={"order": "A", "amount": 5})
-
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
@@ -31,23 +27,6 @@ def address(agent, request):
     assert server.returncode == 130
 
 
-@pytest.fixture
-async def page(address):
-    chromium = os.environ.get("TOOLBOUND_TEST_CHROMIUM") or shutil.which("chromium")
-    if not chromium:
-        pytest.skip("there is no chromium on the PATH, nor in TOOLBOUND_TEST_CHROMIUM")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page, faults, hosts = await browser.new_page(), [], set()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: hosts.add(request.url.split("/")[2]))
-        yield page
-        await browser.close()
-    assert faults == []
-    assert hosts == {address.split("/")[2]}
-
-
 async def test_a_refund_arrives_live_and_is_applied_once(agent, page, address):
     await page.goto(address)
     await expect(page.get_by_text("Nothing waits for you")).to_be_visible()
@@ -55,7 +34,8 @@ async def test_a_refund_arrives_live_and_is_applied_once(agent, page, address):
     run = await agent.aio.run(REFUND)
     await expect(page.get_by_text("Pay back 5 for A")).to_be_visible()
     await page.get_by_role("button", name="Approve").dblclick()
-    await expect(page.get_by_text("Approved. The run goes on.")).to_be_visible()
+    await expect(page.locator(".record")).to_contain_text("Approved by (application)")
+    await expect(page.locator(".record .verdict")).to_contain_text("Applied")
     await page.get_by_role("link", name="View run").first.click()
     await expect(page.get_by_role("heading", name="Answer")).to_be_visible()
     await expect(page.locator(".entry .pill")).to_have_text("applied")
@@ -70,15 +50,16 @@ async def test_cards_stay_in_place_and_keep_what_was_typed(agent, page, address)
     gone, edited, refused, unknown = await page.locator("article").all()
     await edited.get_by_text("Edit before approving").click()
     await edited.get_by_label("amount").fill("lots")
+    await edited.hover()
     place = await edited.bounding_box()
     await agent.aio.deny(elsewhere.pending[0].id)
-    await expect(gone).to_contain_text("no longer waits")
+    await expect(gone).to_contain_text("Denied by")
     assert await edited.bounding_box() == place
 
-    await edited.get_by_role("button", name="Approve with changes").click()
-    await expect(edited).to_contain_text("arguments are invalid")
+    await edited.get_by_role("button", name="Review changes").click()
+    await expect(edited).to_contain_text("amount: a number is written")
     await edited.get_by_label("amount").fill("2")
-    await edited.get_by_role("button", name="Approve with changes").click()
+    await approve_edit(edited)
     await refused.get_by_label("Reason").fill("too late")
     await refused.get_by_label("Reason").press("Enter")
     await unknown.get_by_role("button", name="It took effect").click()
@@ -95,7 +76,7 @@ async def test_hostile_text_shows_as_text_and_fits_a_phone(agent, page, address)
     run = await agent.aio.run(asking(*steps), user=Principal(HOSTILE))
     await page.set_viewport_size({"width": 360, "height": 740})
     await page.goto(address)
-    for path in ("/", "/runs", f"/run?id={run.id}", "/metrics"):
+    for path in ("/", "/?view=list", "/runs", f"/run?id={run.id}", "/metrics"):
         await page.goto(address.partition("/?")[0] + path)
         await expect(page.locator(".card").first).to_be_visible()
         text = await page.locator("main").text_content()
@@ -120,7 +101,7 @@ async def test_deferred_calls_are_completed_on_their_cards(page, address):
     await job.get_by_role("button", name="Complete").click()
     await asked.get_by_label("answer").fill("42")
     await asked.get_by_role("button", name="Answer").click()
-    await expect(page.get_by_text("The result is recorded")).to_have_count(2)
+    await expect(page.get_by_text("Completed by")).to_have_count(2)
     ended = [await agent.wait(run.id) for run in (export, question)]
     assert [run.calls[0].result for run in ended] == [{"rows": 3}, "42"]
 
@@ -141,8 +122,8 @@ async def test_an_open_card_shows_later_messages_and_what_is_left_of_a_budget(pa
     await agent.run(asking(spend={"amount": 40}))
     await expect(background).to_contain_text("Two is enough.")
     await expect(budgeted).to_contain_text("which is 10 over. Approving will not let it go over")
-    await background.get_by_role("button", name="Approve with changes").click()
-    await expect(background).to_contain_text("Approved with your changes")
+    await expect(budgeted.get_by_role("button", name="Approve")).to_have_count(0)
+    await approve_edit(background)
     await page.get_by_role("link", name="Runs").click()
     await expect(page.get_by_text("Follow-up on background calls")).to_be_visible()
     assert effects() == [["spend", 40], ["credit", 2]]

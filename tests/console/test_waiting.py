@@ -126,7 +126,7 @@ def test_a_link_shows_one_call_to_those_who_may_see_it(agent):
         page = visit("kim").get("/call", params={"id": waiting.id}).text
         assert page.count("<article") == 1 and action in page
     agent.deny(question.id)
-    assert "no longer waits" in visit("kim").get("/call", params={"id": question.id}).text
+    assert "Denied by" in visit("kim").get("/call", params={"id": question.id}).text
 
 
 def test_nothing_is_approved_over_a_message_that_was_not_shown(agent):

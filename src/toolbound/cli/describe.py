@@ -7,7 +7,7 @@ from toolbound.cli.terminal import one_line, say
 from toolbound.core.principal import Principal
 from toolbound.core.views import Call, Pending
 from toolbound.display.waiting import budget_words, kind_of, second_person_scopes
-from toolbound.display.wording import age, as_json, call_state, duration, listed
+from toolbound.display.wording import State, age, as_json, call_state, duration, listed
 
 GLIMPSE = 200  # how much of a value a passing line shows
 
@@ -21,8 +21,11 @@ def call_line(tool: str, arguments: dict[str, object]) -> str:
 
 
 def state_of(call: Call) -> tuple[str, str]:
-    label, tone = call_state(call)
-    return one_line(f"{label} in {duration(call.seconds)}" if call.attempts else label), tone
+    return timed(call_state(call), call.seconds)
+
+
+def timed(state: State, seconds: float | None) -> tuple[str, str]:
+    return one_line(state.label + (f" in {duration(seconds)}" if seconds else "")), state.tone
 
 
 def outcome_of(call: Call) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from toolbound.cli.describe import name_of, outcome_of, say_field, state_of
+from toolbound.cli.describe import name_of, outcome_of, say_field, timed
 from toolbound.cli.options import JsonOption, StoreOption, existing_store
 from toolbound.cli.terminal import one_line, plain, print_json, say
 from toolbound.core.errors import NotFound
@@ -79,8 +79,8 @@ def _say_heading(timeline: Timeline) -> None:
 
 
 def _say_spending(timeline: Timeline, cost: float | None) -> None:
-    run, calls = timeline.run, sum(entry.call is not None for entry in timeline.entries)
-    spent = [duration(run.seconds), counted(run.steps, "step"), counted(calls, "call")]
+    run, calls = timeline.run, timeline.calls
+    spent = [duration(timeline.seconds), counted(run.steps, "step"), counted(calls, "call")]
     spent.append(counted(run.usage.total_tokens, "token"))
     say()
     say_field("spent", ", ".join([*spent, dollars(cost)] if cost else spent))
@@ -88,21 +88,21 @@ def _say_spending(timeline: Timeline, cost: float | None) -> None:
 
 def _say_entry(entry: Entry, shown: int | None) -> None:
     indent = 2 + 4 * entry.depth
+    if entry.turn and entry.turn.text:
+        say_field("model", entry.turn.text, indent)
     if not (call := entry.call):
-        if entry.text:
-            say_field("model", entry.text, indent)
         return
-    say(
-        " " * indent,
-        (one_line(call.tool), "accent"),
-        "  ",
-        state_of(call),
-        (f"  {call.id}", "faint"),
-    )
+    state = timed(call.state, entry.seconds)
+    where = f"  {_clock(entry.at)}  {entry.id}"
+    say(" " * indent, (one_line(call.view.tool), "accent"), "  ", state, (where, "faint"))
     if call.arguments:
         say_field("arguments", listed(call.arguments), indent + 2)
-    for note in entry.notes:
-        say_field("note", note, indent + 2)
-    if outcome := outcome_of(call):
-        label = "error" if call.error and call.status != "settled" else "result"
+    for note in call.notes:
+        say_field(_clock(note.at), note.text, indent + 2)
+    if outcome := outcome_of(call.view):
+        label = "error" if call.view.error and call.view.status != "settled" else "result"
         say_field(label, one_line(outcome, shown) if shown else outcome, indent + 2)
+
+
+def _clock(at: float) -> str:
+    return f"{datetime.fromtimestamp(at):%H:%M:%S}"

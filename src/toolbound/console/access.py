@@ -5,6 +5,7 @@ import inspect
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlsplit
 
 from starlette.concurrency import run_in_threadpool
@@ -12,13 +13,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from toolbound.calls.decisions import objection_to
+from toolbound.calls.decisions import may_see, objection_to
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.ids import digest
 from toolbound.core.principal import Principal
 from toolbound.core.views import Pending
 from toolbound.display.waiting import is_over_budget, kind_of
 from toolbound.records import checked_user
+from toolbound.store.inbox import Reach
 
 Login = Callable[[Request], Principal | Awaitable[Principal | None] | None]
 
@@ -39,6 +41,11 @@ class Viewer:
     @property
     def user_id(self) -> str | None:
         return self.user.id if self.user and not self.audits else None
+
+    @property
+    def reach(self) -> Reach:
+        someone_else = Principal(f"not {self.user and self.user.id}", tenant=self.tenant or None)
+        return Reach(self.user, partial(may_see, self.user, someone_else), self.audits)
 
     def may_read(self, owner: Principal) -> bool:
         return self.tenant in (None, owner.tenant or "") and self.user_id in (None, owner.id)

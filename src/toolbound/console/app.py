@@ -11,15 +11,38 @@ from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
-from toolbound.console import actions, pages
+from toolbound.console import actions, files, inbox, pages, steering
 from toolbound.console.access import Login, LoginGate, TokenGate, demand_same_origin
 from toolbound.console.desk import Desk, Source, log
-from toolbound.console.rendering import Visit, message_page
+from toolbound.console.rendering import REFUSALS, message_page, sentence, status_of
+from toolbound.console.visit import Visit
 from toolbound.core import errors
 from toolbound.core.principal import Principal, names
 
 Handler = Callable[[Visit], Awaitable[Response]]
 
+_PAGES: dict[str, Handler] = {
+    "/": inbox.inbox,
+    "/call": inbox.call,
+    "/together": inbox.together,
+    "/runs": pages.runs,
+    "/run": pages.run,
+    "/conversation": pages.conversation,
+    "/metrics": pages.metrics,
+    "/result": files.result,
+    "/download": files.download,
+    "/media": files.media,
+    "/attachment": files.attachment,
+}
+_ACTIONS: dict[str, Handler] = {
+    "/approve": actions.on_one_card(actions.approve),
+    "/deny": actions.on_one_card(actions.deny),
+    "/resolve": actions.on_one_card(actions.resolve),
+    "/complete": actions.on_one_card(actions.complete),
+    "/decide": actions.decide_together,
+    "/resume": steering.resume,
+    "/cancel": steering.cancel,
+}
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -27,13 +50,6 @@ _HEADERS = {
     "cache-control": "no-store",
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
-}
-_STATUSES: dict[type[errors.ToolboundError], int] = {
-    errors.ConfigurationError: 400,
-    errors.NotAllowed: 403,
-    errors.NotFound: 404,
-    errors.AlreadyDecided: 409,
-    errors.Conflict: 409,
 }
 
 
@@ -68,17 +84,8 @@ class Console:
         self._desk = Desk(source)
         self._router = Router(
             [
-                self._route("GET", "/", pages.inbox),
-                self._route("GET", "/call", pages.call),
-                self._route("GET", "/runs", pages.runs),
-                self._route("GET", "/run", pages.run),
-                self._route("GET", "/metrics", pages.metrics),
-                self._route("POST", "/approve", actions.approve),
-                self._route("POST", "/deny", actions.deny),
-                self._route("POST", "/resolve", actions.resolve),
-                self._route("POST", "/complete", actions.complete),
-                self._route("POST", "/resume", actions.resume),
-                self._route("POST", "/cancel", actions.cancel),
+                *(self._route("GET", path, page) for path, page in _PAGES.items()),
+                *(self._route("POST", path, action) for path, action in _ACTIONS.items()),
                 Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
                 self._route("GET", "/{unknown:path}", pages.missing),
             ]
@@ -98,7 +105,8 @@ class Console:
     def _route(self, method: str, path: str, handler: Handler) -> Route:
         async def endpoint(request: Request) -> Response:
             response = await self._answer(request, handler)
-            response.headers.update(_HEADERS)
+            for name, value in _HEADERS.items():
+                response.headers.setdefault(name, value)
             return response
 
         return Route(path, endpoint, methods=[method])
@@ -116,7 +124,5 @@ class Console:
         except errors.StoreError as error:
             log.error("The console cannot use its store: %s", error)
             return message_page(request, "The store cannot be used. The log says why.", 503)
-        except tuple(_STATUSES) as error:
-            status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
-            text = str(error)
-            return message_page(request, f"{text[:1].upper()}{text[1:]}.", status)
+        except REFUSALS as error:
+            return message_page(request, sentence(error), status_of(error))

@@ -81,7 +81,9 @@ def charts_of(stats: Stats) -> list[Chart]:
         _chart("Runs", stats, RUNS, brief),
         _chart("Calls", stats, CALLS, brief),
         _chart("Tool latency", stats, LATENCY, duration, is_stacked=False),
-        _chart("Cost", stats, COST, dollars)
+        _chart(
+            "Cost, as far as it is known" if stats.runs.unpriced else "Cost", stats, COST, dollars
+        )
         if stats.runs.cost
         else _chart("Tokens", stats, TOKENS, brief),
     ]

@@ -1,26 +1,34 @@
-"""The store and the agents behind a console."""
+"""The store, the agents and the toolboxes behind a console."""
 
 import asyncio
 import logging
 import os
-import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
 
 from toolbound.agent import AsyncAgent
 from toolbound.blocking import Records
-from toolbound.calls.decisions import find_call
+from toolbound.calls.session import RunSession
 from toolbound.console.access import Viewer
-from toolbound.console.figures import FigureCache
+from toolbound.console.cards import Card, read_cards
+from toolbound.console.editor import Editor
+from toolbound.console.figures import PATIENCE_SECONDS, FigureCache
 from toolbound.core.background import start_task
-from toolbound.core.errors import ConfigurationError, NotFound
-from toolbound.core.views import Pending, pending_view
+from toolbound.core.call import CallState
+from toolbound.core.errors import ConfigurationError, NotFound, ToolboundError
+from toolbound.core.facts import RunSubmitted
+from toolbound.core.messages import JsonObject
 from toolbound.records import AsyncRecords
+from toolbound.store import search_index
+from toolbound.store.journal import Journal
 from toolbound.store.store import Location, RunRow, Store
-from toolbound.store.waiting import question_as_of_now
 
 Source = Location | Records | AsyncRecords | Sequence[Records | AsyncRecords]
+
+REMEMBERED = 200  # toolsets, and runs that could not be resumed
 
 log = logging.getLogger("toolbound")
 
@@ -42,33 +50,65 @@ class Desk:
         self.agents = {agent.config.name: agent for agent in agents}
         if len(self.agents) < len(agents):
             raise ConfigurationError("the agents of one console need different names: give name=")
+        self._sides: list[AsyncRecords] = sides
         self._blocking = [one.aio for one in given if isinstance(one, Records)]
         self.store: Store = self.records.store
         self.figures = FigureCache(self.records)
+        self.troubles: dict[str, str] = {}  # why a run could not be resumed, by its id
+        self._schemas: dict[str, dict[str, JsonObject]] = {}  # by toolset and tool
+        self._indexing: Future[None] | None = None
 
-    async def inbox(self, viewer: Viewer, limit: int) -> list[Pending]:
-        """Approvals, unknown outcomes and deferred calls together, oldest first."""
-        waiting = await self.records.pending(user=viewer.user, limit=limit)
-        unknown = await self.records.unresolved(user=viewer.user, limit=limit)
-        deferred = await self.records.deferred(user=viewer.user, limit=limit)
-        return sorted([*waiting, *unknown, *deferred], key=lambda call: call.at)[:limit]
+    async def cards(
+        self, viewer: Viewer, ids: Iterable[str], *, editable: bool = True
+    ) -> list[Card]:
+        cards = await self.store.database.scan(partial(read_cards, viewer=viewer, ids=list(ids)))
+        for card in cards:
+            call = card.call
+            card.is_ours = not call.top.is_direct and call.run.root.submitted.agent in self.agents
+            if card.kind == "approval" and editable and call.checked:
+                mask = card.redactor.for_approver().value
+                card.editor = Editor(call.checked, await self._schema_of(call), mask)
+            elif card.kind == "unknown_outcome" and call.started:
+                worker = self.store.worker
+                status = await worker.attempt_status(call.worker, call.id, call.started.timeout)
+                card.may_yet_land = status != "over"
+        return cards
 
-    async def waiting_call(self, viewer: Viewer, call_id: str) -> Pending | None:
-        """Return a call as the inbox shows it, or None if it waits no more."""
-        journal, call = await find_call(self.store, call_id, None, viewer.user)
-        has_lapsed = time.time() > (call.waits_until or 0) and not call.is_started_write
-        if has_lapsed or call.status not in ("waiting", "deferred", "unknown"):
-            return None
-        shown = pending_view(call, await journal.redactor())
-        if call.status != "waiting" or call.question is None:
-            return shown
-        read = partial(
-            question_as_of_now,
-            question=shown,
-            record=call.question,
-            redactor=journal.state.redactor,
-        )
-        return await self.store.database.read(read)
+    async def card(self, viewer: Viewer, call_id: str) -> Card:
+        """A call beyond the viewer's reach is reported exactly as one that does not exist."""
+        for card in await self.cards(viewer, [call_id]):
+            return card
+        raise NotFound(f"there is no call {call_id}")
+
+    async def _schema_of(self, call: CallState) -> JsonObject:
+        """Return the schema of the tool at hand, or else the one that the call's model was sent."""
+        root = call.run.root.submitted
+        ours = self.holder_of(root).tools_for(root)
+        is_roots_own = call.run is call.run.root and call.agent in ("", root.agent)
+        if ours and is_roots_own and (tool := ours[0].by_name.get(call.tool)):
+            return tool.schema
+        for run in call.run.lineage():  # a program calls the tools of the run that it is in
+            toolset = run.history.toolset or await self.store.toolset_of(run.id)
+            if toolset not in self._schemas:
+                specs = await self.store.load_toolset(toolset)
+                _remember(self._schemas, toolset, {spec.name: spec.parameters for spec in specs})
+            found = [s for c in run.calls.values() if c.outcome for s in c.outcome.tools]
+            schemas = {spec.name: spec.parameters for spec in found} | self._schemas[toolset]
+            if call.tool in schemas:
+                return schemas[call.tool]
+        tool = ours[0].by_name.get(call.tool) if ours else None
+        return tool.schema if tool else {}
+
+    def holder_of(self, root: RunSubmitted) -> AsyncRecords:
+        """Return the agent or the toolbox of a run if it is at hand, or else plain records."""
+        return next((side for side in self._sides if side.tools_for(root)), self.records)
+
+    @asynccontextmanager
+    async def session_of(
+        self, call: CallState, journal: Journal
+    ) -> AsyncIterator[RunSession | None]:
+        async with AsyncExitStack() as stack:
+            yield await self.holder_of(call.run.root.submitted).session_of(call, journal, stack)
 
     async def readable_run(self, viewer: Viewer, run_id: str) -> RunRow:
         """A run beyond the viewer's reach is reported exactly as one that does not exist."""
@@ -77,18 +117,37 @@ class Desk:
             raise NotFound(f"there is no run {run_id}")
         return row
 
-    async def is_being_advanced(self, row: RunRow) -> bool:
-        """False for a run whose process has died, though its status is still "running"."""
-        return await self.store.is_being_advanced(row.conversation)
+    async def index_is_current(self) -> bool:
+        """Bring the index of words up to date. If that takes long, it goes on in the background."""
+        was_idle = self._indexing is None or self._indexing.done()
+        if self._indexing is None or was_idle:
+            self._indexing = start_task(search_index.catch_up(self.store.database))
+        indexing = self._indexing
+        await asyncio.wait([asyncio.wrap_future(indexing)], timeout=PATIENCE_SECONDS * was_idle)
+        return indexing.done() and indexing.result() is None
 
-    async def agent_of(self, root: str) -> AsyncAgent[Any] | None:
-        return self.agents.get((await self.store.run_row(root)).agent)
+    async def resume(self, *roots: str) -> None:
+        """Let those of these runs go on whose agents are at hand."""
+        await asyncio.gather(*map(self._resume, dict.fromkeys(roots)))
 
-    async def resume(self, agent: AsyncAgent[Any], root: str) -> None:
+    async def _resume(self, root: str) -> None:
+        self.troubles.pop(root, None)
         try:
+            row = await self.store.run_row(root)
+            agent = self.agents.get(row.agent) if row.kind == "agent" else None
+            if agent is None or await self.store.needs_of(root):
+                return
             if agent in self._blocking:  # its async tools belong to the loop that it always uses
                 await asyncio.wrap_future(start_task(agent.resume(root)))
             else:
                 await agent.resume(root)
-        except Exception:
+        except Exception as error:
             log.exception("The console could not resume run %s", root)
+            is_ours = isinstance(error, ToolboundError)  # any other text may quote anything
+            _remember(self.troubles, root, str(error) if is_ours else "the log says why")
+
+
+def _remember(kept: dict[str, Any], key: str, value: Any) -> None:
+    if len(kept) >= REMEMBERED:
+        del kept[next(iter(kept))]
+    kept[key] = value

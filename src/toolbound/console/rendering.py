@@ -1,7 +1,6 @@
 """Pages from templates. Every value is escaped, and its hidden characters are spelt out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -12,43 +11,35 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from toolbound.console.access import Viewer
-from toolbound.console.desk import Desk
-from toolbound.core.ids import digest
-from toolbound.core.views import Pending
+from toolbound.core import errors
 from toolbound.core.visible import visible
 from toolbound.display import waiting, wording
 
-LONGEST_EDITABLE = 20_000
+IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # not SVG, which can hold a script
+
+_STATUSES: dict[type[errors.ToolboundError], int] = {
+    errors.ConfigurationError: 400,
+    errors.NotAllowed: 403,
+    errors.NotFound: 404,
+    errors.AlreadyDecided: 409,
+    errors.Conflict: 409,
+}
+REFUSALS = tuple(_STATUSES)
 
 
-@dataclass(frozen=True, slots=True)
-class Visit:
-    request: Request
-    viewer: Viewer
-    desk: Desk
+def status_of(refusal: Exception) -> int:
+    return next(code for kind, code in _STATUSES.items() if isinstance(refusal, kind))
 
 
-def question_mark(call: Pending) -> str:
-    """Names the question that a person saw, so that their answer cannot land on a later one."""
-    return digest(call.id, call.arguments, call.expires)
+def sentence(refusal: Exception) -> str:
+    """Make a sentence of an error's text, unless it starts with the name of an argument."""
+    text = str(refusal).removesuffix(".")
+    return f"{text if text.split(' ')[0].endswith(':') else text[:1].upper() + text[1:]}."
 
 
-def messages_mark(call: Pending) -> str:
-    """Name the later messages that a person saw, so that they approve nothing with one unread."""
-    return digest(call.later_messages) if call.later_messages else ""
-
-
-def editable_arguments(call: Pending) -> list[tuple[str, str]]:
-    texts = ((name, visible(wording.as_text(value))) for name, value in call.arguments.items())
-    return [(name, text) for name, text in texts if len(text) <= LONGEST_EDITABLE]
-
-
-def link(request: Request, path: str, **query: object) -> str:
-    given = {name: value for name, value in query.items() if value not in (None, "")}
-    return (
-        f"{quote(request.scope.get('root_path', ''))}{path}{'?' if given else ''}{urlencode(given)}"
-    )
+def link(request: Request, path: str, /, **query: object) -> str:
+    given = urlencode({name: v for name, v in query.items() if v not in (None, "")}, doseq=True)
+    return f"{quote(request.scope.get('root_path', ''))}{path}{given and '?'}{given}"
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
@@ -83,18 +74,17 @@ _templates = jinja2.Environment(
 _templates.globals.update(
     tones=wording.RUN_TONES,
     follow_up=wording.FOLLOW_UP,
-    kind_of=waiting.kind_of,
+    images=IMAGES,
     second_person_scopes=waiting.second_person_scopes,
-    call_state=wording.call_state,
-    question_mark=question_mark,
-    messages_mark=messages_mark,
-    editable_arguments=editable_arguments,
+    refusals={},
+    typed={},
 )
 _templates.filters.update(
     budget_words=waiting.budget_words,
     duration=wording.duration,
     dollars=wording.dollars,
     counted=wording.counted,
+    as_json=wording.as_json,
     as_text=wording.as_text,
     listed=wording.listed,
     percent=wording.percent,

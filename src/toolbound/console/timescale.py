@@ -18,7 +18,7 @@ class TimeScale:
         self._moments = sorted({moment for span in spans for moment in span})
         changes = Counter[float]()
         for entry in entries:
-            if entry.work and not (entry.call and entry.call.child):  # a child may be waiting
+            if entry.work and not (entry.call and entry.call.view.child):  # a child may be waiting
                 changes[entry.work[0]] += 1
                 changes[entry.work[1]] -= 1
         at_work = itertools.accumulate(changes[moment] for moment in self._moments)

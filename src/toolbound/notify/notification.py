@@ -12,9 +12,9 @@ from toolbound.core.principal import Principal
 from toolbound.core.redaction import Redactor
 from toolbound.core.views import Pending, Run, pending_from, run_view
 from toolbound.store import reading
+from toolbound.store.folding import fold_call
 from toolbound.store.outbox import Entry
 from toolbound.store.store import Store
-from toolbound.store.waiting import fold_call
 
 NotificationType = Literal["question", "unknown_outcome", "run_ended"]
 

@@ -147,6 +147,15 @@ async def list_runs(
     return await database.scan(look)
 
 
+def roots_before(sql: Sql, conversation: int, before: int, limit: int) -> list[tuple[str, int]]:
+    """Return a conversation's root runs before a position, with their own, latest first."""
+    query = (
+        "SELECT id, seq FROM runs WHERE conversation = ? AND seq < ? AND root = id "
+        "AND is_damaged = 0 ORDER BY seq DESC LIMIT ?"
+    )
+    return sql.execute(query, (conversation, before, limit)).fetchall()
+
+
 def _totals(sql: Sql, starts: dict[int, int]) -> dict[str, _Totals]:
     """Sum up each root run with its children, from these positions of these conversations on."""
     of_runs = (

@@ -112,6 +112,9 @@ def _terms_of(
         case facts.TurnTaken():
             for proposal, wire in zip(fact.calls, fact.turn.calls, strict=True):
                 yield ELSEWHERE, masked(proposal.tool or wire.name) | terms_asked(proposal.id)
+        case facts.CallsMade():
+            for proposal in (each.proposal for each in fact.calls):
+                yield ELSEWHERE, masked(proposal.tool or "") | terms_asked(proposal.id)
         case facts.CallProposed():
             yield ELSEWHERE, masked(fact.tool) | terms_asked(fact.call)
         case facts.CallDecided() | facts.CallCompleted() | facts.CallSettled():

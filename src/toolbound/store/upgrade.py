@@ -12,10 +12,10 @@ from toolbound.core.precedents import format_1_alias
 from toolbound.core.redaction import secrets_revealed_by
 from toolbound.store.append import place_of
 from toolbound.store.database import Sql
+from toolbound.store.folding import fold_call
 from toolbound.store.guard_indexes import index_call_guards, index_receipt, index_secrets
 from toolbound.store.indexes import Place, Statement, index_approvers
 from toolbound.store.reading import PAGE, naming_damage, read_fact
-from toolbound.store.waiting import fold_call
 
 log = logging.getLogger("toolbound")
 

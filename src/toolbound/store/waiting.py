@@ -2,14 +2,13 @@
 
 import itertools
 import logging
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from toolbound.core.call import CallState, call_id_of, narrowed
+from toolbound.core.call import call_id_of, narrowed
 from toolbound.core.conversation import Conversation
 from toolbound.core.errors import DamagedRecord
 from toolbound.core.facts import (
@@ -24,12 +23,11 @@ from toolbound.core.principal import Principal
 from toolbound.core.redaction import Redactor
 from toolbound.core.results import value_of
 from toolbound.core.views import Pending, pending_from, pending_view
-from toolbound.store import reading
 from toolbound.store.budgets import with_current_budgets
 from toolbound.store.database import Database, Sql
 from toolbound.store.filters import Filter
+from toolbound.store.folding import fold_call
 from toolbound.store.indexes import PROMPT_INDEXED
-from toolbound.store.journal import restore
 from toolbound.store.listings import HAS_SECRETS, redactors, shown_prompt, where
 from toolbound.store.reading import damaged, read_fact
 from toolbound.store.worker import IS_ALIVE
@@ -37,6 +35,16 @@ from toolbound.store.worker import IS_ALIVE
 PAGE = 500
 LATER_MESSAGES = 20
 _PARENT = "SELECT parent FROM calls WHERE id = ?"
+# Of a row of `calls`: it is a write whose outcome is unknown, whose worker has gone, or whose
+# result is overdue.
+IS_IN_DOUBT = (
+    "calls.status <> 'finished' AND calls.status IN ('unknown', 'started', 'deferred') "
+    "AND (calls.status = 'unknown' "
+    f"OR calls.status = 'started' AND NOT {IS_ALIVE.format('calls.worker')} "
+    "AND EXISTS (SELECT 1 FROM journal_writes WHERE call_id = calls.id) "
+    "OR calls.status = 'deferred' AND EXISTS (SELECT 1 FROM journal_deferred AS late WHERE "
+    "call_id = calls.id AND is_write = 1 AND late.status = 'waiting' AND expires < epoch_now()))"
+)
 
 Table = Literal["journal_questions", "journal_deferred"]
 
@@ -209,11 +217,7 @@ async def list_unresolved(
     condition, values = where({**owner, "calls.tool = ?": wanted.tool, **wanted.on_time("calls.")})
     query = (
         f"SELECT calls.id, calls.conversation, {HAS_SECRETS.format('calls')} "
-        "FROM calls CROSS JOIN runs WHERE runs.id = run AND calls.status <> 'finished' "
-        "AND (calls.status = 'unknown' "
-        f"OR calls.status = 'started' AND NOT {IS_ALIVE.format('calls.worker')} "
-        "OR calls.status = 'deferred' AND EXISTS (SELECT 1 FROM journal_deferred AS late WHERE "
-        "call_id = calls.id AND late.status = 'waiting' AND expires < epoch_now())) "
+        f"FROM calls CROSS JOIN runs WHERE runs.id = run AND {IS_IN_DOUBT} "
         f"AND {condition} ORDER BY calls.created, calls.seq"
     )
 
@@ -229,13 +233,3 @@ async def list_unresolved(
                 yield pending_view(call, redactor_of(conversation, has_secrets))
 
     return await database.scan(lambda sql: _first(filter(may_see, writes(sql)), limit))
-
-
-def fold_call(sql: Sql, call_id: str) -> CallState | None:
-    """Read one call, with no more of its conversation than its own state needs."""
-    if (unit := reading.unit_of_call(sql, call_id)) is None:
-        return None
-    state = Conversation("", forgets=False)
-    for top_call in dict.fromkeys(["", unit[1]]):
-        restore(state, reading.unit_facts(sql, unit[0], top_call, sys.maxsize))
-    return state.calls.get(call_id)

@@ -1,20 +1,23 @@
 // Keeps a page current by fetching it again, and sends forms without leaving it.
 // All markup comes from the server, and every page can be read and used without this script.
 
-const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
-const STYLES = {
-  exact: { dateStyle: "medium", timeStyle: "medium" },
-  minute: { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" },
-  day: { month: "short", day: "numeric" },
-};
-const relative = new Intl.RelativeTimeFormat("en");
-const served = new Map([...all("[data-live]")].map((part) => [part.id, part.innerHTML]));
-let timer;
-let latestRefresh = 0;
+import { restoreDraft } from "./drafts.js";
+import { morph } from "./morph.js";
 
-function all(selector, within = document) {
-  return within.querySelectorAll(selector);
-}
+const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
+const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+const FORMATS = {
+  clock: new Intl.DateTimeFormat(undefined, CLOCK),
+  date: new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", ...CLOCK }),
+  whole: new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" }),
+};
+const MOST_KEPT = 100; // cards that a refresh asks about
+const SETTLING_MS = 600;
+const relative = new Intl.RelativeTimeFormat("en");
+let timer;
+let latestRequest = 0;
+
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
 function ago(date) {
   const seconds = (date - Date.now()) / 1000;
@@ -22,138 +25,167 @@ function ago(date) {
   return unit ? relative.format(Math.round(seconds / size), unit) : "just now";
 }
 
-function localizeTimes() {
-  for (const time of all("time")) {
+function localizeTimes(page) {
+  for (const time of all("time", page)) {
     const date = new Date(time.dateTime);
-    const style = STYLES[time.dataset.style];
-    const text = style ? date.toLocaleString(undefined, style) : ago(date);
-    if (time.textContent !== text) time.textContent = text;
-    time.title ||= date.toLocaleString();
+    time.textContent = FORMATS[time.dataset.style]?.format(date) ?? ago(date);
+    time.title = FORMATS.whole.format(date);
   }
 }
 
 async function load(url, options) {
   const response = await fetch(url, options);
-  return [response, new DOMParser().parseFromString(await response.text(), "text/html")];
-}
-
-function updateParts(page) {
-  for (const fresh of all("[data-live]", page)) {
-    const part = document.getElementById(fresh.id);
-    const isBeingCopied = !getSelection().isCollapsed && part.contains(getSelection().anchorNode);
-    if (served.get(fresh.id) === fresh.innerHTML || isBeingCopied) continue;
-    served.set(fresh.id, fresh.innerHTML);
-    for (const open of all("details[open]", part)) page.getElementById(open.id)?.toggleAttribute("open", true);
-    part.replaceChildren(...fresh.childNodes);
-  }
-}
-
-// Cards are only added at the end and never removed, so no button slides under a pointer.
-function updateQueue(page) {
-  const queue = document.getElementById("queue");
-  if (!queue) return;
-  for (const card of all(".question:not(.closed, .sending)", queue)) {
-    if (!page.getElementById(card.id)) close(card, verdict("This no longer waits here.", "faint"));
-  }
-  for (const card of all(".question", page)) {
-    const shown = document.getElementById(card.id);
-    if (!shown) queue.append(card);
-    else if (shown.dataset.wasGone) reopen(shown);
-    else updateNews(shown.querySelector(".news"), card.querySelector(".news"));
-  }
-}
-
-// The user's later messages and the budgets change while a card is open.
-function updateNews(shown, fresh) {
-  if (shown.innerHTML !== fresh.innerHTML) shown.replaceChildren(...fresh.childNodes);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  localizeTimes(page);
+  for (const box of all("[name^='tick:']", page)) box.removeAttribute("checked");
+  for (const box of all("[name^='tick:']")) box.checked = box.checked; // from now on, the person's
+  return [response, page];
 }
 
 function verdict(text, tone) {
   return Object.assign(document.createElement("p"), { className: `verdict ${tone}`, textContent: text });
 }
 
-function close(card, message, isOurs = false) {
-  card.classList.add("closed");
-  card.dataset.wasGone = isOurs ? "" : "yes";
-  card.querySelector(".outcome").replaceChildren(message);
-}
-
-function reopen(card) {
-  card.classList.remove("closed");
-  card.dataset.wasGone = "";
-  card.querySelector(".outcome").replaceChildren();
+// Changes the page without sliding another card's button under the pointer or the focus.
+function steadily(change) {
+  const cards = all(".question");
+  const focused = document.activeElement.closest(".question");
+  const anchor = document.querySelector(".question:hover") ?? focused;
+  const before = new Map(cards.map((card) => [card, card.getBoundingClientRect()]));
+  const footers = new Map(cards.map((card) => [card, card.querySelector(".choices")?.getBoundingClientRect().top]));
+  const shrinkable = new Set(cards.filter((card) => card.querySelector("details[open]")));
+  change();
+  for (const card of cards) {
+    if (card.matches(".closed") && !shrinkable.has(card)) card.style.minHeight ||= `${before.get(card).height}px`;
+    if (!card.matches(".closed")) card.style.minHeight = "";
+  }
+  if (anchor) scrollBy(0, anchor.getBoundingClientRect().top - before.get(anchor).top);
+  for (const card of cards) {
+    const top = card.querySelector(".choices")?.getBoundingClientRect().top;
+    if (top === undefined || Math.abs(top - footers.get(card)) < 4) continue;
+    card.toggleAttribute("data-is-settling", true);
+    setTimeout(() => card.removeAttribute("data-is-settling"), SETTLING_MS);
+  }
+  if (focused && !focused.contains(document.activeElement)) focused.focus({ preventScroll: true });
+  all(".question").forEach(restoreDraft);
 }
 
 function showPulse(trouble) {
   const pulse = document.getElementById("pulse");
-  pulse.textContent = trouble ?? "Live";
+  const text = trouble ?? "Live";
+  if (pulse.textContent !== text) pulse.textContent = text;
   pulse.classList.toggle("lost", Boolean(trouble));
 }
 
+function markGone(item) {
+  item.toggleAttribute("data-final", true);
+  for (const control of all(".choices, input", item)) control.remove();
+  item.append(verdict("This call has been erased, or is no longer within your reach.", "faint"));
+}
+
 async function refresh() {
-  const mine = ++latestRefresh;
+  const mine = ++latestRequest;
+  const url = new URL(location.href);
+  const kept = all("[data-call]:not([data-final])").slice(-MOST_KEPT);
+  if (!document.querySelector("main.together")) for (const item of kept) url.searchParams.append("also", item.id);
   try {
-    const [response, page] = await load(location.href);
-    if (mine !== latestRefresh) return;
-    if (response.ok) {
-      updateParts(page);
-      updateQueue(page);
+    const [response, page] = await load(url);
+    if (mine !== latestRequest) return;
+    const isOurs = response.ok && page.getElementById("pulse");
+    if (isOurs) {
+      steadily(() => {
+        kept.filter((item) => !page.getElementById(item.id)).forEach(markGone);
+        for (const id of ["badge", "main"]) morph(document.getElementById(id), page.getElementById(id));
+      });
       document.title = page.title;
       document.body.dataset.refresh = page.body.dataset.refresh;
     }
-    showPulse(response.ok ? null : response.status === 401 ? "Signed out" : "Not live");
+    showPulse(isOurs ? null : response.status === 401 ? "Signed out" : "Not live");
   } catch {
     showPulse("Not live");
   }
-  localizeTimes();
   schedule();
 }
 
-function schedule() {
+function schedule(seconds = Number(document.body.dataset.refresh)) {
   clearTimeout(timer);
-  const seconds = Number(document.body.dataset.refresh);
   if (seconds) timer = setTimeout(refresh, 1000 * (document.hidden ? 30 : seconds));
+}
+
+// An answer holds each card as it now stands, with a refusal or an edit to look at, if any.
+function showAnswer(page) {
+  const cards = all(".question", page);
+  const parts = all(".question :is(.reply, .review)", page).map((part) => [part.id, [...part.childNodes]]);
+  steadily(() => {
+    for (const card of cards) morph(document.getElementById(card.id), card);
+    for (const [id, nodes] of parts) document.getElementById(id)?.replaceChildren(...nodes);
+  });
+  return cards.length > 0;
 }
 
 async function send(form, submitter) {
   const card = form.closest(".question");
-  if (card?.classList.contains("sending")) return;
+  const busy = card ?? form;
+  if (busy.hasAttribute("data-is-sending")) return;
   const body = new URLSearchParams(new FormData(form, submitter));
-  card?.classList.add("sending");
-  let isDone = false;
-  let message = verdict("No answer came. Once the console is live again, it shows whether this was recorded.", "bad");
+  busy.toggleAttribute("data-is-sending", true);
+  const typed = () => String(new URLSearchParams(new FormData(form)));
+  const typedBefore = typed();
+  let message;
   try {
-    const [response, page] = await load(form.action, { method: "POST", body });
-    isDone = response.ok;
-    message = page.querySelector(".verdict") ?? verdict(`The server answered ${response.status}.`, "bad");
+    const [response, page] = await load(form.getAttribute("action"), { method: "POST", body });
+    latestRequest++; // a refresh that began earlier knows less
+    const hasCards = showAnswer(page);
+    message = page.getElementById("message") ?? (hasCards ? null : verdict(`The server answered ${response.status}.`, "bad"));
   } catch {
-    // The message above says so.
+    message = verdict("No answer came. Once the console is live again, it shows whether this was recorded.", "bad");
   }
-  card?.classList.remove("sending");
-  if (card && isDone) close(card, message, true);
-  else if (card) card.querySelector(".outcome").replaceChildren(message);
-  else document.getElementById("notice").replaceChildren(...(isDone ? [] : [message]));
-  refresh();
+  busy.removeAttribute("data-is-sending");
+  const review = form.querySelector(".review");
+  if (review && typed() !== typedBefore) review.replaceChildren();
+  if (message) (card?.querySelector(".reply") ?? document.getElementById("notice")).replaceChildren(message);
+  if (review?.isConnected && review.firstElementChild) review.focus();
+  else if (!card) document.getElementById("notice").focus();
+  card?.querySelector(".reply > *")?.scrollIntoView({ block: "nearest" });
+  schedule(0.3);
+}
+
+// A day begins at the viewer's own midnight.
+function addZones(form) {
+  for (const day of all("[type=date]", form)) {
+    form.querySelector(`[name=${day.name}_zone]`)?.remove();
+    if (!day.value) continue;
+    const value = new Date(`${day.value}T${day.name === "to" ? "23:59" : "00:00"}`).getTimezoneOffset();
+    form.append(Object.assign(document.createElement("input"), { type: "hidden", name: `${day.name}_zone`, value }));
+  }
 }
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (form.method !== "post") return;
+  if (form.method !== "post") return addZones(form);
   event.preventDefault();
   if (!form.dataset.confirm || confirm(form.dataset.confirm)) send(form, event.submitter);
 });
 
-document.addEventListener("input", ({ target: { form } }) => {
-  const button = form?.querySelector("[data-when-edited]");
-  if (!button) return;
-  button.dataset.usual ??= button.textContent;
-  const isEdited = [...form.elements].some((field) => field.type === "textarea" && field.value !== field.defaultValue);
-  button.textContent = isEdited ? button.dataset.whenEdited : button.dataset.usual;
+// A button that the keyboard reaches is shown together with the call that it decides.
+document.addEventListener("focusin", ({ target }) => {
+  if (!target.matches(".question button:focus-visible")) return;
+  (target.closest(".review") ?? target.closest(".question")).scrollIntoView({ block: "nearest" });
+  target.scrollIntoView({ block: "nearest" });
+});
+
+document.addEventListener("click", ({ target }) => {
+  if (!target.matches("[data-choose-alike]")) return;
+  const boxes = all(".rows [type=checkbox]");
+  const toolOf = (box) => box?.closest("li").dataset.tool;
+  const tool = toolOf(boxes.find((box) => box.checked) ?? boxes[0]);
+  for (const box of boxes) box.checked = toolOf(box) === tool;
 });
 
 document.addEventListener("visibilitychange", () => {
   if (!document.hidden && document.body.dataset.refresh) refresh();
 });
 
-localizeTimes();
+localizeTimes(document);
+all(".question").forEach(restoreDraft);
 schedule();
