@@ -81,8 +81,29 @@ def test_a_program_gets_an_earlier_result_by_its_id():
 
 
 @pytest.mark.parametrize(
+    ("code", "result"),
+    [
+        ("last = None\nfor each in orders:\n    last = each\nlast['id']", "A2"),
+        ("import re\nre.search('[0-9]', orders[1]['id']).group()", "1"),
+        ("len(await list_orders(count={'n': len(orders)}.get('n')))", 3),
+        ("orders[0]['rank'] = 7\norders[0]['rank']", 7),
+        ("[orders[1][key] for key in 'id total'.split()]", ["A1", 1]),
+        ("def total(order: dict) -> float:\n    return order['total']\ntotal(orders[2])", 2),
+        ("sums = {'a': 1}\nsums['b'] = 1.5\nmax(sums, key=sums.get)", "b"),
+        ("next(each['id'] for each in orders if each['total'])", "A1"),
+        ("next((each for each in orders if each['total'] > 9), 'none')", "none"),
+        ("sorted(['B', 'a'], key=str.lower)", ["a", "B"]),
+    ],
+)
+def test_a_program_that_works_is_not_refused_for_its_types(code, result):
+    assert outcome(f"orders = await list_orders()\n{code}", list_orders).result == result
+
+
+@pytest.mark.parametrize(
     ("code", "words"),
     [
+        ("(await list_orders())[0].total", "has no attribute `total`"),
+        ("await send(too='b')", "unknown-argument"),
         ("await send(to=1)", "Line 2: error[invalid-argument-type]"),
         ("(await list_orders())[0]['totl']", 'did you mean "total"'),
         ("send(to='b')\n1", "not awaited"),

@@ -16,6 +16,7 @@ from toolbound.core.results import to_json
 from toolbound.runs.children import AgentTool
 from toolbound.runs.loop import can_go_on, process_or_pause
 from toolbound.runs.programs.calls import Translator
+from toolbound.runs.programs.faults import sure_faults
 from toolbound.runs.programs.sandbox import Job, Report, Sandbox, returning, sandbox
 from toolbound.runs.programs.source import Source
 from toolbound.runs.programs.stubs import IMPORTS, example_result, stubs_of
@@ -50,6 +51,9 @@ class Driver:
         """Return how the program has ended, or None if it cannot go on now. Raises `Halted`."""
         async with sandbox() as box:
             report, step = await box.send(self._job()), 0
+            if report.faults:
+                faults = sure_faults(report.faults, self._source)
+                report = Report(faults=faults) if faults else await box.send([])
             while report.calls:
                 if (calls := await self._calls_of(step, report, box)) is None:
                     return None

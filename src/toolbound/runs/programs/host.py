@@ -29,6 +29,8 @@ def _tb_at(site):
         _tb_unstarted[site] -= 1
         return await _tb_call(site, args, kwargs)
     return start
+def _tb_first(items, *default):
+    return next(iter(items), *default)
 """
 
 
@@ -80,11 +82,17 @@ _encode: Callable[[Any], str] = json.JSONEncoder(
 ).encode
 
 
-def check_types(pool: Any, job: dict[str, Any]) -> None:
-    """Raise if the code does not fit the stubs. Its extra first line keeps it from running."""
+def check_types(pool: Any, job: dict[str, Any], peer: Peer) -> None:
+    """Tell the peer where the code does not fit the stubs, and wait for its word to go on."""
+    import pydantic_monty as monty
+
     stubs = job["stubs"] + "\ndef toolbound_stop() -> None: ..."
     with pool.checkout(type_check=True, type_check_stubs=stubs, type_check_format="concise") as box:
-        box.feed_start("toolbound_stop()\n" + job["code"])
+        try:
+            box.feed_start("toolbound_stop()\n" + job["code"])  # which keeps it from running
+        except monty.MontyTypingError as error:
+            peer.send({"faults": error.display()})
+            peer.receive()
 
 
 def run(pool: Any, job: dict[str, Any], peer: Peer, printed: Printed) -> dict[str, Any]:
@@ -148,10 +156,8 @@ def serve(pool: Any, peer: Peer) -> None:
     end: dict[str, Any]
     try:
         if job["stubs"] is not None:
-            check_types(pool, job)
+            check_types(pool, job, peer)
         end = run(pool, job, peer, printed)
-    except monty.MontyTypingError as error:
-        end = {"faults": error.display()}
     except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
         lines = [frame.line for frame in error.traceback() if frame.filename.endswith("-1>")]
         end = {"error": type(error.exception()).__name__, "message": error.display("msg")[:2000]}

@@ -1,6 +1,5 @@
 """What the model is told of a program: only what it has returned or printed, and of its writes."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -23,14 +22,13 @@ _WITHHELD = (
     "Its message and what it printed are withheld, as they may quote untrusted text. To see them, "
     "catch the error and print it; later writes then wait for a person."
 )
-_FAULT = re.compile(r"^\S+?:(\d+):\d+: ", re.MULTILINE)
 
 
 def outcome_of(report: Report, source: Source, session: RunSession, limit: int) -> Outcome:
     """Make the outcome of a program that has ended by itself. `session` is its own."""
-    if report.faults:  # the checker was given one line more
-        faults = _FAULT.sub(lambda found: f"Line {int(found[1]) - 1}: ", report.faults.strip())
-        return failure(CallError(Code.INVALID_ARGUMENTS, f"Nothing was run. {faults}"), limit)
+    if report.faults:
+        words = f"Nothing was run. {report.faults}"
+        return failure(CallError(Code.INVALID_ARGUMENTS, words), limit)
     if report.error or report.value is None:
         return _raised(report, session, limit)
     value = msgspec.json.decode(report.value)

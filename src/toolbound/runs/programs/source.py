@@ -54,12 +54,29 @@ def read_source(text: str, tools: Mapping[str, AnyTool]) -> Source:
     calls.sort(key=lambda found: (found[1].lineno, found[1].col_offset))
     _check_names(nodes, [name for _, name in calls], tools)
     lines = code.encode().split(b"\n")
-    for number, (_, name) in reversed(list(enumerate(calls))):
-        line, start, end = lines[name.lineno - 1], name.col_offset, name.end_col_offset
-        if line[start:end] != name.id.encode():  # Python 3.11 misplaces some inside f-strings
-            raise Unusable(f"Line {name.lineno}: call {name.id} on a line of its own.")
-        lines[name.lineno - 1] = line[:start] + f"_tb_at({number})".encode() + line[end:]
+    edits: dict[ast.expr, str] = {name: f"_tb_at({n})" for n, (_, name) in enumerate(calls)}
+    edits |= _idioms(nodes)
+    for node in sorted(edits, key=lambda node: node.col_offset, reverse=True):
+        line, start, end = lines[node.lineno - 1], node.col_offset, node.end_col_offset
+        if line[start:end] == ast.unparse(node).encode():
+            lines[node.lineno - 1] = line[:start] + edits[node].encode() + line[end:]
+        elif isinstance(node, ast.Name):  # Python 3.11 misplaces some inside f-strings
+            raise Unusable(f"Line {node.lineno}: call {node.id} on a line of its own.")
     return Source(code, b"\n".join(lines).decode(), [_site(call, name) for call, name in calls])
+
+
+def _idioms(nodes: list[ast.AST]) -> Iterator[tuple[ast.expr, str]]:
+    """Respell two common idioms that Monty lacks: `next(x for ...)` and `key=totals.get`."""
+    for node in nodes:
+        match node:
+            case ast.Call(ast.Name("next") as name, [ast.GeneratorExp(), *_]):
+                yield name, "_tb_first"
+            case ast.Call(ast.Name("max" | "min" | "sorted") | ast.Attribute(attr="sort")):
+                match next((each.value for each in node.keywords if each.arg == "key"), None):
+                    case ast.Attribute(ast.Name("str"), method) as key:
+                        yield key, f"lambda _tb_x: _tb_x.{method}()"
+                    case ast.Attribute(ast.Name(owner), method) as key:
+                        yield key, f"lambda _tb_x: {owner}.{method}(_tb_x)"
 
 
 def _check_names(nodes: list[ast.AST], called: list[ast.Name], tools: Mapping[str, Any]) -> None:

@@ -34,8 +34,8 @@ sum, so that the data need not pass through you. For one or two calls, call the 
 Each tool is an async function that takes keywords, as below. Do not define or import it. Await at \
 the top level. You are shown only the last expression and what is printed.
 Results are whole JSON values. A call that fails raises RuntimeError. asyncio.gather runs reads \
-together. json, re, math, datetime, decimal, collections, itertools and statistics can be \
-imported. There are no files, no network, no yield and no del."""
+together. Import what you use of asyncio, json, re, math, datetime, decimal, collections, \
+itertools and statistics. There are no files, no network, no yield and no del."""
 _OF_SEARCH = "A tool that a search has found can be called too, as the search shows."
 _OF_READER = (
     "{} has a model answer a question about some text. Its type is str, int, float, bool, a list "
