@@ -66,8 +66,12 @@ async def gather_evidence(
     declared = Reason("always") if call.tool.options.approval == "always" else None
     if "approval" in call.tool.hooks and await run_hook("approval", call, session):
         declared = Reason("rule")
+    # A policy's conditions on the arguments say "allow", "ask" or nothing, or refuse the call.
+    ruling = "conditions" in call.tool.hooks and await run_hook("conditions", call, session)
+    if ruling == "ask":
+        declared = declared or Reason("rule")
     is_early, untrusted = mode == "early", None
-    if is_early or journal.state.guards.taint or state.run.program:
+    if ruling != "allow" and (is_early or journal.state.guards.taint or state.run.program):
         untrusted = await untrusted_reason(call, session, position, assume_taint=is_early)
     remembered = _remembered(call, session) if journal.state.guards.remembered else ()
     origin = origin_of(call, session) if approval or call.is_write else None

@@ -119,7 +119,8 @@ def _stand_in(tool: AnyTool, is_real: bool) -> AnyTool:
     # Later calls must be judged as they would be after the real result.
     is_trusted = isinstance(tool, RuntimeTool) or trust_in_value(tool, None) == "trusted"
     double.options = dataclasses.replace(tool.options, trusted=is_trusted)
-    double.hooks = {role: hook for role, hook in tool.hooks.items() if role in ("approval", "key")}
+    rules = ("approval", "conditions", "key")
+    double.hooks = {role: hook for role, hook in tool.hooks.items() if role in rules}
     double.hooks["check"] = partial(_check, tool)
     double.is_async = True
     double.body = lambda arguments, context: partial(_body, tool, is_real, arguments, context)

@@ -152,7 +152,7 @@ class Tool(Generic[P, R]):
         Tool.__init__(
             changed, self.function, effect or self.effect, merged, self.contract.definition
         )
-        kept = ("check", "preview", "reconcile", "result")
+        kept = ("check", "conditions", "preview", "reconcile", "result")
         changed.hooks = {r: h for r, h in self.hooks.items() if r in kept} | changed.hooks
         return changed
 
