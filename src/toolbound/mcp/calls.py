@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
+from mcp.shared.exceptions import MCPError
 from mcp.types import INVALID_PARAMS
 
 from toolbound.calls.decisions import Decision, record_decision, shown_question
@@ -14,10 +15,9 @@ from toolbound.core.call import CallState, call_id_of
 from toolbound.core.errors import AlreadyDecided, Code, ConfigurationError
 from toolbound.core.events import CallProgress, Event
 from toolbound.core.messages import JsonObject
-from toolbound.core.principal import Principal
 from toolbound.mcp import memory, replies
 from toolbound.mcp.policy import Policy
-from toolbound.mcp.protocol import Fault, Request
+from toolbound.mcp.request import Request
 from toolbound.records import checked_name
 from toolbound.runs import direct
 from toolbound.runs.batch import is_ordered
@@ -35,19 +35,14 @@ class Calls:
         self._toolbox, self._policy = toolbox, policy
         self._writes: set[asyncio.Task[None]] = set()
 
-    async def current(self, user: Principal) -> Principal:
-        return await self._toolbox.current_user(user)
-
     async def drain(self) -> None:
         """Give the writes under way time to end, so that their outcomes are known."""
         if self._writes:
             await asyncio.wait(self._writes, timeout=DRAIN_SECONDS)
 
     async def answer(self, request: Request) -> JsonObject:
-        if not isinstance(name := request.params.get("name"), str):
-            raise Fault(INVALID_PARAMS, "A call needs the name of a tool.")
         toolbox, conversation = self._toolbox, await self._conversation(request)
-        incoming = toolbox.incoming(name, request.params.get("arguments"), None)
+        incoming = toolbox.incoming(request.params["name"], request.arguments, None)
         session, is_placed = await toolbox.session(
             request.user, conversation, on_event=_reporter(request)
         )
@@ -72,15 +67,16 @@ class Calls:
                 break
             message, form = replies.question(pending)
             question = {"message": message, "requestedSchema": form}
+            answer: Any
             if not request.is_modern:
-                answer = await request.ask("elicitation/create", question)
+                answer = await request.ask(question)
             elif (answer := answers.get(pending.id)) is None:
                 asking = {"method": "elicitation/create", "params": {"mode": "form", **question}}
                 return {"resultType": "input_required", "inputRequests": {pending.id: asking}}
             if not await _decide(asked, pending.id, answer, session):
                 break
         if call.outcome and (error := call.outcome.error) and error.code == Code.UNKNOWN_TOOL:
-            raise Fault(INVALID_PARAMS, error.message)
+            raise MCPError(INVALID_PARAMS, error.message)
         outcome = call.outcome
         # Two requests can bring the answer to one question, and only one has the effect.
         is_anothers = call is answered and call.id not in session.caller.claimed_writes
@@ -92,10 +88,7 @@ class Calls:
 
     def _may_ask(self, request: Request, approvers: Collection[str]) -> bool:
         """Tell whether the client's user may be asked. They are never a second person."""
-        match request.capabilities:
-            case {"elicitation": dict(modes)} if "form" in modes or "url" not in modes:
-                return self._policy.elicits and not approvers
-        return False
+        return request.shows_forms and self._policy.elicits and not approvers
 
     async def _process(self, call: CallState, session: RunSession) -> None:
         if not is_ordered(call.tool, session.tools):
@@ -113,7 +106,7 @@ class Calls:
         try:
             return checked_name(CONVERSATION, f"mcp:{chat}")
         except ConfigurationError as error:
-            raise Fault(INVALID_PARAMS, str(error)) from None
+            raise MCPError(INVALID_PARAMS, str(error)) from None
 
 
 async def _answered_call(
@@ -152,19 +145,18 @@ def _reporter(request: Request) -> OnEvent | None:
     token, wants_logs = request.meta.get("progressToken"), request.peer.wants_logs
     last: float | None = None
 
-    def report(event: Event) -> None:
+    async def report(event: Event) -> None:
         nonlocal last
         if not isinstance(event, CallProgress):
             return
         if wants_logs and event.message:
-            record = {"level": "info", "logger": event.tool, "data": event.message}
-            request.notify("notifications/message", record)
+            await request.log(event.tool, event.message)
         if token is not None:
             # The protocol wants a number that rises with every notice.
             rises = event.done is not None and (last is None or event.done > last)
             last = event.done if rises else (last or 0) + (0.001 if event.total else 1)
-            known = {"total": event.total, "message": event.message}
-            notice = {"progressToken": token, "progress": last}
-            request.notify("notifications/progress", notice | {k: v for k, v in known.items() if v})
+            await request.context.session.report_progress(
+                last or 0, event.total or None, event.message or None
+            )
 
     return report if wants_logs or token is not None else None

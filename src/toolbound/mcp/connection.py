@@ -129,7 +129,6 @@ class Connection:
                 self._ready.set_result(fault)
 
     async def _hold(self, *, probe: bool) -> None:
-        from mcp.client._probe import negotiate_auto
         from mcp.client.session import ClientSession
         from mcp.types import Implementation
 
@@ -139,7 +138,7 @@ class Connection:
             session = ClientSession(dispatcher=self._dispatcher, client_info=ours)
             await stack.enter_async_context(session)
             async with asyncio.timeout(self._timeout):
-                await (negotiate_auto(session) if probe else session.initialize())
+                await (_negotiate(session) if probe else session.initialize())
             self.version, self.is_modern = (
                 str(session.protocol_version),
                 bool(session.discover_result),
@@ -214,6 +213,24 @@ class Connection:
     def _ended(self) -> None:
         if self._ready.done():
             self._leaving.set()
+
+
+async def _negotiate(session: Any) -> None:
+    """Use the current revision if the server has it, and else the handshake."""
+    from mcp.shared.exceptions import ConnectionClosedError, MCPError
+    from mcp.types import UNSUPPORTED_PROTOCOL_VERSION
+
+    try:
+        await session.discover()
+    except (MCPError, RuntimeError, ValueError) as error:
+        if isinstance(error, ConnectionClosedError) and error.__cause__:
+            raise
+        try:
+            await session.initialize()
+        except MCPError as refusal:
+            if refusal.code != UNSUPPORTED_PROTOCOL_VERSION:
+                raise
+            await session.discover()  # it was only slow to start
 
 
 def _watched(streams: Any, hear: Callable[[str], None], ended: Callable[[], None]) -> Any:

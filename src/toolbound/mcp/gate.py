@@ -3,9 +3,13 @@
 import ipaddress
 from collections.abc import Awaitable, Callable, Iterable
 
-from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend, RequireAuthMiddleware
+from mcp.server.auth.provider import AccessToken
+from mcp.server.transport_security import TransportSecuritySettings
+from pydantic import InstanceOf
+from starlette.middleware.authentication import AuthenticationMiddleware
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
@@ -17,8 +21,13 @@ Authenticate = Callable[[str], Principal | Awaitable[Principal | None] | None]
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 
 
+class UserToken(AccessToken):
+    user: InstanceOf[Principal]
+
+
 class Gate:
-    """Without tokens, every request is the local user's, and must come from this machine."""
+    """The SDK's `TokenVerifier`. Without tokens, every request is the local user's, and must come
+    from this machine."""
 
     def __init__(self, policy: Policy, local: Principal, authenticate: Authenticate | None) -> None:
         self._bearers, self._authenticate, self._local = policy.bearers(), authenticate, local
@@ -26,33 +35,44 @@ class Gate:
         if policy.hosts and not self._has_tokens:
             raise ConfigurationError("a server with hosts beyond loopback needs users with tokens")
         origins = _on_any_port(f"{s}://{host}" for s in ("http", "https") for host in _LOOPBACK)
-        self._security = TransportSecurityMiddleware(
-            TransportSecuritySettings(
-                allowed_hosts=_on_any_port([*_LOOPBACK, *policy.hosts]),
-                allowed_origins=[*origins, *policy.origins],
-            )
+        self.security = TransportSecuritySettings(
+            allowed_hosts=_on_any_port([*_LOOPBACK, *policy.hosts]),
+            allowed_origins=[*origins, *policy.origins],
         )
 
-    async def admit(self, request: Request) -> Principal | Response:
-        """The user, or the refusal."""
-        if refusal := await self._security.validate_request(request, request.method == "POST"):
-            return refusal
-        if user := await self._user(request):
-            return user
-        body = {"error": "invalid_token", "error_description": "A valid bearer token is needed."}
-        return JSONResponse(body, 401, {"WWW-Authenticate": "Bearer"})
+    def around(self, app: ASGIApp) -> ASGIApp:
+        """Return the application behind the check of who is calling."""
+        if self._has_tokens:
+            return AuthenticationMiddleware(RequireAuthMiddleware(app, []), BearerAuthBackend(self))
 
-    async def _user(self, request: Request) -> Principal | None:
-        if not self._has_tokens:
-            peer = request.scope.get("client")
-            return self._local if not peer or is_loopback(peer[0]) else None
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not (token := token.strip()):
-            return None
+        async def for_this_machine(scope: Scope, receive: Receive, send: Send) -> None:
+            if (peer := scope.get("client")) and not is_loopback(peer[0]):
+                body = {"error": "invalid_token", "error_description": "A token is needed."}
+                await JSONResponse(body, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+            else:
+                await app({**scope, "user": None}, receive, send)
+
+        return for_this_machine
+
+    def user_of(self, scope: Scope) -> Principal:
+        """Return the user of a request that has been let in."""
+        return scope["user"].access_token.user if self._has_tokens else self._local
+
+    async def verify_token(self, token: str) -> UserToken | None:
+        token = token.strip()
         user = self._bearers.get(token_digest(token))
-        if user is None and (ask := self._authenticate):
+        if user is None and token and (ask := self._authenticate):
             user = await callables.run(lambda: ask(token), callables.is_async(ask))
-        return user if isinstance(user, Principal) else None
+        if not isinstance(user, Principal):
+            return None
+        # The SDK gives a session only to the client and subject that opened it.
+        return UserToken(
+            token=token,
+            client_id=user.tenant or "",
+            subject=user.id,
+            scopes=sorted(user.scopes),
+            user=user,
+        )
 
 
 def _on_any_port(names: Iterable[str]) -> list[str]:

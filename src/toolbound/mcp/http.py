@@ -1,41 +1,25 @@
-"""The server over streamable HTTP, as an ASGI application."""
+"""The SDK's streamable HTTP transport behind our gate, as an ASGI application."""
 
 import asyncio
-import secrets
+import contextvars
 import socket
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 import uvicorn
-from mcp import types
-from mcp.server.transport_security import RequestBodyLimitMiddleware
-from mcp.shared import inbound
-from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
-from starlette.requests import ClientDisconnect
-from starlette.requests import Request as HttpRequest
-from starlette.responses import Response
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
 from toolbound.mcp.gate import Gate
 from toolbound.mcp.handlers import Handlers
-from toolbound.mcp.protocol import Fault, Peer, Request, read_message
+from toolbound.mcp.request import Context, Outline, outline_of, sending_user
 
 PATH = "/mcp"
 MAX_BODY_BYTES = 20_000_000
-MAX_SESSIONS = 10_000  # past this the least used one ends, and its client opens another
-KEEP_ALIVE_SECONDS = 15.0
-QUICK_SECONDS = 0.05
-
-_SESSION, _JSON = "mcp-session-id", "application/json"
-_STREAM = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache, no-transform"),
-    (b"x-accel-buffering", b"no"),
-]
+SESSION_IDLE_SECONDS = 24 * 3600.0
 
 
 class Application:
@@ -43,157 +27,50 @@ class Application:
 
     def __init__(self, handlers: Handlers, gate: Gate) -> None:
         self.handlers, self._gate = handlers, gate
-        self._sessions: dict[str, Peer] = {}
-        self._limited = RequestBodyLimitMiddleware(self._serve, MAX_BODY_BYTES)
+        self._server, self._guarded = handlers.server(self._sender), gate.around(self._serve)
+        self._running: asyncio.Task[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self._live(receive, send)
-        if scope["type"] != "http":
-            return None
-        admitted = scope["toolbound.user"] = await self._gate.admit(HttpRequest(scope))
-        return await (admitted if isinstance(admitted, Response) else self._limited)(
-            scope, receive, send
-        )
+        if scope["type"] == "http":
+            await self._guarded(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            await receive()
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+            await self.close()
+            await send({"type": "lifespan.shutdown.complete"})
 
-    async def _live(self, receive: Receive, send: Send) -> None:
-        await receive()
-        await send({"type": "lifespan.startup.complete"})
-        await receive()
+    async def close(self) -> None:
+        """End the open streams and sessions, once the writes under way have ended."""
+        self.handlers.closing.set()
         await self.handlers.calls.drain()
-        await send({"type": "lifespan.shutdown.complete"})
+        if self._running:
+            self._running.cancel()
+            await asyncio.wait([self._running])
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        http, user = HttpRequest(scope, receive), scope["toolbound.user"]
-        revision = http.headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER)
-        is_modern = revision is not None and revision not in HANDSHAKE_PROTOCOL_VERSIONS
-        session = None if is_modern else http.headers.get(_SESSION)
-        peer = self._peer(session, user) if session else Peer(user)
-        reply: Response | _Replies
-        if peer is None:
-            reply = Response(
-                Fault(types.INVALID_REQUEST, "Session not found").reply(None), 404, None, _JSON
-            )
-        elif http.method == "POST":
-            try:
-                reply = await self._post(http, peer, is_modern)
-            except ClientDisconnect:
-                return
-        elif http.method == "GET" and session:
-            reply = _Replies()
-            reply.put(b"")
-            reply.follow(asyncio.create_task(self.handlers.push_changes(peer, reply.put)))
-        elif http.method == "DELETE" and session:
-            self._sessions.pop(session).leave()
-            reply = Response()
-        else:
-            reply = Response(status_code=405, headers={"allow": "POST"})
-        await reply(scope, receive, send)
+        # Started by the first request, because a mounted application is told of no lifespan.
+        if not self._running or self._running.done():
+            self._sessions = asyncio.Future[StreamableHTTPSessionManager]()
+            self._running = asyncio.create_task(self._run(), context=contextvars.Context())
+        sending_user.set(self._gate.user_of(scope))
+        sessions = await asyncio.shield(self._sessions)
+        await sessions.handle_request(scope, receive, send)
 
-    def _peer(self, session: str, user: Principal) -> Peer | None:
-        """Another user's session is reported exactly as one that does not exist."""
-        peer = self._sessions.get(session)
-        if not peer or not peer.user.is_same_user(user):
-            return None
-        peer.user = user  # with the scopes of this request's token
-        self._sessions[session] = self._sessions.pop(session)
-        return peer
+    async def _run(self) -> None:
+        sessions = StreamableHTTPSessionManager(
+            self._server,
+            security_settings=self._gate.security,
+            session_idle_timeout=SESSION_IDLE_SECONDS,
+            max_request_body_size=MAX_BODY_BYTES,
+        )
+        async with sessions.run():
+            self._sessions.set_result(sessions)
+            await asyncio.Event().wait()
 
-    async def _post(self, http: HttpRequest, peer: Peer, is_modern: bool) -> "Response | _Replies":
-        message, reply = None, _Replies()
-        try:
-            message = read_message(await http.body())
-            if message.id is None or message.method is None:
-                peer.hear(message)
-                return Response(status_code=202)
-            if is_modern and (
-                twice := inbound.find_duplicated_routing_header(http.headers.items())
-            ):
-                raise Fault(types.HEADER_MISMATCH, f"The header {twice} stands twice.")
-            request = Request.read(message, peer, reply.put, http.headers if is_modern else None)
-            if request.is_modern != is_modern:
-                raise Fault(types.HEADER_MISMATCH, "MCP-Protocol-Version does not match _meta.")
-            if is_modern:
-                await self.handlers.check_headers(request, http.headers)
-            reply.follow(self.handlers.start(request))
-        except Fault as fault:
-            is_in_session = bool(peer.version and message and message.id is not None)
-            status = 200 if is_in_session else inbound.ERROR_CODE_HTTP_STATUS.get(fault.code, 400)
-            return Response(fault.reply(message.id if message else None), status, None, _JSON)
-        if message.method == "initialize" and _SESSION not in http.headers:
-            reply.headers.append((_SESSION.encode(), self._open_session(peer).encode()))
-        return reply
-
-    def _open_session(self, peer: Peer) -> str:
-        if len(self._sessions) >= MAX_SESSIONS:
-            self._sessions.pop(next(iter(self._sessions))).leave()
-        session = secrets.token_hex(16)
-        self._sessions[session] = peer
-        return session
-
-
-class _Replies:
-    """What a task sends: plain JSON if its answer is all, and else a stream of events."""
-
-    def __init__(self) -> None:
-        self.headers: list[tuple[bytes, bytes]] = []
-        self._unsent: deque[bytes] = deque()
-        self._waiter: asyncio.Future[None] | None = None
-        self._watching: asyncio.Task[None] | None = None
-
-    def put(self, message: bytes) -> None:
-        self._unsent.append(message)
-        self._wake()
-
-    def follow(self, task: asyncio.Task[None]) -> None:
-        self._task = task
-        task.add_done_callback(self._wake)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start = {"type": "http.response.start", "status": 200}
-        try:
-            await self._wait(QUICK_SECONDS)
-            if not self._task.done():  # only a slow answer is worth a task that watches the client
-                self._watching = asyncio.create_task(self._watch(receive))
-                await self._wait(KEEP_ALIVE_SECONDS)
-            if self._task.done() and not self._task.cancelled() and len(self._unsent) == 1:
-                body = self._unsent.pop()
-                kind = [(b"content-type", _JSON.encode()), (b"content-length", b"%d" % len(body))]
-                await send({**start, "headers": kind + self.headers})
-                await send({"type": "http.response.body", "body": body})
-            else:
-                await send({**start, "headers": _STREAM + self.headers})
-                await self._stream(send)
-        finally:
-            self._task.cancel()
-            if self._watching:
-                self._watching.cancel()
-
-    async def _stream(self, send: Send) -> None:
-        while self._unsent or not self._task.done():
-            message = self._unsent.popleft() if self._unsent else b""
-            event = b"event: message\ndata: %b\n\n" % message if message else b": ping\n\n"
-            await send({"type": "http.response.body", "body": event, "more_body": True})
-            await self._wait(KEEP_ALIVE_SECONDS)
-        await send({"type": "http.response.body"})
-
-    async def _wait(self, seconds: float) -> None:
-        if not self._unsent and not self._task.done():
-            loop = asyncio.get_running_loop()
-            self._waiter, timer = loop.create_future(), loop.call_later(seconds, self._wake)
-            try:
-                await self._waiter
-            finally:
-                timer.cancel()
-
-    def _wake(self, _: object = None) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    async def _watch(self, receive: Receive) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        self._task.cancel()
+    async def _sender(self, context: Context) -> tuple[Principal, Outline | None]:
+        assert context.request
+        return self._gate.user_of(context.request.scope), outline_of(await context.request.body())
 
 
 class _Embedded(uvicorn.Server):
@@ -222,8 +99,7 @@ async def serving(app: "Application", host: str, port: int) -> AsyncIterator[str
         finally:
             while not server.started and not running.done():
                 await asyncio.sleep(0.01)
-            app.handlers.closing.set()
-            await app.handlers.calls.drain()
+            await app.close()
             server.should_exit = True
             await running
 

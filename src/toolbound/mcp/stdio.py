@@ -1,12 +1,13 @@
-"""The server on standard input and output, which are kept for the protocol alone."""
+"""Standard input and output for the SDK's transport, kept for the protocol alone."""
 
 import asyncio
 import functools
 import os
 import stat
 import sys
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from toolbound.core.background import in_thread
 from toolbound.core.errors import ToolboundError
@@ -14,6 +15,7 @@ from toolbound.core.principal import Principal
 
 if TYPE_CHECKING:
     from toolbound.mcp.handlers import Handlers
+    from toolbound.mcp.request import Context, Outline
 
 MAX_LINE_BYTES = 100_000_000
 LAST_ANSWERS_SECONDS = 5.0
@@ -33,32 +35,49 @@ def claim() -> tuple[int, int]:
 
 
 async def serve(handlers: "Handlers", user: Principal) -> None:
-    from toolbound.mcp.protocol import Fault, Peer, Request, read_message
+    from mcp.server.stdio import stdio_server
 
-    read, output, peer = await _reader(claim()[0]), _Output(claim()[1]), Peer(user)
-    await output.open()
-    pushing = asyncio.create_task(handlers.push_changes(peer, output.send))
-    try:
+    from toolbound.mcp.request import outline_of
+
+    read, unanswered = await _reader(claim()[0]), dict[Any, "Outline"]()
+
+    async def lines() -> AsyncIterator[bytes]:
         while line := await read():
-            message = None
-            try:
-                if not line.isspace():
-                    message = read_message(line.removeprefix(b"\xef\xbb\xbf"))
-                    if message.id is None or message.method is None:
-                        peer.hear(message)
-                    else:
-                        handlers.start(Request.read(message, peer, output.send))
-            except Fault as fault:
-                if not message or message.id is not None:
-                    output.send(fault.reply(message.id if message else None))
+            line = line.removeprefix(b"\xef\xbb\xbf")
+            if (message := outline_of(line)) and message.method and message.id is not None:
+                if unanswered.setdefault(message.id, message) is not message:
+                    continue  # its id is in use, so nobody could tell the two answers apart
+            elif message and message.method == "notifications/cancelled" and message.params:
+                unanswered.pop(message.params.request_id, None)
+            if not line.isspace():
+                yield line
         handlers.closing.set()
-        if peer.answering:  # a script may close its end and then wait for the answers
-            await asyncio.wait(peer.answering.values(), timeout=LAST_ANSWERS_SECONDS)
+        with suppress(TimeoutError):  # a script may close its end and then wait for the answers
+            async with asyncio.timeout(LAST_ANSWERS_SECONDS):
+                await all_answered()
         await handlers.calls.drain()
+        await asyncio.sleep(0.01)  # for the writes that have just ended to be answered
+
+    async def all_answered() -> None:
+        while unanswered:
+            await asyncio.sleep(0.01)
+
+    def note_answer(line: str) -> None:
+        if (message := outline_of(line)) and not message.method:
+            unanswered.pop(message.id, None)
+
+    async def sender(context: "Context") -> "tuple[Principal, Outline | None]":
+        return user, unanswered.get(context.request_id)
+
+    # The SDK's own files would take three turns in threads for each call, and hang at Ctrl-C.
+    server, output = handlers.server(sender), _Output(claim()[1], note_answer)
+    files: tuple[Any, Any] = (lines(), output)
+    await output.open()
+    try:
+        async with stdio_server(*files) as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
         await output.close()
     finally:
-        pushing.cancel()
-        peer.leave()
         await handlers.calls.drain()
 
 
@@ -89,8 +108,8 @@ async def _reader(descriptor: int) -> Callable[[], Awaitable[bytes]]:
 class _Output(asyncio.Protocol):
     """A pipe is written on the loop, so a client that is slow to read holds up no call."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._file = os.fdopen(descriptor, "wb")
+    def __init__(self, descriptor: int, on_line: Callable[[str], None]) -> None:
+        self._file, self._on_line = os.fdopen(descriptor, "wb"), on_line
         self._pipe: asyncio.WriteTransport | None = None
         self._closed = asyncio.Event()
 
@@ -102,15 +121,18 @@ class _Output(asyncio.Protocol):
     def connection_lost(self, _: Exception | None) -> None:
         self._closed.set()
 
-    def send(self, message: bytes) -> None:
+    async def write(self, line: str) -> None:
         if not self._pipe:
-            self._file.write(message + b"\n")
-            self._file.flush()
+            self._file.write(line.encode())
         elif not self._pipe.is_closing():
-            self._pipe.write(message + b"\n")
+            self._pipe.write(line.encode())
+        self._on_line(line)
+
+    async def flush(self) -> None:
+        if not self._pipe:
+            self._file.flush()
 
     async def close(self) -> None:
-        await asyncio.sleep(0.01)  # for the writes that have just ended to be answered
         if self._pipe:
             self._pipe.close()
             await self._closed.wait()

@@ -1,0 +1,104 @@
+"""A request as our handlers see it: the SDK's context, the user, and the arguments as sent."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from mcp import types
+from mcp.server import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp.shared.message import ServerMessageMetadata
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from toolbound.core.messages import JsonObject
+from toolbound.core.principal import Principal
+
+Context = ServerRequestContext[Any, Any]
+
+# Over HTTP, for the one hook of the SDK that is not given the request.
+sending_user = ContextVar[Principal]("sending_user")
+
+
+class _Params(msgspec.Struct, rename="camel"):
+    arguments: msgspec.Raw = msgspec.Raw(b"null")
+    request_id: str | int | None = None  # of a request that is cancelled
+
+
+class Outline(msgspec.Struct):
+    """The little that is read of a message before the SDK reads it.
+
+    The SDK turns decimals into floats, so a call's arguments are taken from here, as text.
+    """
+
+    id: str | int | None = None
+    method: str | None = None
+    params: _Params | None = None
+
+    @property
+    def arguments(self) -> str | None:
+        text = str(self.params.arguments, "utf-8") if self.params else "null"
+        return None if text == "null" else text
+
+
+_decode = msgspec.json.Decoder(Outline).decode
+
+
+def outline_of(message: bytes | str) -> Outline | None:
+    try:
+        return _decode(message)
+    except (ValueError, RecursionError):
+        return None
+
+
+@dataclass(slots=True)
+class Peer:
+    """What is kept about a client between requests. The current revision keeps nothing."""
+
+    wants_logs: bool = False
+    listed: object = None  # the state of the tools that it last saw
+    subscribed: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Request:
+    context: Context
+    user: Principal
+    peer: Peer
+    arguments: str | None
+
+    @property
+    def params(self) -> JsonObject:
+        return dict(self.context.params or {})
+
+    @property
+    def meta(self) -> JsonObject:
+        return (self.context.params or {}).get("_meta") or {}
+
+    @property
+    def is_modern(self) -> bool:
+        return self.context.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    @property
+    def shows_forms(self) -> bool:
+        offered = self.context.session.client_capabilities
+        modes = offered.elicitation if offered else None
+        return modes is not None and (modes.form is not None or modes.url is None)
+
+    async def ask(self, question: JsonObject) -> JsonObject:
+        """Put a question to the user, as only the handshake revisions can. A failure dismisses."""
+        related = ServerMessageMetadata(related_request_id=self.context.request_id)
+        try:
+            asking = types.ElicitRequest.model_validate({"params": question})
+            answer = await self.context.session.send_request(
+                asking, types.ElicitResult, metadata=related
+            )
+        except (MCPError, ValueError):
+            return {"action": "cancel"}
+        return answer.model_dump(by_alias=True, exclude_none=True)
+
+    async def log(self, logger: str, text: str) -> None:
+        record = types.LoggingMessageNotificationParams(level="info", logger=logger, data=text)
+        await self.context.session.send_notification(
+            types.LoggingMessageNotification(params=record), self.context.request_id
+        )
