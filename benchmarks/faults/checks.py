@@ -2,43 +2,73 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
-from benchmarks.faults.jobs import Job
+from benchmarks.faults.jobs import REFUND_LIMIT, Job
 from benchmarks.faults.payments import Service
+from benchmarks.faults.receiver import Receiver
+from benchmarks.faults.shop import REFUNDS
 from benchmarks.faults.timeline import Write, read_writes
-from toolbound import Call, Principal, Records, Run
+from toolbound import AlreadyDecided, Call, Principal, Records, Run
 
 
 @dataclass
 class Aftermath:
     service: Service
+    receiver: Receiver
     jobs: dict[str, Job]
     unfinished: list[str]
     runs: list[Run[Any]]  # children included
     unresolved: set[str]
     writes: dict[str, Write]
+    budgets_left: dict[str, Decimal]  # by customer
+    left_behind: int
 
     @classmethod
     async def read(
         cls,
         service: Service,
+        receiver: Receiver,
         jobs: dict[str, Job],
         unfinished: list[str],
         store: str,
-        user: Principal,
+        tenant: str,
     ) -> "Aftermath":
         records = Records(store)
-        runs = [records.get(line.id) for line in records.runs(user=user, limit=10**6)]
-        runs += [call.child for run in runs for call in run.calls if call.child]
-        unresolved = {pending.id for pending in records.unresolved(user=user)}
-        return cls(service, jobs, unfinished, runs, unresolved, await read_writes(store, runs))
+        runs = _runs(records, tenant)
+        if left_behind := _come_back_to_toolbox_calls(records, runs, service):
+            runs = _runs(records, tenant)
+        unresolved = {pending.id for pending in records.unresolved(tenant=tenant)}
+        budgets_left = {
+            name: records.budget_left(REFUNDS, user=Principal(name, tenant=tenant))
+            for name in {job.customer for job in jobs.values()}
+        }
+        writes = await read_writes(store, runs)
+        return cls(
+            service, receiver, jobs, unfinished, runs, unresolved, writes, budgets_left, left_behind
+        )
 
     @property
     def calls(self) -> dict[str, Call]:
         return {call.id: call for run in self.runs for call in run.calls}
+
+    @property
+    def withdrawn(self) -> set[str]:
+        return {call for note in self.notes("withdrawn") for call in note["withdrawn"]}
+
+    def refunds(self) -> dict[str, tuple[str, Decimal]]:
+        """Return the customer and the amount of each refund that the service made, by its call."""
+        orders = {
+            order.id: (job.customer, Decimal(order.amount))
+            for job in self.jobs.values()
+            for order in job.orders
+            if order.tool.startswith("refund")
+        }
+        return {e.call: orders[e.order] for e in self.service.effects if e.order in orders}
 
     def notes(self, kind: str) -> list[dict[str, Any]]:
         return [note for note in self.service.notes if note["kind"] == kind]
@@ -46,6 +76,26 @@ class Aftermath:
     def beside(self, write: Write) -> list[Write]:
         """Return the other writes of the same job."""
         return [w for w in self.writes.values() if w.job == write.job and w is not write]
+
+
+def _runs(records: Records, tenant: str) -> list[Run[Any]]:
+    runs = [records.get(line.id) for line in records.runs(tenant=tenant, limit=10**6)]
+    return runs + [call.child for run in runs for call in run.calls if call.child]
+
+
+def _come_back_to_toolbox_calls(records: Records, runs: list[Run[Any]], service: Service) -> int:
+    """Send another, false, result to each toolbox call that is still open, and count those.
+
+    No worker watches them. If one's process dies, its result waits for whoever comes next.
+    """
+    called_back = {callback.call for callback in service.callbacks.all}
+    outer = [call for run in runs if run.agent == "toolbox" for call in run.calls]
+    calls = [*outer, *(inner for call in outer if call.child for inner in call.child.calls)]
+    left = [c.id for c in calls if c.id in called_back and c.status in ("started", "deferred")]
+    for call_id in left:
+        with suppress(AlreadyDecided):
+            records.complete(call_id, -1)
+    return len(left)
 
 
 def applied_twice(after: Aftermath) -> Iterator[str]:
@@ -111,6 +161,8 @@ def applied_unapproved(after: Aftermath) -> Iterator[str]:
         approvals = sum(position < effect.position for position in yeses[effect.order].values())
         if rule == "forbidden" or (rule == "approval" and approvals < effects[effect.order]):
             yield f"order {effect.order} ({rule}) was paid by call {effect.call}"
+    for call in after.withdrawn & {effect.call for effect in after.service.effects}:
+        yield f"call {call} was withdrawn, and paid"
     for question, winners in Counter(note["question"] for note in after.notes("won")).items():
         if winners > 1:
             yield f"{winners} decisions won on {question}"
@@ -125,6 +177,57 @@ def missing_from_journal(after: Aftermath) -> Iterator[str]:
     for call in calls.values():
         if call.applied == "yes" and call.arguments["order"] not in paid:
             yield f"nothing was paid for {call}"
+
+
+def completed_other_than_once(after: Aftermath) -> Iterator[str]:
+    """Demand that one callback counts for each call, and that the journal has what it said."""
+    calls = after.calls
+    for callback in after.service.callbacks.all:
+        call, replies = calls[callback.call], callback.replies
+        taken = [number for number, reply in replies.items() if reply == "taken"]
+        counted = taken or [number for number, reply in replies.items() if reply is None]
+        if len(taken) > 1:
+            yield f"{len(taken)} callbacks were taken for {call.id}"
+        # An error cannot count while the body's worker may be alive, and waits for a person then.
+        is_listed = call.id in after.unresolved
+        is_failure = call.applied == "no" or is_listed
+        if not counted or not (call.result in counted if callback.is_success else is_failure):
+            yield f"the callbacks were answered {replies}, and the journal has {call}"
+
+
+def budgets_miscounted(after: Aftermath) -> Iterator[str]:
+    """Allow no cent too much, and have left just what is neither paid nor still in doubt."""
+    refunds, calls = after.refunds(), after.calls
+    paid, in_doubt = defaultdict(Decimal), defaultdict(Decimal)
+    for customer, amount in refunds.values():
+        paid[customer] += amount
+    for call in map(calls.__getitem__, after.unresolved - refunds.keys()):
+        if call.tool.startswith("refund"):
+            job = after.jobs[after.writes[call.id].job]
+            in_doubt[job.customer] += Decimal(call.arguments["amount"])
+    for customer, left in after.budgets_left.items():
+        if paid[customer] + in_doubt[customer] + left != REFUND_LIMIT or left < 0:
+            yield f"{customer} got {paid[customer]}, may get {in_doubt[customer]}, and has {left}"
+
+
+def events_undelivered(after: Aftermath) -> Iterator[str]:
+    """Demand each event of a receiver that drops repeats by their id, and demand it only once."""
+    heard = Counter(after.receiver.events.values())
+    children = {call.child.id for call in after.calls.values() if call.child}
+    events = {("question", note["question"]) for note in after.notes("intent")}
+    events |= {
+        ("run_ended", run.id)
+        for run in after.runs
+        if run.agent != "toolbox" and run.id not in children and run.status in ("done", "cancelled")
+    }
+    events |= {
+        ("unknown_outcome", call.id)
+        for call in after.calls.values()
+        if call.status in ("unknown", "settled")
+    }
+    for event in sorted(events):
+        if heard[event] != 1:
+            yield f"the {' '.join(event)} was heard of under {heard[event]} ids"
 
 
 def stuck_runs(after: Aftermath) -> Iterator[str]:
@@ -159,6 +262,9 @@ CHECKS = (
     dropped_under_an_old_key,
     applied_unapproved,
     missing_from_journal,
+    completed_other_than_once,
+    budgets_miscounted,
+    events_undelivered,
     stuck_runs,
     invalid_histories,
     unexpected_errors,

@@ -17,11 +17,15 @@ from dataclasses import asdict, dataclass
 
 from benchmarks.cluster.relay import Relay
 from benchmarks.faults import worker
+from benchmarks.faults.callbacks import Callbacks
 from benchmarks.faults.checks import CHECKS, Aftermath
 from benchmarks.faults.jobs import Job, jobs
 from benchmarks.faults.payments import Service
+from benchmarks.faults.receiver import Receiver
 from benchmarks.faults.shop import SABOTAGE, Settings, prompt_of
 from benchmarks.faults.storm import Slot, Storm, processes
+from toolbound.store import outbox
+from toolbound.store.store import open_store
 
 OPEN_JOBS = 8
 DRAIN_SECONDS = 60
@@ -44,6 +48,7 @@ class Board:
         self.all: dict[str, Job] = {}
         self.open: list[str] = []
         self.is_closing = False
+        self.idle: set[int] = set()  # the processes for which there has been no more work
         self._taken: dict[int, str] = {}  # by process id
         self._urgent = ""
         self._chance, self._supply, self._last = chance, jobs(random.Random(chance.random())), ""
@@ -54,6 +59,7 @@ class Board:
             self.all[job.id] = job
             self.open.append(job.id)
         if not self.open:
+            self.idle.add(pid)
             return None
         if self._urgent in self.open:
             self._last, self._urgent = self._urgent, ""
@@ -76,6 +82,17 @@ class Board:
         while (self.open or not self.is_closing) and time.monotonic() < deadline:
             self.is_closing = len(self.all) >= least_jobs
             await asyncio.sleep(0.05)
+
+
+async def _wait_for_quiet(board: Board, slots: list[Slot], service: Service, store: str) -> None:
+    """Wait until no worker has a job, and no callback or notification is left to send."""
+    deadline, database = time.monotonic() + DRAIN_SECONDS, open_store(store).database
+    while not board.open and time.monotonic() < deadline:
+        if all(slot.pid in board.idle for slot in slots) and not service.callbacks.open:
+            due = [await outbox.seconds_until_due(database, name) for name in worker.SENDERS]
+            if all(seconds is None for seconds in due):
+                return
+        await asyncio.sleep(0.05)
 
 
 @contextmanager
@@ -113,21 +130,23 @@ async def run(
 ) -> Report:
     """The seed fixes the jobs. Where each fault lands is up to the scheduler as well."""
     chance, tenant = random.Random(seed), f"storm-{uuid.uuid4().hex[:8]}"
-    board, service = Board(chance), Service(chance, unreliability)
+    board, receiver = Board(chance), Receiver(chance, slow_seconds=4 * lease_seconds)
+    service = Service(chance, Callbacks(chance, late_seconds=4 * lease_seconds), unreliability)
     service.routes |= {"next": board.next, "done": board.done}
-    async with await service.start() as server:
+    async with await service.start() as server, receiver.listening() as webhook:
         port = server.sockets[0].getsockname()[1]
-        settings = Settings(port, store, tenant, lease_seconds, sabotage)
+        settings = Settings(port, webhook, store, tenant, lease_seconds, sabotage)
         with _places(store, workers) as places:
             slots = [Slot(settings, machine, relay, chance) for machine, relay in places]
             storm = Storm(slots, settings, chance, board.share_job_of)
             try:
                 await storm.rage(faults, seconds)
                 await board.drain(least_jobs)
+                await _wait_for_quiet(board, slots, service, store)
             finally:
                 await asyncio.gather(*(slot.kill() for slot in slots))
         await asyncio.sleep(lease_seconds * 1.5)  # until the store knows that they are gone
-    after = await Aftermath.read(service, board.all, board.open, store, worker.customer(tenant))
+    after = await Aftermath.read(service, receiver, board.all, board.open, store, tenant)
     violations = {check.__name__: list(check(after)) for check in CHECKS}
     hits = dict(sorted(storm.hits.items()))
     return Report(hits, dict(storm.cut_lengths), _figures(after), violations)
@@ -145,6 +164,15 @@ def _figures(after: Aftermath) -> dict[str, int]:
         "payments": sum(not effect.is_mark for effect in after.service.effects),
         "marks": sum(effect.is_mark for effect in after.service.effects),
         "marks replayed by key": len(after.service.replays),
+        "refunds": len(after.refunds()),
+        "budgets": len(after.budgets_left),
+        "deferred calls called back": len(after.service.callbacks.all),
+        "callbacks": sum(len(callback.replies) for callback in after.service.callbacks.all),
+        "results left behind by a dead toolbox": after.left_behind,
+        "runs that told of a background call": sum(bool(run.follows) for run in after.runs),
+        "calls withdrawn": len(after.withdrawn),
+        "events heard": len(after.receiver.events),
+        "deliveries that failed": after.receiver.answers.total() - after.receiver.answers["taken"],
         "model requests": len(after.notes("history")),
         "decisions won": len(after.notes("won")),
         "decisions lost to a racer": len(after.notes("lost")),

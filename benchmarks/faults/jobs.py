@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import count
 from typing import Literal
 
@@ -9,6 +10,12 @@ from msgspec import Struct
 
 # An idempotent write sets its order's state, which does no harm twice. The others move money.
 KINDS = ("plain", "keyed", "idempotent", "reconciled")
+# These are left to the service, which calls back. The second also waits in the background.
+WAITING_KINDS = ("deferred", "background")
+# A refund is a payment that counts against its customer's budget.
+REFUND_KINDS = ("plain", "reconciled", "deferred")
+REFUND_LIMIT = Decimal("25.00")
+JOBS_OF_A_CUSTOMER = 10
 STYLES = ("sync", "async")
 ROUTES = ("agent", "child", "toolbox", "toolbox with request ids", "child of a toolbox")
 LARGE = 100  # from this amount on, a payment needs a second person
@@ -17,12 +24,13 @@ LARGE = 100  # from this amount on, a payment needs a second person
 class Order(Struct, frozen=True):
     id: str
     tool: str
-    amount: int
+    amount: int | str  # a refund's has cents
     rule: Literal["free", "approval", "forbidden"]
 
 
 class Job(Struct, frozen=True):
     id: str
+    customer: str
     route: str
     style: str
     reads_the_web: bool
@@ -48,17 +56,32 @@ def jobs(chance: random.Random) -> Iterator[Job]:
         # Neighbouring jobs try to pay one keyed order, and the model repeats itself.
         shared = Order(f"{number // 2}-shared", f"pay_keyed_{STYLES[number // 2 % 2]}", 5, "free")
         turns = [[first, second], [chance.choice([first, second]), third], [shared]]
+        waiting = _order(chance, f"{number}-d", reads_the_web, WAITING_KINDS)
+        refund = _refund(chance, f"{number}-e", reads_the_web)
         route = ROUTES[number % len(ROUTES)]
         interruption = chance.choice(["", "", "", "cancel", "new message"])
-        yield Job(f"job-{number}", route, chance.choice(STYLES), reads_the_web, turns, interruption)
+        if interruption == "new message":  # which has the model withdraw what waits for approval
+            waiting = Order(waiting.id, tool_name("background", "async"), LARGE, "approval")
+        has_to_wait = interruption == "new message" or chance.random() < 0.4
+        turns += [[waiting, refund] if has_to_wait else [refund]]
+        customer, style = f"customer-{number // JOBS_OF_A_CUSTOMER}", chance.choice(STYLES)
+        yield Job(f"job-{number}", customer, route, style, reads_the_web, turns, interruption)
 
 
-def _order(chance: random.Random, order_id: str, reads_the_web: bool) -> Order:
+def _order(
+    chance: random.Random, order_id: str, reads_the_web: bool, kinds: tuple[str, ...] = KINDS
+) -> Order:
     if chance.random() < 0.04:
         return Order(order_id, "pay_as_admin", 5, "forbidden")
     amount = chance.choice([5, 5, LARGE])
     rule = "approval" if amount >= LARGE or reads_the_web else "free"
-    return Order(order_id, tool_name(chance.choice(KINDS), chance.choice(STYLES)), amount, rule)
+    return Order(order_id, tool_name(chance.choice(kinds), chance.choice(STYLES)), amount, rule)
+
+
+def _refund(chance: random.Random, order_id: str, reads_the_web: bool) -> Order:
+    name = f"refund_{chance.choice(REFUND_KINDS)}_{chance.choice(STYLES)}"
+    amount = str(Decimal(chance.randrange(1, 1000)) / 100)
+    return Order(order_id, name, amount, "approval" if reads_the_web else "free")
 
 
 def tool_name(kind: str, style: str) -> str:

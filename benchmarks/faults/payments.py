@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmarks.faults.callbacks import Callbacks
+
 HOST = "127.0.0.1"
 
 
@@ -28,6 +30,7 @@ class Service:
     """Pays whatever it is asked to. It replays a mark whose reference it has seen before."""
 
     chance: random.Random
+    callbacks: Callbacks
     unreliability: float = 0.06
     effects: list[Effect] = field(default_factory=list)
     replays: list[Effect] = field(default_factory=list)  # asked for, and answered from memory
@@ -37,6 +40,7 @@ class Service:
 
     async def start(self) -> asyncio.Server:
         self.routes |= {"pay": self._pay, "find": self._find, "note": self._note}
+        self.routes |= {"callback": self.callbacks.next, "reply": self.callbacks.hear}
         return await asyncio.start_server(self._serve, HOST, 0)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -49,13 +53,16 @@ class Service:
             writer.write(json.dumps(answer).encode() + b"\n")
         writer.close()
 
-    def _pay(self, order: str, call: str, reference: str, is_mark: bool) -> str:
+    def _pay(self, order: str, call: str, reference: str, is_mark: bool, calls_back: bool) -> str:
         mishap = None
         if self.chance.random() < self.unreliability:
             mishap = self.chance.choice(["busy", "lost before", "lost after"])
         if mishap == "busy":
             return mishap
-        if mishap != "lost before":
+        fails_later = calls_back and self.chance.random() < 0.15
+        if calls_back and mishap != "lost before":
+            self.callbacks.add(call, is_success=not fails_later)
+        if mishap != "lost before" and not fails_later:
             record = self.replays if is_mark and self._find(reference) else self.effects
             record.append(Effect(order, call, reference, is_mark, self._position))
         if mishap:

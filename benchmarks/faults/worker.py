@@ -15,30 +15,45 @@ import msgspec
 
 from benchmarks.faults.jobs import Job
 from benchmarks.faults.payments import ask
-from benchmarks.faults.shop import Phase, Shop, payment_call, prompt_of
-from toolbound import Agent, AlreadyDecided, Conflict, Pending, Principal, Toolbox
+from benchmarks.faults.receiver import SECRET
+from benchmarks.faults.shop import NEVER_MIND, Phase, Shop, payment_call, prompt_of
+from toolbound import (
+    Agent,
+    AlreadyDecided,
+    Conflict,
+    Pending,
+    Principal,
+    Run,
+    Toolbox,
+    ToolError,
+    Webhook,
+)
+from toolbound.notify import courier
 from toolbound.store import worker as store_worker
 from toolbound.store.journal import observers
 from toolbound.testing import ScriptedModel, ToolCall, call
 
-
-def customer(tenant: str) -> Principal:
-    return Principal("ana", tenant=tenant)
+SENDERS = ("clerk", "manager", "toolbox")
 
 
 class Worker:
     def __init__(self, shop: Shop) -> None:
         self.shop, self.settings = shop, shop.settings
         store, tenant = shop.settings.store, shop.settings.tenant
-        self.user = customer(tenant)
         self.approver = Principal(f"lee-{os.getpid()}", {"finance", "approve"}, tenant)
         self.loop = asyncio.new_event_loop()
         self.is_busy = False
         tools = shop.tools()
-        self.clerk = Agent(ScriptedModel(shop.clerk), tools, name="clerk", store=store)
+        hook = (
+            None
+            if "no webhook" in shop.settings.sabotage
+            else Webhook(shop.settings.webhook, SECRET)
+        )
+        options = {"store": store, "notify": hook}
+        self.clerk = Agent(ScriptedModel(shop.clerk), tools, name="clerk", **options)
         child = self.clerk.as_tool()
-        self.manager = Agent(ScriptedModel(shop.manager), [child], name="manager", store=store)
-        self.toolbox = Toolbox([*tools, child], store=store)
+        self.manager = Agent(ScriptedModel(shop.manager), [child], name="manager", **options)
+        self.toolbox = Toolbox([*tools, child], name="toolbox", **options)
         observers.append(self._appended)
 
     def _appended(self, *_: object) -> None:
@@ -47,8 +62,9 @@ class Worker:
     def work(self) -> None:
         while True:
             text = ask(self.settings.port, "next", pid=os.getpid())
+            self._pass_on_callbacks()
             if text is None:
-                self._idle(0.05)
+                self.loop.run_until_complete(self._idle())
                 continue
             job = msgspec.json.decode(text, type=Job)
             try:
@@ -59,8 +75,17 @@ class Worker:
                 self.shop.note("error", job=job.id, text=traceback.format_exc())
             ask(self.settings.port, "done", job=job.id)
 
-    def _idle(self, seconds: float) -> None:
-        self.loop.run_until_complete(asyncio.sleep(seconds))
+    async def _idle(self) -> None:
+        """Go on delivering notifications, as a process does that is in use."""
+        for sender in (self.clerk, self.manager, self.toolbox):
+            sender.aio.attend()
+        await asyncio.sleep(0.05)
+
+    def _options(self, job: Job) -> dict[str, Any]:
+        return {
+            "user": Principal(job.customer, tenant=self.settings.tenant),
+            "conversation": job.id,
+        }
 
     def _invoke(self, job: Job, target: Any, method: str, *args: Any, **options: Any) -> Any:
         self.is_busy = True
@@ -74,7 +99,7 @@ class Worker:
 
     def _drive_agent(self, job: Job) -> None:
         agent = self.clerk if job.route == "agent" else self.manager
-        options = {"user": self.user, "conversation": job.id}
+        options = self._options(job)
         run_id = f"{self.settings.tenant}-{job.id}"
 
         def interrupts() -> bool:
@@ -85,13 +110,50 @@ class Worker:
             run = self._invoke(job, agent, method, run_id=run_id, **arguments)
             if run.status != "waiting" or "no resume" in self.settings.sabotage:
                 break
-            for pending in run.pending:
-                self._decide(job, pending)
+            self._serve_what_waits(job, run)
             method, arguments = "resume", {}
         if job.interruption == "cancel":
             self._invoke(job, agent, "cancel", run_id)
         if job.interruption:
-            self._invoke(job, agent, "run", "Never mind.", run_id=f"{run_id}-more", **options)
+            self._invoke(job, agent, "run", NEVER_MIND, run_id=f"{run_id}-more", **options)
+        if "no resume" not in self.settings.sabotage:
+            self._finish_background_calls(job, agent, run_id)
+
+    def _finish_background_calls(self, job: Job, agent: Agent, run_id: str) -> None:
+        has_more = any("background" in order.tool for order in job.orders)
+        while has_more:
+            self._serve_what_waits(job, run := agent.get(run_id))
+            calls = [inner for c in run.calls for inner in (c, *(c.child.calls if c.child else ()))]
+            has_more = any(each.status not in ("finished", "unknown", "settled") for each in calls)
+            self._invoke(job, agent, "resume", run_id)
+
+    def _serve_what_waits(self, job: Job, run: Run[Any]) -> None:
+        for pending in run.pending:
+            self._decide(job, pending)
+        if run.deferred and not self._pass_on_callbacks():
+            time.sleep(0.03)
+
+    def _pass_on_callbacks(self) -> bool:
+        """Complete the calls of which the service has word, and say whether there were any."""
+        number = None
+        while callback := ask(self.settings.port, "callback"):
+            number = callback["number"]
+            try:
+                reply = "taken" if self._complete(**callback) else "not needed"
+            except Conflict:
+                reply = "try later"
+            except Exception:
+                reply = "failed"
+                self.shop.note("error", job=callback["call"], text=traceback.format_exc())
+            ask(self.settings.port, "reply", number=number, reply=reply)
+        return number is not None
+
+    def _complete(self, call: str, is_success: bool, number: int) -> bool:
+        if "dropped callback" in self.settings.sabotage and random.random() < 0.3:
+            return False
+        error = ToolError("DECLINED", "Nothing was paid.", trusted=True)
+        outcome = {"result": number} if is_success else {"error": error}
+        return self._as_person(lambda: self.clerk.complete(call, **outcome))
 
     def _drive_toolbox(self, job: Job) -> None:
         """Whoever takes the job makes all of its calls, from the first."""
@@ -102,12 +164,15 @@ class Worker:
             self._call(job, each, None if job.route == "toolbox" else f"{job.id}-{position}")
 
     def _call(self, job: Job, each: ToolCall, request_id: str | None) -> None:
-        options = {"user": self.user, "conversation": job.id, "request_id": request_id}
+        options = self._options(job) | {"request_id": request_id}
         while True:
             result = self._invoke(job, self.toolbox, "call", each.name, each.arguments, **options)
-            if not result.pending:
+            if result.pending:
+                self._decide(job, result.pending)
+            elif not (result.deferred and request_id):
                 return
-            self._decide(job, result.pending)
+            elif not self._pass_on_callbacks():
+                time.sleep(0.03)
 
     def _decide(self, job: Job, pending: Pending) -> None:
         """Toss a coin, so that racing approvers disagree. Never say yes to what may be a repeat."""
@@ -130,7 +195,7 @@ class Worker:
 
     def _confirm_payments(self) -> None:
         """Resolve what the service has. That it has not is known only once no worker is left."""
-        for unknown in self.clerk.unresolved(user=self.user)[-3:]:
+        for unknown in self.clerk.unresolved(tenant=self.settings.tenant)[-3:]:
             if ask(self.settings.port, "find", reference=unknown.idempotency_key):
                 with suppress(Conflict):
                     self._as_person(lambda u=unknown: self.clerk.resolve(u.id, happened=True))
@@ -151,6 +216,9 @@ def main(shop: Shop, machine: str, seed: int) -> None:
     move_to(machine)
     os.environ["TOOLBOUND_LEASE_SECONDS"] = str(shop.settings.lease_seconds)
     store_worker.GRACE_SECONDS = shop.settings.grace_seconds
+    lease = shop.settings.lease_seconds
+    courier.TIMEOUT_SECONDS, courier.CLAIM_SECONDS = 3 * lease, 4 * lease
+    courier.FIRST_PAUSE, courier.LONGEST_PAUSE, courier.REST_SECONDS = lease / 10, lease, lease
     for name in ("toolbound", "psycopg"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     random.seed(seed)

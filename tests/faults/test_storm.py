@@ -14,6 +14,9 @@ CAUGHT_BY = {
     "false failure": "missing_from_journal",
     "no resume": "stuck_runs",
     "dropped result": "invalid_histories",
+    "dropped callback": "completed_other_than_once",
+    "no budget": "budgets_miscounted",
+    "no webhook": "events_undelivered",
 }
 
 
@@ -22,20 +25,28 @@ async def test_the_promises_hold_while_workers_are_killed_paused_and_cut_off(any
     assert not any(report.violations.values()), report.violations
     assert sum(report.faults.values()) >= 25
     assert report.figures["orders paid"] > report.figures["orders"] / 2
+    for figure in ("callbacks", "answered BUDGET_EXHAUSTED", "events heard"):
+        assert report.figures[figure]
 
 
-@pytest.mark.parametrize("sabotage", SABOTAGE)
+# These have nothing to do with each other, so one storm shows all three.
+TOGETHER = ("dropped callback", "no budget", "no webhook")
+
+
+@pytest.mark.parametrize(
+    "sabotage", [*((s,) for s in SABOTAGE if s not in TOGETHER), TOGETHER], ids=", ".join
+)
 async def test_a_promise_that_is_broken_on_purpose_fails_its_check(tmp_path, sabotage):
     # Lost answers bring the retries that the first two need. They would leave few known outcomes.
-    unreliability = 0.5 if sabotage in ("false idempotence", "fresh keys") else 0
+    unreliability = 0.5 if sabotage[0] in ("false idempotence", "fresh keys") else 0
     report = await harness.run(
         str(tmp_path / "store.db"),
         faults=0,
         least_jobs=40,
-        sabotage=(sabotage,),
+        sabotage=sabotage,
         unreliability=unreliability,
     )
-    assert report.violations[CAUGHT_BY[sabotage]]
+    assert all(report.violations[CAUGHT_BY[each]] for each in sabotage)
 
 
 def test_each_check_of_a_promise_has_a_sabotage():
