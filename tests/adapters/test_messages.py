@@ -6,7 +6,7 @@ import pytest
 
 from tests.adapters.apps import ANA, LangChain, OpenAIAgents, PydanticAI
 from tests.boundary.common import codes, page, recorder
-from toolbound import Media, OutcomeUnknown, Toolbox, tool
+from toolbound import Media, OutcomeUnknown, Toolbox, ToolError, tool
 
 RESTART = [("restart", {"to": "web"})]
 SEND = [("send", {"to": "bob"})]
@@ -36,6 +36,31 @@ async def test_the_same_words_run_after_the_result_and_ask_without_it(app_for, s
     assert len(restarted) == 2 and "same words" in box.pending()[0].reason
     await app.resume(redelivered, True)
     assert (await app.say("Restart web", RESTART)).paused and len(restarted) == 3
+
+
+async def test_a_refusal_is_not_taken_for_the_result_of_another_delivery(app_for, script):
+    attempts = []
+
+    @tool.write(trusted=True)
+    def restart(to: str) -> bool:
+        attempts.append(to)
+        if len(attempts) == 1:
+            raise ToolError("BUSY", "Not now.")
+        return True
+
+    app, script.ids = app_for(Toolbox([restart])), itertools.repeat("call_0")
+    refused = await app.say("Restart web", RESTART)
+    await app.say("Restart web", RESTART)
+    assert (await app.say("Restart web", RESTART, after=refused)).paused and len(attempts) == 2
+
+
+async def test_two_messages_that_are_both_delivered_again_both_ask(app_for, script):
+    restart, restarted = recorder("restart")
+    app, script.ids = app_for(Toolbox([restart])), itertools.repeat("call_0")
+    first = await app.say("Restart web", RESTART)
+    await app.say("Once more", RESTART, after=first)
+    await app.resume(await app.say("Restart web", RESTART), True)
+    assert (await app.say("Once more", RESTART, after=first)).paused and len(restarted) == 3
 
 
 async def test_daily_runs_behind_a_server_that_reuses_ids_each_take_effect(app_for, script):

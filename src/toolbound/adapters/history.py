@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from toolbound.core.errors import CallError, Code
 from toolbound.core.ids import digest
 from toolbound.core.messages import HostedCall
 from toolbound.core.results import UNTRUSTED
@@ -17,6 +18,15 @@ from toolbound.runs.registry import ToolRegistry
 from toolbound.tools.tool import AnyTool
 
 _HAS_NO_WORDS = re.compile(r"\s*(-?[\d.]+|true|false|null|none|\[]|{})?\s*", re.IGNORECASE)
+_MAY_TAKE_EFFECT = (Code.OUTCOME_UNKNOWN, Code.DEFERRED, Code.APPROVAL_REQUIRED)
+
+
+class _Told(msgspec.Struct):
+    """A result as toolbound writes it for a model."""
+
+    error: CallError | None = None
+    notice: str = ""
+    result: Any = None
 
 
 class UserMessage(NamedTuple):
@@ -78,6 +88,17 @@ def mark_of(call: Call, earlier: Iterable[Item]) -> str:
     return digest(own, sum(identity(other) == own for other in namesakes))
 
 
+def _says_not_run(content: Any) -> bool:
+    """Tell whether a result is a refusal, after which the same call cannot take effect."""
+    try:
+        told = msgspec.json.decode(as_text(content), type=_Told)
+    except (msgspec.MsgspecError, UnicodeError):
+        return False
+    if told.notice:
+        return _says_not_run(told.result)
+    return told.error is not None and told.error.code not in _MAY_TAKE_EFFECT
+
+
 class Marks(Collection[str]):
     """The marks of the calls that have results before the user's latest message.
 
@@ -99,7 +120,9 @@ class Marks(Collection[str]):
                 unanswered[item.id] = digest(own, counts[own])
                 counts[own] += 1
             elif isinstance(item, ToolOutput) and item.id in unanswered:
-                answered.append(unanswered.pop(item.id))
+                mark = unanswered.pop(item.id)
+                # Another delivery of its message may have made the write under the same mark.
+                answered += [] if _says_not_run(item.content) else [mark]
             elif isinstance(item, UserMessage):
                 before_message = len(answered)
         return set(answered[:before_message])

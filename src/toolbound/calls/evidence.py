@@ -19,7 +19,13 @@ from toolbound.calls.trust import untrusted_reason
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.fact_parts import BudgetState, Origin
 from toolbound.core.ids import digest
-from toolbound.core.precedents import EarlierWrites, FailedProgramsWrite, LastAnswer
+from toolbound.core.precedents import (
+    EarlierWrites,
+    FailedProgramsWrite,
+    LastAnswer,
+    Placement,
+    placement_of,
+)
 from toolbound.core.reasons import REMEMBERABLE, Reason, ReasonKind
 
 # "ask" puts any question but runs nothing. "early" runs a read while its turn still streams.
@@ -89,6 +95,7 @@ async def gather_evidence(
     if key and uses and any(use.status == "started" for use in uses.same):
         uses = await wait_for_key(key, call, session)
     undone = await undone_by(call, session) if call.tool.options.frees else set()
+    twins = await _twins_through_adapters(call, writes, session)
     last_answer = await _last_answer(writes, session)
     return Evidence(
         now=time.time(),
@@ -108,24 +115,41 @@ async def gather_evidence(
         mended=await write_to_mend(call, session) if state.site and writes.identical else None,
         is_twin_running=await _is_twin_running(call, writes, uses, session),
         can_ask=session.caller.can_ask,
-        marks_in_history=session.caller.marks_in_history,
-        earlier_words=await _earlier_words(call, writes, last_answer, session),
+        marks_in_history=_marks_in_history(call, twins, session),
+        earlier_words=await _earlier_words(call, twins, last_answer, session),
         last_answer=last_answer,
     )
 
 
+async def _twins_through_adapters(
+    call: ValidatedCall, writes: EarlierWrites, session: RunSession
+) -> list[Placement]:
+    earlier, options = writes.identical, call.tool.options
+    if not (earlier and earlier.details.placement.mark) or options.repeatable or options.idempotent:
+        return []
+    return await session.journal.lookups.placements_of(earlier.identity)
+
+
+def _marks_in_history(
+    call: ValidatedCall, twins: list[Placement], session: RunSession
+) -> Collection[str]:
+    """Return none if these words have led to this write from this very history before."""
+    here = placement_of(call.state) if twins else None
+    is_again = here and any((each.words, each.mark) == (here.words, here.mark) for each in twins)
+    return () if is_again else session.caller.marks_in_history
+
+
 async def _earlier_words(
-    call: ValidatedCall, writes: EarlierWrites, answer: LastAnswer, session: RunSession
+    call: ValidatedCall, twins: list[Placement], answer: LastAnswer, session: RunSession
 ) -> Collection[str]:
     """Return the digests of messages that a queue may be delivering again.
 
     They led to an identical write, or were sent before the user had been told of the latest one.
     """
-    earlier, options = writes.identical, call.tool.options
-    if not (earlier and earlier.details.placement.mark) or options.repeatable or options.idempotent:
+    if not twins:
         return ()
     journal, own = session.journal, call.state.run.root
-    words = await journal.lookups.words_behind(earlier.identity)
+    words = {each.words for each in twins}
     for run_id in await journal.lookups.runs_begun_with(own.submitted.prompt, answer.position):
         if run_id != own.id and (run := await journal.find_run(run_id)):
             words.add(digest(run.submitted.prompt))

@@ -15,6 +15,7 @@ from toolbound.core.precedents import (
     FailedProgramsWrite,
     KeyUse,
     LastAnswer,
+    Placement,
     WriteDetails,
 )
 from toolbound.core.principal import Principal
@@ -161,14 +162,14 @@ class Lookups:
         where = (self._id, scope, write.identity)
         return bool(await self._rows(query, *where, write.details.started_at, *where))
 
-    async def words_behind(self, identity: str) -> set[str]:
-        """Return the digests of the messages for which the latest identical writes were made."""
+    async def placements_of(self, identity: str) -> list[Placement]:
+        """Say for which messages the latest identical writes were made."""
         query = (
             "SELECT details FROM journal_writes WHERE conversation = ? AND identity = ? "
             f"AND status <> 'no' ORDER BY seq DESC LIMIT {TWINS_COMPARED}"
         )
         rows = await self._rows(query, self._id, identity)
-        return {_read_details(details).placement.words for (details,) in rows}
+        return [_read_details(details).placement for (details,) in rows]
 
     async def runs_begun_with(self, prompt: str, before: int) -> list[str]:
         """List a few of the latest runs before a position whose prompts start like this one."""
