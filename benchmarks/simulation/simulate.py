@@ -33,7 +33,8 @@ def simulate(history: History) -> Outcome:
         internals.no_threads(),
         internals.fake_clock(world.scheduler, history.timing),
         _seeded(history.timing),
-        _logs_read_in(world),
+        _logs_read_in(world, "toolbound", logging.DEBUG),
+        _logs_read_in(world, "mcp", logging.WARNING),
     ):
         player = Player(world, kind(world))
         try:
@@ -73,10 +74,10 @@ class _LogReader(logging.Handler):
 
 
 @contextmanager
-def _logs_read_in(world: World) -> Iterator[None]:
-    logger, reader = logging.getLogger("toolbound"), _LogReader(world)
+def _logs_read_in(world: World, name: str, lowest: int) -> Iterator[None]:
+    logger, reader = logging.getLogger(name), _LogReader(world)
     level, propagates = logger.level, logger.propagate
-    logger.setLevel(logging.DEBUG)
+    logger.setLevel(lowest)
     logger.propagate = False
     logger.addHandler(reader)
     try:
