@@ -5,14 +5,14 @@ so that a live listener, a follower in another process and a later replay all ge
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from toolbound.core import events, facts
 from toolbound.core.call import CallState
 from toolbound.core.conversation import Conversation
 from toolbound.core.events import Event
 from toolbound.core.fact_parts import Checked, Progress
-from toolbound.core.live import Piece, Running, Said, position_after
+from toolbound.core.live import Piece, Running, position_after
 from toolbound.core.run import RunState
 from toolbound.core.views import call_view, citation_views, pending_view
 
@@ -44,12 +44,10 @@ class Narrator:
         if isinstance(piece, Running):
             call = self.state.calls.get(piece.call)  # None for a read whose turn still streams
             if not (call and (call.finished or call.deferral)):
-                self._tell(list(self._running(piece, run)))
-        elif piece.step == run.own_steps:
-            self._hear_turn(piece, run)
-
-    def _hear_turn(self, piece: Said, run: RunState) -> None:
-        if piece.channel == "restart":
+                self._tell(self._running(piece, run))
+        elif piece.step != run.own_steps:
+            return
+        elif piece.channel == "restart":
             self._turns.pop(piece.run, None)
             self._tell([_of_run(run, events.TextDiscarded())])
         # A secret may straddle two pieces, so all but the answer then waits for the turn's end.
@@ -62,32 +60,31 @@ class Narrator:
             if piece.call:
                 event = events.ArgumentsDelta(piece.call, piece.tool, piece.delta)
             else:
-                event = _of_run(run, _DELTAS[piece.channel](piece.delta))
+                event = _DELTAS[piece.channel](piece.delta)
+                event = _of_run(run, event) if run.served else event
             event.position = position_after(self.seq, is_in_a_turn=True)
             self._emit(event)
 
     def read(self, seq: int, fact: facts.Fact) -> None:
         """Tell of a fact that the state has taken in."""
-        run, found = self.state.runs.get(fact.run), []
-        if isinstance(fact, facts.CallBase):  # a background call outlasts its child run
-            run = call.run if (call := self.state.calls.get(fact.call)) else None
-        if run and run.root.id == self._root and seq > self._told_until:
-            found = list(self._events_of(fact, run))
-        # Whoever goes on from one of the earlier events must be told of this fact again.
-        self._tell(found[:-1], is_in_a_turn=isinstance(fact, facts.TurnTaken))
+        # A background call outlasts its child run, so a call is found by its own id.
+        call = self.state.calls.get(fact.call) if isinstance(fact, facts.CallBase) else None
+        run, found = call.run if call else self.state.runs.get(fact.run), []
+        if run and seq > self._told_until and run.root.id == self._root:
+            found = list(self._of_call(fact, call) if call else self._events_of(fact, run))
+        if len(found) > 1:  # whoever goes on from one of these must be told of this fact again
+            self._tell(found[:-1], is_in_a_turn=isinstance(fact, facts.TurnTaken))
         self.seq = seq
         self._tell(found[-1:])
 
-    def _tell(self, found: list[Event], *, is_in_a_turn: bool = False) -> None:
+    def _tell(self, found: Iterable[Event], *, is_in_a_turn: bool = False) -> None:
         for event in found:
             is_half_told = is_in_a_turn or bool(self._turns)
             event.position = position_after(self.seq, is_in_a_turn=is_half_told)
             self._emit(event)
 
     def _events_of(self, fact: facts.Fact, run: RunState) -> Iterator[Event]:
-        if isinstance(fact, facts.CallBase):
-            yield from self._of_call(fact, self.state.calls[fact.call])
-        elif isinstance(fact, facts.TurnTaken):
+        if isinstance(fact, facts.TurnTaken):
             yield from (_of_run(run, event) for event in self._rest_of_turn(fact, run))
         elif isinstance(fact, facts.ModelCorrected):
             yield _of_run(run, events.TextDiscarded())
@@ -108,7 +105,8 @@ class Narrator:
     def _of_call(self, fact: facts.Fact, call: CallState) -> Iterator[Event]:
         redactor = self.state.redactor
         if isinstance(fact, facts.CallFinished):
-            if fact.attempts and call.checked and not call.deferral:
+            is_told = call.id in self._calls and not fact.progress
+            if not is_told and fact.attempts and call.checked and not call.deferral:
                 yield from self._began(call, call.checked, *fact.progress)
             self._calls.pop(call.id, None)
             yield events.CallFinished(call_view(call, self.state))

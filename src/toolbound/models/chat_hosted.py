@@ -25,6 +25,13 @@ _NAMES_A_TRACE = re.compile(
 )
 _NAMES_A_SETTING = re.compile("(?:options|parameters|config)$", re.IGNORECASE)
 _NAMES_A_SEARCH = re.compile("citation|search|grounding", re.IGNORECASE)
+_SEARCHES_IN_DETAILS = ("prompt_tokens_details", "web_search_requests")
+_USUAL_COUNTS = frozenset(
+    {
+        *("prompt_tokens", "completion_tokens", "total_tokens"),
+        *("prompt_tokens_details", "completion_tokens_details"),
+    }
+)
 _OWN_CHUNKS = ("text", "image_url", "audio", "summary", "output_text")
 
 
@@ -33,6 +40,9 @@ class ChatTraces:
 
     def __init__(self) -> None:
         self._fields: dict[str, list[Any]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._fields)
 
     def note(self, fields: JsonObject) -> None:
         """Keep the traces among the fields of a chunk, a choice or a message."""
@@ -103,12 +113,14 @@ def add_chunks(hosted: HostedUses, chunks: list[JsonObject]) -> None:
 
 def billed_tools(usage: JsonObject) -> dict[str, int]:
     """Return how often the usage says that hosted tools ran, under any server's name for it."""
+    if _USUAL_COUNTS.issuperset(usage) and not count(usage, *_SEARCHES_IN_DETAILS):
+        return {}
     counts = usage.get("server_tool_use") or usage.get("server_tool_use_details")
     counts = counts if isinstance(counts, dict) else {}
     return {name: count(counts, name) for name in counts} | {
         "web_search_requests": count(counts, "web_search_requests")
         or count(usage, "num_search_queries")
-        or count(usage, "prompt_tokens_details", "web_search_requests")
+        or count(usage, *_SEARCHES_IN_DETAILS)
         or count(usage, "server_side_tool_usage_details", "web_search_calls"),
         "hosted_tool": count(usage, "num_server_side_tools_used")
         or count(usage, "num_sources_used"),

@@ -10,6 +10,14 @@ from msgspec.structs import replace
 from toolbound.core.messages import JsonObject, Stop, ToolCall, Usage
 from toolbound.models.base import Listener
 from toolbound.models.chat_calls import OpenCall
+from toolbound.models.chat_chunks import (
+    Choice,
+    Delta,
+    Fragment,
+    Function,
+    decode_usual,
+    with_others,
+)
 from toolbound.models.chat_hosted import ChatTraces, add_chunks, billed_tools
 from toolbound.models.chat_markup import Content
 from toolbound.models.chat_state import coalesce, gather, gathered
@@ -26,46 +34,6 @@ _STOPS: dict[str, Stop] = {
     "malformed_function_call": "malformed",
 }
 _FAILURES = {"error", "abort", "insufficient_system_resource", "network_error"}
-
-
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: Any = None
-
-
-class _Fragment(Struct, gc=False):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-
-
-class _Delta(Struct, gc=False):
-    content: str | list[JsonObject] | None = None
-    tool_calls: list[JsonObject] | None = None
-    refusal: str | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-    reasoning_details: list[JsonObject] | None = None
-
-
-class _Choice(Struct, gc=False):
-    index: int | None = None
-    delta: JsonObject | None = None
-    message: JsonObject | None = None
-    messages: list[JsonObject] | None = None  # Mistral's, when its own tools took part
-    finish_reason: str | None = None
-    native_finish_reason: str | None = None
-    error: Any = None
-
-
-class _Chunk(Struct, gc=False):
-    id: Any = None
-    model: Any = None
-    choices: list[_Choice] | None = None
-    usage: JsonObject | None = None
-    x_groq: JsonObject | None = None
-    error: Any = None
-    message: Any = None  # only on a flat error
 
 
 class Server(Struct):
@@ -92,10 +60,13 @@ class ChatReader(Reader):
         self._traces = ChatTraces()
         self._is_counted = False  # the usage has come, after the last of the text
         self._billed: dict[str, int] = {}
+        self._has_own_fields = False
 
     def _event(self, data: bytes, whole: bool = False) -> bool:
-        fields = decode(data)
-        chunk = msgspec.convert(fields, _Chunk)
+        try:
+            chunk = with_others(decode(data)) if self._has_own_fields else decode_usual(data)
+        except msgspec.ValidationError:
+            chunk, self._has_own_fields = with_others(decode(data)), True
         if chunk.error or (chunk.message and chunk.choices is None):
             raise failure(msgspec.json.decode(data))
         self.id = self.id or chunk.id or ""
@@ -103,22 +74,23 @@ class ChatReader(Reader):
         if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage")):
             self.usage = _usage(usage)
             self._billed = billed_tools(usage)
-        self._traces.note(fields)
+        if chunk.others or chunk.x_groq:
+            self._traces.note((chunk.others or {}) | {"x_groq": chunk.x_groq})
         advanced, calls = False, len(self._open)
-        for position, choice in enumerate(chunk.choices or ()):
+        for choice in chunk.choices or ():
             if choice.index:
                 continue
-            self._traces.note(fields["choices"][position])
-            if choice.delta and not (whole and choice.message):
-                self._delta(choice.delta, streamed=True)
-                advanced = advanced or has_content(choice.delta)
+            if choice.others:
+                self._traces.note(choice.others)
+            if choice.delta and not (choice.message and (whole or choice.delta == Delta())):
+                advanced |= self._delta(choice.delta, streamed=True)
             elif choice.messages and not self._has_begun():
                 for message in choice.messages:
                     self._delta(message, streamed=False)
             elif choice.message and not self._has_begun():
                 self._delta(choice.message, streamed=False)
             elif choice.message:  # it repeats the stream, but may be the first to cite sources
-                self._traces.note(choice.message)
+                self._traces.note(choice.message.others or {})
             if choice.finish_reason or choice.error:
                 self._end(choice)
         self._is_counted = not advanced and (self._is_counted or bool(usage))
@@ -144,7 +116,7 @@ class ChatReader(Reader):
         tool = self._tools.get(call.name)
         return not call.parts and tool is not None and not tool.schema.get("properties")
 
-    def _end(self, choice: _Choice) -> None:
+    def _end(self, choice: Choice) -> None:
         reason = (choice.finish_reason or "").lower()
         upstream = (choice.native_finish_reason or "").lower()
         if upstream in _STOPS and _STOPS[upstream] != "end":
@@ -154,19 +126,21 @@ class ChatReader(Reader):
         self._server.omits_reason = False
         self._finish(reason, _STOPS)
 
-    def _delta(self, fields: JsonObject, streamed: bool) -> None:
-        if fields.get("role") == "tool" or fields.get("tool_call_id"):
-            self._hosted_result(fields)
-            return
-        delta = msgspec.convert(fields, _Delta)
-        self._traces.note(fields)
-        gather(self._extra, fields)
+    def _delta(self, delta: Delta, streamed: bool) -> bool:
+        """Take in a message or a piece of one, and tell whether it held more than white space."""
+        content, others = delta.content, delta.others
+        if delta.role == "tool" or (others and others.get("tool_call_id")):
+            self._hosted_result((others or {}) | {"content": content})
+            return True
+        if others:
+            self._traces.note(others)
+            gather(self._extra, others)
         if thought := delta.reasoning or delta.reasoning_content:  # some servers send both
             self._think(thought)
         elif delta.reasoning_details:
             for detail in delta.reasoning_details:
                 self._think(detail.get("text") or detail.get("summary") or "")
-        if content := delta.content:
+        if content:
             if isinstance(content, str) and not self._chunks:
                 self._content.add(content)
             else:
@@ -181,6 +155,14 @@ class ChatReader(Reader):
             self._refusal.append(delta.refusal)
         if delta.tool_calls:
             self._fragments(delta.tool_calls, streamed)
+            for each in delta.tool_calls:
+                if has_content(each.function and each.function.arguments) or has_content(
+                    each.others
+                ):
+                    return True
+        return has_content(content) or any(
+            map(has_content, (thought, delta.refusal, delta.reasoning_details, others))
+        )
 
     def _hosted_result(self, message: JsonObject) -> None:
         """Take a call that the server has answered itself out of the turn's calls."""
@@ -196,15 +178,15 @@ class ChatReader(Reader):
                     call.heard = 0
         self._hosted.add_result(str(message.get("name") or ""), message.get("content"), call_id)
 
-    def _fragments(self, fragments: list[JsonObject], streamed: bool) -> None:
+    def _fragments(self, fragments: list[Fragment], streamed: bool) -> None:
         keys = set()
-        for fields in fragments:
-            fragment = msgspec.convert(fields, _Fragment)
+        for fragment in fragments:
             if not streamed:
                 fragment.index = len(self._open)
             key = fragment.index if fragment.index is not None else fragment.id
             call = self._fragment(fragment, key, again=key in keys)
-            gather(call.extra, fields)
+            if fragment.others:
+                gather(call.extra, fragment.others)
             if streamed and call.name:
                 unheard, call.heard = "".join(call.parts[call.heard :]), len(call.parts)
                 index = len(self._open) - 1 if call is self._open[-1] else self._open.index(call)
@@ -224,8 +206,8 @@ class ChatReader(Reader):
                 for thought in [{"text": thoughts}] if isinstance(thoughts, str) else thoughts:
                     self._think(thought.get("text") or "")
 
-    def _fragment(self, fragment: _Fragment, key: int | str | None, again: bool) -> OpenCall:
-        function = fragment.function or _Function()
+    def _fragment(self, fragment: Fragment, key: int | str | None, again: bool) -> OpenCall:
+        function = fragment.function or Function()
         call_id, name, part = fragment.id or "", function.name or "", as_text(function.arguments)
         call = self._by_index.get(key)
         if self._open and not name and fragment.index is None:
@@ -278,7 +260,8 @@ class ChatReader(Reader):
             self.stop, self.detail = "malformed", "It ended inside its reasoning, with no answer."
 
     def _settle(self) -> JsonObject:
-        self._find_hosted()
+        if self._traces or self._billed or self._chunks or self._details or self._hosted:
+            self._find_hosted()
         self._open = [call for call in self._open if call.id or call.name or call.parts]
         self._calls = [self._call(call) for call in self._open]
         self._read_markup()

@@ -31,6 +31,12 @@ class EventParser:
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._after_cr or b"\r" in chunk:
             chunk = self._plain_newlines(chunk)
+        if (
+            not (self._line or self._data)
+            and len(chunk) < self._limit
+            and _is_one_line_an_event(chunk)
+        ):
+            return chunk[6:-2].split(b"\n\ndata: ")
         lines = chunk.split(b"\n")
         rest = lines.pop()
         if lines and self._line:
@@ -72,3 +78,12 @@ class EventParser:
             elif line.startswith((b"{", b"}", b" ")):  # Gemini breaks off with a bare JSON error
                 data += line
         return events
+
+
+def _is_one_line_an_event(chunk: bytes) -> bool:
+    """Tell whether a chunk is whole events of the usual kind, which need no walk over the lines."""
+    return (
+        chunk.startswith(b"data: {")
+        and chunk.endswith(b"}\n\n")
+        and chunk.count(b"\n") == 2 * chunk.count(b"}\n\ndata: {") + 2
+    )

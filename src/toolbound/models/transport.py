@@ -54,7 +54,7 @@ class Route:
     async def _send(
         self, headers: Mapping[str, str], body: bytes, reuse: bool
     ) -> aiohttp.ClientResponse:
-        data = _LargeBody(body) if len(body) > _LARGE_BODY_BYTES else body
+        data = _LargeBody(body) if len(body) > _LARGE_BODY_BYTES else aiohttp.BytesPayload(body)
         try:
             return await connections.request(
                 "POST", self._url, data=data, headers=headers, proxy=self._proxy, reuse=reuse

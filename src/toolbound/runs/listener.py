@@ -44,12 +44,16 @@ class TurnListener:
 
     def arguments(self, index: int, tool: str, delta: str) -> None:
         if index not in self._ids:
+            if not self._may_show_arguments:
+                return
             tools = self._session.tools
             known = tools.by_name.get(tool)
             # Half an argument cannot be masked, and a later call may repeat a secret one.
             is_code = known is not None and known.runs_programs and tools.has_secrets()
             if known is None or known is tools.caller or known.contract.secret or is_code:
                 self._may_show_arguments = False
+            # A listener who comes later must not get the second half of a call alone.
+            self._may_show_arguments &= bool(self._session.journal.listeners)
             if not self._may_show_arguments or index < len(self._heard):
                 return
             self._ids[index] = new_id("call")

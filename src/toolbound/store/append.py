@@ -1,5 +1,6 @@
 """Appending facts to a conversation, with their index rows, in one transaction."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from toolbound.core.conversation import Conversation
 from toolbound.core.errors import ConfigurationError, NotFound, StoreError
 from toolbound.core.fact_parts import Secret
 from toolbound.core.facts import CallFact, Fact
+from toolbound.core.principal import Principal
 from toolbound.core.redaction import secrets_revealed_by
 from toolbound.store import attachments, guard_indexes, indexes, outbox
 from toolbound.store.budgets import set_counted, spend, spend_again
@@ -26,12 +28,28 @@ _KEEP_RESULT = (
     "INSERT INTO results VALUES (?, ?, ?) ON CONFLICT (call_id) DO UPDATE SET body = excluded.body"
 )
 _MAY_WAIT = (facts.CallHeld, facts.CallStarted, facts.CallDeferred)
+_WITH_NO_ROW = (facts.TurnTaken, facts.CallsMade)
 _DROP_GIVEN = "DELETE FROM results WHERE call_id = ?"
 
 
 def given_id(call_id: str) -> str:
     """Return the name under which a completed call's result is kept, until its rules apply."""
     return f"{call_id} as given"
+
+
+def insert_conversation(
+    sql: Sql,
+    conversation: int,
+    user: Principal,
+    name: str,
+    holder: tuple[str, str] | tuple[None, None] = (None, None),
+) -> None:
+    """Store a conversation, unless its user has one of that name. `holder` is a worker's lease."""
+    sql.execute(
+        "INSERT INTO conversations (id, tenant, user_id, name, updated, worker, token) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        (conversation, user.tenant or "", user.id, name, time.time(), *holder),
+    )
 
 
 def place_of(conversation: int, seq: int, fact: Fact, state: Conversation) -> Place:
@@ -61,6 +79,9 @@ class Batch:
         self._new_calls: list[tuple[Any, ...]] = []
         self._statements: list[Statement] = []
         self._budget_work: list[Callable[[Sql], None]] = []
+        # Most runs start in the commit that submits them, and so need no row for being queued.
+        is_start = len(new) > 1 and isinstance(new[0], facts.RunSubmitted)
+        self._start = new[1] if is_start and isinstance(new[1], facts.RunResumed) else None
         for number, fact in enumerate(new, seq + 1):
             if isinstance(fact, facts.CallBase):
                 self._add_call_fact(number, fact, state)
@@ -118,7 +139,9 @@ class Batch:
         place = place_of(self._conversation, seq, fact, state)
         if secrets := secrets_revealed_by(fact, None):
             self._add_secrets(place, secrets)
-        if not isinstance(fact, facts.TurnTaken | facts.CallsMade):  # the most common have no row
+        if isinstance(fact, facts.RunSubmitted):
+            self._statements.append(indexes.submission(place, fact, self._start, state))
+        elif fact is not self._start and not isinstance(fact, _WITH_NO_ROW):
             self._statements += indexes.index_run(place, fact, state)
             self._statements += guard_indexes.index_receipt(place, fact)
         if isinstance(fact, facts.RunEnded):

@@ -64,10 +64,6 @@ def unit_of(call: CallState) -> tuple[str, str]:
 def index_run(place: Place, fact: Fact, state: Conversation) -> Iterator[Statement]:
     is_root = place.root == fact.run
     match fact:
-        case facts.RunSubmitted():
-            yield _submission(place, fact, state)
-            if fact.dry_run:
-                yield Statement("UPDATE runs SET is_dry = 1 WHERE id = ?", (fact.run,))
         case facts.RunResumed():
             yield Statement(
                 "UPDATE runs SET status = 'running', ended = NULL, model = ?, wake_at = ? "
@@ -122,19 +118,23 @@ def index_taint(place: Place, source: str) -> Statement:
     )
 
 
-def _submission(place: Place, fact: facts.RunSubmitted, state: Conversation) -> Statement:
+def submission(
+    place: Place, fact: facts.RunSubmitted, start: facts.RunResumed | None, state: Conversation
+) -> Statement:
     is_agent = fact.kind == "agent"
     return Statement(
         "INSERT INTO runs (id, conversation, seq, root, tenant, user_id, kind, agent, toolset, "
-        "prompt, status, created, wake_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+        "prompt, status, created, wake_at, model, is_dry) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT DO NOTHING",
         (
             *(fact.run, place.conversation, place.seq, place.root),
             *(fact.user.tenant or "", fact.user.id, fact.kind, fact.agent),
             state.history.toolset if is_agent else "",
             "" if fact.parent else indexable(fact.prompt[:PROMPT_INDEXED]),
-            *("queued" if is_agent else "running", fact.at),
+            *("queued" if is_agent and not start else "running", fact.at),
             fact.at if is_agent and not fact.parent else None,
+            *(start.model if start else "", int(fact.dry_run)),
         ),
         RunIdTaken,
     )

@@ -15,12 +15,13 @@ from toolbound.core.facts import CallBase, CallProposed, Fact, RunSubmitted
 from toolbound.core.history import History
 from toolbound.core.ids import new_id
 from toolbound.core.live import Piece
+from toolbound.core.principal import Principal
 from toolbound.core.redaction import Redactor, secrets_revealed_by
 from toolbound.core.run import RunState
 from toolbound.core.trust import Ledger
 from toolbound.store import attachments, reading, relay
 from toolbound.store import worker as leasing
-from toolbound.store.append import Batch
+from toolbound.store.append import Batch, insert_conversation
 from toolbound.store.database import Database, Sql
 from toolbound.store.lookups import Lookups
 from toolbound.store.reading import PAGE, FactRow, Head, naming_damage, read_fact
@@ -72,7 +73,7 @@ class Journal:
         self.seq = 0
         self.erasures = 0
         self.is_outdated = False  # its state may hold facts that have been pruned since
-        self.create: Callable[[Sql], None] | None = None  # stores it, if it is not stored yet
+        self.owner: Principal | None = None  # of one that is not stored yet
         self.watchers: tuple[Callable[[int, Fact], None], ...] = ()
         self.listeners: tuple[Callable[[Piece], None], ...] = ()
         # The pieces so far of each turn and each call that is under way here, by its id.
@@ -223,8 +224,11 @@ class Journal:
                 batch = Batch(self.id, self.seq, self.state, new)
                 if self.is_outdated:
                     await self._refuse_if_pruned(new[0], batch)
-                append = partial(batch.append, lease=lease, release=release)
+                append: Callable[[Sql], bool] = partial(batch.append, lease=lease, release=release)
+                if self.owner:
+                    append = partial(self._create, append, lease)
                 if await self._database.write(append, durable=durable):
+                    self.owner = None
                     break
                 await self._catch_up()
             else:
@@ -242,6 +246,12 @@ class Journal:
         if durable:
             await self._database.flush()
         return new
+
+    def _create(self, append: Callable[[Sql], bool], lease: Lease | None, sql: Sql) -> bool:
+        assert self.owner and lease
+        holder = self._worker.id, lease.token
+        insert_conversation(sql, self.id, self.owner, self.state.name, holder)
+        return append(sql)
 
     async def _refuse_if_pruned(self, fact: Fact, batch: Batch) -> None:
         """Keep a fact from being appended to a run or a call whose earlier facts are gone."""
@@ -286,8 +296,9 @@ class Journal:
                 break
             self._worker.leases.add(lease)
             await self._worker.wake()
+            if self.owner:  # its first commit stores it, with this lease
+                return True
             length = await self._database.write(lambda sql: self._take_if_there(sql, lease))
-            self.create = None
             if length != self.seq:
                 await self.refresh()
             if length is not None:
@@ -296,8 +307,6 @@ class Journal:
         return False
 
     def _take_if_there(self, sql: Sql, lease: Lease) -> int | None:
-        if self.create:
-            self.create(sql)
         length = leasing.take(sql, lease, self._worker.id)
         if (
             length is None

@@ -5,7 +5,6 @@ import os
 import random
 import time
 import weakref
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +22,7 @@ from toolbound.core.redaction import Redactor
 from toolbound.core.run import RunState
 from toolbound.core.views import needs_in_words
 from toolbound.store import reading
+from toolbound.store.append import insert_conversation
 from toolbound.store.cache import Journals
 from toolbound.store.database import Database, Sql
 from toolbound.store.indexes import encode
@@ -79,7 +79,7 @@ class Store:
             return sql.execute(query, (user.tenant or "", user.id, name)).fetchone()
 
         def make(sql: Sql) -> Any:
-            _insert_conversation(_conversation_id(), user, name, sql)
+            insert_conversation(sql, _conversation_id(), user, name)
             return find(sql)
 
         found = await self.database.read(find)
@@ -88,9 +88,9 @@ class Store:
         return await self._journal(found)
 
     def new_conversation(self, user: Principal, name: str) -> Journal:
-        """Start a conversation under a name that nobody has. Its first lease stores it."""
+        """Start a conversation under a name that nobody has. Its first commit stores it."""
         journal = Journal(self.database, self.worker, _conversation_id(), name)
-        journal.create = partial(_insert_conversation, journal.id, user, name)
+        journal.owner = user
         self._journals.add(journal, keep=False)
         return journal
 
@@ -255,14 +255,6 @@ class Store:
 def _conversation_id() -> int:
     """Make an id that is never reused, so that a journal in memory is never a namesake's."""
     return time.time_ns() // 1000 << 10 | random.getrandbits(10)
-
-
-def _insert_conversation(conversation: int, user: Principal, name: str, sql: Sql) -> None:
-    sql.execute(
-        "INSERT INTO conversations (id, tenant, user_id, name, updated) VALUES (?, ?, ?, ?, ?) "
-        "ON CONFLICT DO NOTHING",
-        (conversation, user.tenant or "", user.id, name, time.time()),
-    )
 
 
 def _is_spent(journal: Journal, length: int, erasures: int) -> bool:
