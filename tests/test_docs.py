@@ -48,6 +48,9 @@ class Database: ...
 @tool.read
 def count(ctx: Context[Database], table: str) -> int: return 1
 
+@tool.write(approval="always")
+def shout(words: str) -> str: return words
+
 assert_type(Agent("m").run("Go").output, str)
 assert_type(Agent("m", output=Yes).resume("run").output, Yes)
 assert_type(Agent("m", output=Yes | No).run("Go").output, Yes | No)
@@ -59,6 +62,10 @@ async def resumed() -> None:
 
 agent = Agent("m", [count], deps=Database())
 agent.run("Go", deps=Database())
+Agent("m", [count, shout], deps=Database())
+Agent("m", [count, shout])
+Agent("m", [shout], deps="text")
+Agent("m", [count, shout], deps="text")  # refused
 agent.run("Go", deps="text")  # refused
 agent.resume("run", deps="text")  # refused
 count(Context(deps=Database()), 1)  # refused

@@ -46,7 +46,7 @@ from toolbound.search.mode import Mode
 from toolbound.store.store import Location
 from toolbound.tools.budget import Budget, budgets_in
 from toolbound.tools.context import Context
-from toolbound.tools.sources import Tools
+from toolbound.tools.sources import NO_TOOLS, ToolsFor
 from toolbound.tools.tool import AnyTool, Tool
 
 Output = TypeVar("Output", default=str)
@@ -100,7 +100,7 @@ class AsyncAgent(AsyncRecords, Generic[Output, Deps]):
     def __init__(
         self,
         model: ModelChoice,
-        tools: Tools = (),
+        tools: ToolsFor[Deps] = NO_TOOLS,
         *,
         output: TypeForm[Output] = str,  # type: ignore[assignment]
         **options: Unpack[AgentOptions[Deps]],

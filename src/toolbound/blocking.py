@@ -24,7 +24,7 @@ from toolbound.runs.prompts import Prompt
 from toolbound.runs.provision import ModelChoice
 from toolbound.store.store import Location
 from toolbound.toolbox import AsyncToolbox
-from toolbound.tools.sources import Tools
+from toolbound.tools.sources import NO_TOOLS, Tools, ToolsFor
 from toolbound.tools.tool import AnyTool
 
 P = ParamSpec("P")
@@ -129,7 +129,7 @@ class Agent(Records, Generic[Output, Deps]):
     def __init__(
         self,
         model: ModelChoice,
-        tools: Tools = (),
+        tools: ToolsFor[Deps] = NO_TOOLS,
         *,
         output: TypeForm[Output] = str,  # type: ignore[assignment]
         **options: Unpack[AgentOptions[Deps]],

@@ -4,27 +4,47 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from toolbound.core.errors import ConfigurationError
+from toolbound.tools.context import Context
 from toolbound.tools.options import Effect, ReadOptions, WriteOptions
 from toolbound.tools.tool import AnyTool, Tool
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Result = TypeVar("Result", covariant=True)
+Deps = TypeVar("Deps")
 
 BOTH_FORMS = "use @tool.read if it only looks things up, or @tool.write if it changes anything"
 
 
+class TakesContext(Protocol[Deps, P, Result]):
+    """A function that starts with `ctx`, from which a type checker learns the deps it needs."""
+
+    def __call__(self, ctx: Context[Deps], *args: P.args, **kwargs: P.kwargs) -> Result: ...
+
+
 class Decorator(Protocol):
-    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
+    @overload
+    def __call__(
+        self, function: TakesContext[Deps, P, R], /
+    ) -> Tool[Concatenate[Context[Deps], P], R, Deps]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Tool[P, R, object]: ...
 
 
 class Declare:
     """`tool.read` and `tool.write`: bare, with options, or called on a function."""
 
     @overload
-    def read(self, function: Callable[P, R], /, **options: Unpack[ReadOptions]) -> Tool[P, R]: ...
+    def read(
+        self, function: TakesContext[Deps, P, R], /, **options: Unpack[ReadOptions]
+    ) -> Tool[Concatenate[Context[Deps], P], R, Deps]: ...
+    @overload
+    def read(
+        self, function: Callable[P, R], /, **options: Unpack[ReadOptions]
+    ) -> Tool[P, R, object]: ...
     @overload
     def read(self, /, **options: Unpack[ReadOptions]) -> Decorator: ...
     def read(self, function: Any = None, /, **options: Any) -> Any:
@@ -32,7 +52,13 @@ class Declare:
         return _declare(function, "read", options)
 
     @overload
-    def write(self, function: Callable[P, R], /, **options: Unpack[WriteOptions]) -> Tool[P, R]: ...
+    def write(
+        self, function: TakesContext[Deps, P, R], /, **options: Unpack[WriteOptions]
+    ) -> Tool[Concatenate[Context[Deps], P], R, Deps]: ...
+    @overload
+    def write(
+        self, function: Callable[P, R], /, **options: Unpack[WriteOptions]
+    ) -> Tool[P, R, object]: ...
     @overload
     def write(self, /, **options: Unpack[WriteOptions]) -> Decorator: ...
     def write(self, function: Any = None, /, **options: Any) -> Any:

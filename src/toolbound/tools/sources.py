@@ -6,6 +6,7 @@ from typing import Any
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import HostedTool
+from toolbound.tools.context import Deps
 from toolbound.tools.declare import BOTH_FORMS
 from toolbound.tools.tool import AnyTool, Tool
 
@@ -19,6 +20,9 @@ class ToolSource(ABC):
 
 
 Tools = Iterable["AnyTool | HostedTool | ToolSource | Tools"] | ToolSource
+# The same, where each tool at the top must be content with these deps.
+ToolsFor = Iterable[Tool[..., Any, Deps] | HostedTool | Tools] | ToolSource
+NO_TOOLS: Sequence[Tool[..., Any, object]] = ()  # a bare () leaves the deps unknown to pyright
 
 
 def flattened(given: Any) -> Iterator[AnyTool | ToolSource]:

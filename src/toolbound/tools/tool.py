@@ -7,9 +7,10 @@ import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, Unpack, overload
 
 import pydantic_core
+from typing_extensions import TypeVar
 
 from toolbound.core.errors import ConfigurationError, Deferred
 from toolbound.core.ids import digest
@@ -30,6 +31,7 @@ THREADS_OF_A_TOOL = 256
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
+Deps = TypeVar("Deps", default=Any, contravariant=True)  # what its `ctx.deps` must be
 Instance = TypeVar("Instance")
 Only = tuple[str, ...] | None
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -51,7 +53,7 @@ class Arguments:
         return self._fingerprint
 
 
-class Tool(Generic[P, R]):
+class Tool(Generic[P, R, Deps]):
     """Made by `tool.read`, `tool.write` or `Tool.from_schema`.
 
     Calling it calls the plain function.
@@ -142,7 +144,7 @@ class Tool(Generic[P, R]):
 
     def with_options(
         self, effect: Effect | None = None, **options: Unpack[WriteOptions]
-    ) -> "Tool[P, R]":
+    ) -> "Tool[P, R, Deps]":
         """A copy with these options changed. Its hooks come along, and `bind` adds to the old."""
         merged: dict[str, Any] = {**self._given, **options}
         merged["bind"] = {**self.options.bind, **options.get("bind", {})}
@@ -163,8 +165,8 @@ class Tool(Generic[P, R]):
     def __get__(self, instance: None, owner: type) -> Self: ...
     @overload
     def __get__(
-        self: "Tool[Concatenate[Instance, Q], R]", instance: Instance, owner: type
-    ) -> "Tool[Q, R]": ...
+        self: "Tool[Concatenate[Instance, Q], R, Deps]", instance: Instance, owner: type
+    ) -> "Tool[Q, R, Deps]": ...
     @overload
     def __get__(self, instance: object, owner: type) -> Self: ...
     def __get__(self, instance: object, owner: type) -> Any:
