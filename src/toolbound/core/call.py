@@ -1,8 +1,8 @@
 """The life of one call. The transition table is the whole truth about what may follow what."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from toolbound.core.errors import CallError
@@ -115,8 +115,7 @@ def _move(fact: CallFact) -> Move:
     return "ask" if isinstance(fact, CallHeld) else "narrow"
 
 
-@dataclass(slots=True, eq=False)
-class CallState:
+class CallState(Struct, eq=False):
     id: str
     run: "RunState"
     tool: str

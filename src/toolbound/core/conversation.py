@@ -148,7 +148,7 @@ class Conversation:
                 run.history.compact(fact.before, fact.reader)
 
     def _submit(self, position: int, fact: facts.RunSubmitted) -> None:
-        run = RunState(fact, self.history, fact.limits or NO_LIMITS, updated=fact.at)
+        run = RunState(fact.run, fact, self.history, fact.limits or NO_LIMITS, updated=fact.at)
         self.runs[fact.run], run.notifies = run, fact.notifies
         run.agent, run.instructions = fact.handed_to or fact.agent, fact.instructions
         for message in fact.history:  # the conversation's, even if this run never begins

@@ -1,7 +1,8 @@
 """What a whole conversation has learnt that bears on each new call."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from toolbound.core import facts
 from toolbound.core.call import CallState
@@ -41,20 +42,19 @@ def remembered_from(fact: facts.CallDecided, call: CallState) -> list[Remembered
     return [Remembered(call.run.root.scope, call.tool, k) for k in kinds if fact.remember]
 
 
-@dataclass(slots=True)
-class Guards:
+class Guards(Struct, eq=False):
     """The store gives the state at one position, and each later fact brings it up to date."""
 
     taint: Taint | None = None
-    remembered: set[Remembered] = field(default_factory=set)
+    remembered: set[Remembered] = set()
     # These spare a look at the store's indexes where it could find nothing.
     has_questions: bool = False
-    scopes_with_notices: set[str] = field(default_factory=set)  # or with deferred calls
+    scopes_with_notices: set[str] = set()  # or with deferred calls
     has_earlier_writes: bool = False  # from before the first fact that was read
     is_from_format_1: bool = False
-    _in_doubt: set[str] = field(default_factory=set)
+    _in_doubt: set[str] = set()
     # For each identity, and each tool with an unknown outcome, the position of the last change.
-    _changed: dict[str, int] = field(default_factory=dict)
+    _changed: dict[str, int] = {}
 
     def tainted_by(self, position: int) -> str | None:
         """Name the tool that first gave the model untrusted text, if any had by then."""

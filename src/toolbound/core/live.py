@@ -33,7 +33,7 @@ class Running(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
 Piece = Said | Running
 
 
-def position_after(seq: int, *, is_in_a_turn: bool = False) -> int:
+def position_after(seq: int, is_in_a_turn: bool = False) -> int:
     """Return an event's position: that of the last fact told, and whether a turn is half told."""
     return 2 * seq + is_in_a_turn
 

@@ -62,7 +62,7 @@ class Narrator:
             else:
                 event = _DELTAS[piece.channel](piece.delta)
                 event = _of_run(run, event) if run.served else event
-            event.position = position_after(self.seq, is_in_a_turn=True)
+            event.position = position_after(self.seq, True)
             self._emit(event)
 
     def read(self, seq: int, fact: facts.Fact) -> None:

@@ -1,7 +1,9 @@
 """The limits of programs, and the state of one while it runs."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from toolbound.core.errors import ConfigurationError
 
@@ -30,13 +32,12 @@ class Programs:
             raise ConfigurationError(f"seconds may be {LONGEST_COMPUTATION} at most")
 
 
-@dataclass(slots=True)
-class ProgramState:
+class ProgramState(Struct, eq=False):
     """A program is resumed by running it again, and answering it from its `steps`."""
 
-    steps: list[list["CallState"]] = field(default_factory=list)  # the calls awaited together
+    steps: list[list["CallState"]] = []  # the calls awaited together
     # The calls that a loop is expected to make, so that a person can decide them all at once.
-    foreseen: dict[str, "CallState"] = field(default_factory=dict)
+    foreseen: dict[str, "CallState"] = {}
     # The first untrusted text that it has received, which no model has seen, and its position.
     untrusted_source: str = ""
     untrusted_at: int = 0

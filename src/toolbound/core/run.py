@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
@@ -33,8 +34,8 @@ def scope_of(toolbox_name: str) -> str:
     return "" if toolbox_name == DEFAULT_TOOLBOX else toolbox_name
 
 
-@dataclass(slots=True, eq=False)
-class RunState:
+class RunState(Struct, eq=False):
+    id: str
     submitted: RunSubmitted
     history: History
     limits: Limits
@@ -47,11 +48,11 @@ class RunState:
     ended: RunEnded | None = None
     cancelling: bool = False
     has_news: bool = False  # a decision has come in since it paused
-    calls: dict[str, CallState] = field(default_factory=dict)
-    turn_calls: list[CallState] = field(default_factory=list)  # until each has its result
+    calls: dict[str, CallState] = {}
+    turn_calls: list[CallState] = []  # until each has its result
     unanswered: int = 0
     # Of a root: the detached calls of it and its children that have no result yet, in order.
-    background: list[CallState] = field(default_factory=list)
+    background: list[CallState] = []
     has_untold_ending: bool = False  # one of those has ended, and the model has not heard
     last_turn: TurnTaken | None = None  # None once the model has been told something new
     stop_reason: str = ""
@@ -60,13 +61,13 @@ class RunState:
     failing_turns: int = 0
     own_steps: int = 0
     own_calls: int = 0
-    own_usage: Usage = field(default_factory=Usage)
+    own_usage: Usage = Usage()
     has_unpriced_turns: bool = False
     steps: int = 0  # these four include child runs
-    spending: list[tuple[str, Usage]] = field(default_factory=list)  # each turn's model and usage
+    spending: list[tuple[str, Usage]] = []  # each turn's model and usage
     call_count: int = 0
-    usage: Usage = field(default_factory=Usage)
-    spent_before_children: Totals = field(default_factory=Totals)
+    usage: Usage = Usage()
+    spent_before_children: Totals = Totals()
     seconds: float = 0.0
     updated: float = 0.0
     # Positions in the journal, which place an earlier write relative to this run's message.
@@ -76,10 +77,6 @@ class RunState:
     may_overspend: bool = False  # of a root: a person has said yes to that
     notifies: bool = False
     is_seen: bool = False  # an adapter has matched it to a message in its framework
-
-    @property
-    def id(self) -> str:
-        return self.submitted.run
 
     @property
     def parent(self) -> "RunState | None":

@@ -187,7 +187,7 @@ class ChatReader(Reader):
             call = self._fragment(fragment, key, again=key in keys)
             if fragment.others:
                 gather(call.extra, fragment.others)
-            if streamed and call.name:
+            if streamed and call.name and (call.heard or not call.whole):
                 unheard, call.heard = "".join(call.parts[call.heard :]), len(call.parts)
                 index = len(self._open) - 1 if call is self._open[-1] else self._open.index(call)
                 self._stream_arguments(index, call.name, unheard)
@@ -264,16 +264,17 @@ class ChatReader(Reader):
             self._find_hosted()
         self._open = [call for call in self._open if call.id or call.name or call.parts]
         self._calls = [self._call(call) for call in self._open]
-        self._read_markup()
-        written = "".join(self._content.pieces)
+        if written := "".join(self._content.pieces):
+            self._read_markup()
         is_as_written = written == "".join(self._text)
-        for url, title, quote, *span in self._traces.citations(self._chunks):
-            self._cite(url, title, quote, *(span if is_as_written else ()))
+        if self._traces or self._chunks:
+            for url, title, quote, *span in self._traces.citations(self._chunks):
+                self._cite(url, title, quote, *(span if is_as_written else ()))
         if self._refusal:
             self.stop, self.detail = "refusal", "".join(self._refusal)
-        state = gathered(self._extra) | {
-            name: "".join(parts) for name, parts in self._reasoning.items()
-        }
+        state = gathered(self._extra) if self._extra else {}
+        for name, parts in self._reasoning.items():
+            state[name] = "".join(parts)
         if self._details:
             state["reasoning_details"] = coalesce(self._details)
         if any(chunk.get("type") != "text" for chunk in self._chunks):

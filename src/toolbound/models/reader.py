@@ -112,15 +112,17 @@ class Reader(ABC):
             raise ModelError("the reply ended before the turn did", code="cut", retryable=True)
         try:
             items = self._settle()
-            hosted = self._hosted.calls()
+            hosted = self._hosted.calls() if self._hosted else ()
         except _MISSHAPEN as error:
             raise _unreadable(error) from error
         if self._unknown_reason and self.stop == "end":
             self.stop = "malformed" if self._calls else "refusal"
             self.detail = f"the turn ended with {self._unknown_reason[:100]!r}"
-        for index, call in enumerate(self._calls):
+        for index, call in enumerate(self._calls) if self._arguments else ():
             self._complete_arguments(index, call)
-        native = Native(origin, Raw(encode(items)), prefix, nudge, tuple(sorted(left_out)))
+        native = None
+        if items or nudge or left_out:
+            native = Native(origin, Raw(encode(items)), prefix, nudge, tuple(sorted(left_out)))
         return Turn(
             "".join(self._text),
             tuple(self._calls),
@@ -128,7 +130,7 @@ class Reader(ABC):
             self.detail,
             self.usage,
             model,
-            Raw(encode(native if items or nudge or left_out else None)),
+            Raw(encode(native)),
             hosted,
             "".join(self._thoughts),
             "".join(self._comments),
@@ -171,12 +173,15 @@ class Reader(ABC):
     def _stream_arguments(self, index: int, wire_name: str, delta: str) -> None:
         """Pass on more of a call's arguments. Whatever is not passed on here follows at its end."""
         tool = self._tools.get(wire_name)
+        heard = self._arguments.setdefault(index, [])
         if delta and not (tool and tool.renamed):  # names can be put back only in a whole object
-            self._arguments.setdefault(index, []).append(delta)
+            heard.append(delta)
             self._listener.arguments(index, tool.declared if tool else wire_name, delta)
 
     def _complete_arguments(self, index: int, call: ToolCall) -> None:
-        heard = "".join(self._arguments.get(index, ()))
+        if index not in self._arguments:  # they came in one piece, so there is nothing to stream
+            return
+        heard = "".join(self._arguments[index])
         if len(call.arguments) > len(heard) and call.arguments.startswith(heard):
             self._arguments[index] = [call.arguments]
             self._listener.arguments(index, call.name, call.arguments[len(heard) :])
@@ -228,11 +233,12 @@ def _continued(pieces: list[str], delta: str, is_new: bool) -> str:
     return f"\n\n{delta}" if is_new and pieces and delta else delta
 
 
-def count(fields: Any, *path: str) -> int:
-    """A token count that may be missing or null at any level."""
-    for key in path:
-        fields = fields.get(key) if isinstance(fields, dict) else None
-    return fields if isinstance(fields, int) else 0
+def count(fields: Any, key: str, inner: str = "") -> int:
+    """Return a token count that may be missing or null at any level."""
+    found = fields.get(key) if isinstance(fields, dict) else None
+    if found and inner:
+        return count(found, inner)
+    return found if isinstance(found, int) else 0
 
 
 def has_content(value: Any) -> bool:

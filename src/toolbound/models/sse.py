@@ -31,12 +31,14 @@ class EventParser:
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._after_cr or b"\r" in chunk:
             chunk = self._plain_newlines(chunk)
-        if (
-            not (self._line or self._data)
-            and len(chunk) < self._limit
-            and _is_one_line_an_event(chunk)
-        ):
-            return chunk[6:-2].split(b"\n\ndata: ")
+        # Only the first event and the last can be parts of longer ones.
+        first, last = chunk.find(b"\n\n") + 2, chunk.rfind(b"\n\n") + 2
+        if first < last < self._limit and _is_one_line_an_event(middle := chunk[first:last]):
+            whole = middle[6:-2].split(b"\n\ndata: ")
+            return [*self._walk(chunk[:first]), *whole, *self._walk(chunk[last:])]
+        return self._walk(chunk)
+
+    def _walk(self, chunk: bytes) -> list[bytes]:
         lines = chunk.split(b"\n")
         rest = lines.pop()
         if lines and self._line:

@@ -7,8 +7,9 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from toolbound.core.errors import ConfigurationError, StoreError
 from toolbound.core.ids import new_id
@@ -28,8 +29,7 @@ class LeaseLost(Exception):
     """Another worker has taken the conversation over."""
 
 
-@dataclass(slots=True, eq=False)
-class Lease:
+class Lease(Struct, eq=False):
     """The right to advance one conversation. Every append under it checks the token."""
 
     conversation: int
