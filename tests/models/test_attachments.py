@@ -209,3 +209,16 @@ async def test_a_request_of_several_megabytes_arrives_whole_also_when_it_is_repe
     assert first.raw == second.raw and int(first.headers["content-length"]) == len(first.raw)
     assert first.headers["content-type"] == "application/json"
     assert base64.b64decode(first.body["messages"][0]["content"][1]["source"]["data"]) == large.data
+
+
+@each_provider
+async def test_a_large_history_arrives_whole_at_every_step(serve, provider):
+    server = await serve(stream(provider, calls(("oil", {}))))
+    model, roof = server.model(provider), image("roof" * 300_000)
+    asked = request(prompt("Look", roof), tools=[spec("oil")])
+    for size in 1, 300_000, 1, 1:
+        asked.history += [await model.complete(asked, Heard()), Results((ToolResult("k" * size),))]
+    await model.complete(request(*asked.history[:-2], tools=[spec("oil")]), Heard())
+    *_, grown, fresh = server.seen
+    assert grown.body == fresh.body and shown(grown, roof) == [roof]
+    assert grown.headers["content-length"] == str(len(grown.raw))

@@ -125,7 +125,7 @@ class Converse(Dialect):
         ends_on_results = not prepared.nudge and isinstance(request.history[-1], Results)
         for point in self._cache_point("results" if ends_on_results else "prompt", prepared.state):
             start = memoryview(prepared.body)[: -len(_END_OF_BODY)]
-            prepared.body = b"".join((start, b",", encode(point), _END_OF_BODY))
+            prepared.pieces = [b"".join((start, b",", encode(point), _END_OF_BODY))]
         return prepared
 
     def _cache_point(self, place: str, state: Transcript) -> list[JsonObject]:

@@ -184,9 +184,8 @@ class Dialect(ABC):
             fields = overlaid(self._fields(state, choice, forced), state.settings)
             fields.pop(self.history_field, None)
             state.heads[key] = encode({**fields, self.history_field: []})[:-2]
-        with memoryview(state.encoded) as encoded:
-            body = b"".join((state.heads[key], encoded[1:], pending[not encoded :], b"]}"))
-        return Prepared(body, state.tools, self._prefix(state, pending), nudge, state)
+        pieces = [state.heads[key], *state.pieces(), pending[not state.encoded :] + b"]}"]
+        return Prepared(pieces, state.tools, self._prefix(state, pending), nudge, state)
 
     def _transcript(self, request: Request, concessions: frozenset[str]) -> Transcript:
         state: Transcript | None = request.cache.get(self)

@@ -28,6 +28,7 @@ class Endpoint:
     """A provider that takes a key. Each cloud's sign-in is a subclass."""
 
     hides_model = False  # whether the name in a request may be a deployment's
+    signs_body = False
 
     def __init__(
         self,

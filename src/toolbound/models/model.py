@@ -1,5 +1,6 @@
 """`Model`: any provider's model, by name."""
 
+import dataclasses
 import logging
 import time
 from collections.abc import Mapping, Sequence
@@ -138,8 +139,11 @@ class Model(Backend):
         for backend in self._fallbacks:
             log.warning("%s; asking %s instead", outage, backend.name)
             listener.restart()
+            # A run's settings are its provider's own fields, which another would refuse.
+            is_alike = backend.name.partition(":")[0] == self.name.partition(":")[0]
+            given = request if is_alike else dataclasses.replace(request, settings=None)
             try:
-                return await backend.complete(request, listener)
+                return await backend.complete(given, listener)
             except ModelError as error:
                 if not _is_outage(error):
                     raise

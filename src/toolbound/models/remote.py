@@ -89,9 +89,10 @@ class Remote:
             url = await self._endpoint.url(*prepared.address or dialect.address())
             route = self._routes[prepared.address] = Route(url, self._timeout)
         reader = dialect.reader(prepared.tools, listener)
-        body = prepared.body
+        body = prepared.pieces
         for _ in range(1 + MAX_CONTINUATIONS):
-            headers = await self._endpoint.sign("POST", route.url, body, dialect.headers)
+            signed = b"".join(body) if self._endpoint.signs_body else b""
+            headers = await self._endpoint.sign("POST", route.url, signed, dialect.headers)
             try:
                 await route.post(headers, body, reader, reuse)
             except ModelError as error:
@@ -102,7 +103,7 @@ class Remote:
                 break
             if not (fields := reader.continuation()):
                 break
-            body = encode(fields)[:-1] + b"," + prepared.body[1:]
+            body = [encode(fields)[:-1] + b"," + prepared.body[1:]]
         left_out = prepared.state.left_out
         turn = reader.turn(self.name, dialect.origin, prepared.prefix, prepared.nudge, left_out)
         if self._endpoint.hides_model or not _ROUTING.isdisjoint(prepared.state.settings):

@@ -10,6 +10,8 @@ from toolbound.models.base import Request
 from toolbound.models.offer import Offer, WireTool
 from toolbound.models.wire import WireCall
 
+_SEALED_BYTES = 1 << 18
+
 
 class Transcript:
     """One conversation as one dialect writes it. It only grows."""
@@ -31,6 +33,8 @@ class Transcript:
         self.found: list[WireTool] = []
         self.heads: dict[tuple[str, str | None, int], bytes] = {}
         self.encoded = bytearray()  # each item with a comma before it
+        self._sealed: list[bytes] = []  # the start of `encoded` again, for requests to share
+        self._unsealed = 1  # the first comma is never sent
         self.written = 0
         self.speaker = ""  # "user", "assistant", "paused" or "tool"
         self.ids: set[str] = set()
@@ -43,14 +47,28 @@ class Transcript:
         self.refused: frozenset[str] | None = None  # digests of files that earlier turns left out
         self.left_out: set[str] = set()  # digests of the files that this one leaves out
 
+    def pieces(self) -> list[bytes]:
+        """Return the items, with commas between them, copying only those that are recent."""
+        with memoryview(self.encoded) as encoded:
+            recent = bytes(encoded[self._unsealed :])
+        if len(recent) < _SEALED_BYTES:
+            return [*self._sealed, recent]
+        self._sealed.append(recent)
+        self._unsealed = len(self.encoded)
+        return list(self._sealed)
+
 
 @dataclass(slots=True)
 class Prepared:
     """A request's body, and what is needed to read its reply."""
 
-    body: bytes
+    pieces: list[bytes]  # kept apart, so that a step does not copy the files in its history
     tools: Mapping[str, WireTool]
     prefix: str
     nudge: str
     state: Transcript
     address: tuple[str, str, str] | None = None  # if a concession sends it elsewhere than usual
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self.pieces)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
@@ -36,7 +36,7 @@ class Route:
         self._proxy = connections.proxy_for(self._url)
 
     async def post(
-        self, headers: Mapping[str, str], body: bytes, reader: Reader, reuse: bool
+        self, headers: Mapping[str, str], body: Sequence[bytes], reader: Reader, reuse: bool
     ) -> None:
         """Send a request, once, and feed the reply to the reader, or raise `ModelError`."""
         try:
@@ -52,9 +52,9 @@ class Route:
                 raise self._failure(error, reuse) from None
 
     async def _send(
-        self, headers: Mapping[str, str], body: bytes, reuse: bool
+        self, headers: Mapping[str, str], body: Sequence[bytes], reuse: bool
     ) -> aiohttp.ClientResponse:
-        data = _LargeBody(body) if len(body) > _LARGE_BODY_BYTES else aiohttp.BytesPayload(body)
+        data = _LargeBody(body) if sum(map(len, body)) > _LARGE_BODY_BYTES else b"".join(body)
         try:
             return await connections.request(
                 "POST", self._url, data=data, headers=headers, proxy=self._proxy, reuse=reuse
@@ -91,21 +91,21 @@ class Route:
 class _LargeBody(aiohttp.Payload):
     """Writes a body in slices of itself. Through a `BytesIO` it would be copied twice."""
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: Sequence[bytes]) -> None:
         super().__init__(body)
         self._body = body
 
     @property
     def size(self) -> int:
-        return len(self._body)
+        return sum(map(len, self._body))
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return self._body.decode(encoding, errors)
+        return b"".join(self._body).decode(encoding, errors)
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        view = memoryview(self._body)
-        for start in range(0, len(view), _SLICE_BYTES):
-            await writer.write(view[start : start + _SLICE_BYTES])
+        for piece in self._body:
+            for start in range(0, len(piece), _SLICE_BYTES):
+                await writer.write(memoryview(piece)[start : start + _SLICE_BYTES])
 
 
 class _Silence:

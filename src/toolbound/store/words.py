@@ -18,10 +18,11 @@ _UNSPACED = (
     "\uac00-\ud7a3\U00020000-\U0003ffff"
 )
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # with their vowel signs, which \w leaves out
-_WORD = re.compile(f"[{_UNSPACED}]|(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+")
-_TOUCHING = re.compile(f"[\\w{_UNSPACED}{_INDIC}\u2010-\u2013\u2019./:@+#'-]+")
+# These take milliseconds to compile, so `re` does that on first use.
+_WORD = f"[{_UNSPACED}]|(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+"
+_TOUCHING = f"[\\w{_UNSPACED}{_INDIC}\u2010-\u2013\u2019./:@+#'-]+"
 # Accents, Hebrew and Arabic vowel marks, and characters that have no shape.
-_IGNORED = re.compile("[\xad\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u200b-\u200f\u2060\ufeff]")
+_IGNORED = "[\xad\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u200b-\u200f\u2060\ufeff]"
 
 
 def terms_in(text: str) -> set[str]:
@@ -41,6 +42,8 @@ def _pairs(words: list[str]) -> list[str]:
 def _groups(text: str) -> Iterator[list[str]]:
     """Yield each group of words that touch, with no regard to letter case or accents."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", _IGNORED.sub("", unicodedata.normalize("NFKD", text)))
-    for group in _TOUCHING.findall(text.casefold()):
-        yield [word[:LONGEST_WORD] for word in _WORD.findall(group)]
+        text = unicodedata.normalize(
+            "NFC", re.sub(_IGNORED, "", unicodedata.normalize("NFKD", text))
+        )
+    for group in re.findall(_TOUCHING, text.casefold()):
+        yield [word[:LONGEST_WORD] for word in re.findall(_WORD, group)]

@@ -31,6 +31,8 @@ class Bedrock(Cloud):
     domains = (".amazonaws.com", ".api.aws", ".amazonaws.com.cn", ".amazonaws.eu")
     lacks = ("project",)
 
+    signs_body = True
+
     def _routed(self, provider: Provider, model: str, base_url: str | None) -> Provider:
         given = self._account.credentials
         if given is not None and not (
