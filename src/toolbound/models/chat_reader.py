@@ -187,7 +187,7 @@ class ChatReader(Reader):
             call = self._fragment(fragment, key, again=key in keys)
             if fragment.others:
                 gather(call.extra, fragment.others)
-            if streamed and call.name and (call.heard or not call.whole):
+            if streamed and call.name:
                 unheard, call.heard = "".join(call.parts[call.heard :]), len(call.parts)
                 index = len(self._open) - 1 if call is self._open[-1] else self._open.index(call)
                 self._stream_arguments(index, call.name, unheard)

@@ -118,7 +118,7 @@ class Reader(ABC):
         if self._unknown_reason and self.stop == "end":
             self.stop = "malformed" if self._calls else "refusal"
             self.detail = f"the turn ended with {self._unknown_reason[:100]!r}"
-        for index, call in enumerate(self._calls) if self._arguments else ():
+        for index, call in enumerate(self._calls):
             self._complete_arguments(index, call)
         native = None
         if items or nudge or left_out:
@@ -173,15 +173,12 @@ class Reader(ABC):
     def _stream_arguments(self, index: int, wire_name: str, delta: str) -> None:
         """Pass on more of a call's arguments. Whatever is not passed on here follows at its end."""
         tool = self._tools.get(wire_name)
-        heard = self._arguments.setdefault(index, [])
         if delta and not (tool and tool.renamed):  # names can be put back only in a whole object
-            heard.append(delta)
+            self._arguments.setdefault(index, []).append(delta)
             self._listener.arguments(index, tool.declared if tool else wire_name, delta)
 
     def _complete_arguments(self, index: int, call: ToolCall) -> None:
-        if index not in self._arguments:  # they came in one piece, so there is nothing to stream
-            return
-        heard = "".join(self._arguments[index])
+        heard = "".join(self._arguments.get(index, ()))
         if len(call.arguments) > len(heard) and call.arguments.startswith(heard):
             self._arguments[index] = [call.arguments]
             self._listener.arguments(index, call.name, call.arguments[len(heard) :])

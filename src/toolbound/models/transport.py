@@ -54,7 +54,8 @@ class Route:
     async def _send(
         self, headers: Mapping[str, str], body: Sequence[bytes], reuse: bool
     ) -> aiohttp.ClientResponse:
-        data = _LargeBody(body) if sum(map(len, body)) > _LARGE_BODY_BYTES else b"".join(body)
+        is_large = sum(map(len, body)) > _LARGE_BODY_BYTES
+        data = _LargeBody(body) if is_large else aiohttp.BytesPayload(b"".join(body))
         try:
             return await connections.request(
                 "POST", self._url, data=data, headers=headers, proxy=self._proxy, reuse=reuse
