@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from toolbound.calls import budgets, completion, decisions
 from toolbound.calls.decisions import Decision, is_visible
@@ -166,7 +166,7 @@ class AsyncRecords:
         call_id: str,
         by: Principal | None = None,
         *,
-        remember: bool = False,
+        remember: bool | Literal["server"] = False,
         arguments: JsonObject | None = None,
         user: Principal | None = None,
     ) -> None:

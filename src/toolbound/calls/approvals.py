@@ -11,7 +11,7 @@ from toolbound.calls.hooks import guarded
 from toolbound.calls.origin import origin_of
 from toolbound.calls.results import approval_required, as_told, finished
 from toolbound.calls.session import RunSession
-from toolbound.calls.trust import sources_of
+from toolbound.calls.trust import sources_of, with_sources_named
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.call import APPROVAL_SECONDS, CallState, reasons_of
 from toolbound.core.errors import CallError, Code, DamagedRecord, NotFound
@@ -156,7 +156,7 @@ async def question_about(
         call=call.state.id,
         checked=call.checked,
         questions=kinds_of(reasons),
-        reasons=tuple(reasons),
+        reasons=await with_sources_named(reasons, call, session),
         revision=call.tool.revision,
         fingerprint=call.arguments.fingerprint(),
         original=call.original,
@@ -166,6 +166,7 @@ async def question_about(
         sources=await sources_of(call, session),
         expires=time.time() + APPROVAL_SECONDS,
         is_background=call.tool.options.background,
+        server=call.tool.server,
         **details,
     )
 
@@ -223,7 +224,7 @@ def _if_still_asked(call: CallState, question: CallHeld, fact: CallFact) -> list
 async def _remaining_reasons(
     journal: Journal, call: CallState, question: CallHeld
 ) -> tuple[Reason, ...]:
-    reasons, scope = reasons_of(question), call.run.root.scope
+    reasons = reasons_of(question)
     about = [reason.subject for reason in reasons if reason.kind == "unknown"]
     writes = await journal.lookups.writes(about)
     twins = [writes.get(reason.subject) for reason in reasons if reason.cause == "same write"]
@@ -233,7 +234,7 @@ async def _remaining_reasons(
 
     def holds(reason: Reason) -> bool:
         if reason.kind != "unknown":
-            return (scope, call.tool, reason.kind) not in journal.state.guards.remembered
+            return not journal.state.guards.remembers(reason.kind, call, question.server)
         if not (write := writes.get(reason.subject)):  # deleted, or not named by format 1
             return bool(reason.subject) or is_any_in_doubt
         is_passed = write.is_passed and reason.cause == "other write"

@@ -248,6 +248,9 @@ def _judge_repeat(
         is_same_words = here.words and here.words in evidence.earlier_words
         is_redelivered = is_same_words and there.mark not in evidence.marks_in_history
         return Reason("same words", earlier.call) if is_redelivered else None
+    # Its server says that doing it again changes nothing more.
+    if evidence.is_repeat_harmless:
+        return None
     # It cannot be placed in a run. It is most likely a repeat, and can say so if it is not.
     is_recent = state.at - earlier.details.at < WINDOW_SECONDS
     if not here.is_placed and is_recent and is_latest and not (earlier.repeats or evidence.can_ask):

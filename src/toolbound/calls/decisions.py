@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from toolbound.calls.approvals import preview, release_obsolete_approvals
 from toolbound.calls.closing import cut_short
@@ -54,7 +54,7 @@ class Decision:
     approved: bool
     by: Principal | None = None
     reason: str = ""
-    remember: bool = False
+    remember: bool | Literal["server"] = False  # "server" covers all of its MCP server's tools
     arguments: JsonObject | None = None
 
 
@@ -153,6 +153,7 @@ async def record_decision(
                 reason=clean(decision.reason or ""),
                 remember=bool(decision.approved and decision.remember),
                 arguments=edited,
+                is_for_server=decision.remember == "server",
             )
         ]
 

@@ -95,6 +95,15 @@ async def end_if_due(
         await take_completion(store, journal, state, session)
 
 
+async def give_up(journal: Journal, state: CallState, why: str) -> None:
+    """End a deferred call whose result will not come. A write's outcome is then unknown."""
+    is_write = state.is_started_write
+    told = f"It may or may not have taken effect. Do not repeat it. What is known: {why}"
+    error = CallError(Code.OUTCOME_UNKNOWN, told) if is_write else CallError(Code.TOOL_FAILED, why)
+    outcome = failure(error, _rules_of(state).limit, _applied(state, "unknown"), "untrusted")
+    await journal.commit(lambda: _ending(state, outcome) if state.status == "deferred" else [])
+
+
 def has_unused_result(state: CallState, is_attempt_over: bool = False) -> bool:
     """Tell whether a result has come that can be taken now. Whoever brought it may have died."""
     if not state.completion or (state.completion.error and state.worker and not is_attempt_over):

@@ -52,6 +52,7 @@ class Evidence(Struct, frozen=True, gc=False):
     mended: FailedProgramsWrite | None = None  # in a program, the write that this stands for
     is_twin_running: bool = False  # an earlier attempt at this very write may still be running
     can_ask: bool = False
+    is_repeat_harmless: bool = False
     marks_in_history: Collection[str] = ()
     earlier_words: Collection[str] = ()  # digests of messages that an adapter has had before
     last_answer: LastAnswer = LastAnswer()  # as to an identical write that came through an adapter
@@ -117,6 +118,7 @@ async def gather_evidence(
         can_ask=session.caller.can_ask,
         marks_in_history=_marks_in_history(call, twins, session),
         earlier_words=await _earlier_words(call, twins, last_answer, session),
+        is_repeat_harmless=bool((judge := session.caller.repeats_harmlessly) and judge(call.tool)),
         last_answer=last_answer,
     )
 
@@ -187,8 +189,8 @@ def _twin_in_background(call: ValidatedCall, session: RunSession) -> str | None:
 
 
 def _remembered(call: ValidatedCall, session: RunSession) -> list[ReasonKind]:
-    remembered, scope = session.journal.state.guards.remembered, call.state.run.root.scope
-    return [kind for kind in REMEMBERABLE if (scope, call.state.tool, kind) in remembered]
+    guards = session.journal.state.guards
+    return [kind for kind in REMEMBERABLE if guards.remembers(kind, call.state, call.tool.server)]
 
 
 async def _is_twin_running(

@@ -60,6 +60,7 @@ class Attempt:
         if tool.effect == "read" and call.state.run.limits.seconds is not None:
             self.timeout = max(0.0, min(self.timeout, call.state.run.seconds_left(now)))
         call.context.deadline = now + self.timeout
+        self._context, self._deadline = call.context, call.context.deadline
         function = tool.body(call.arguments, call.context)
         self._waiter: asyncio.Future[None] | None = None
         self._future: asyncio.Task[Returned] | Future[Returned]
@@ -113,9 +114,12 @@ class Attempt:
         deadline = self._loop.time() + self.timeout
         if isinstance(self._future, asyncio.Task):
             await asyncio.sleep(0)  # a body that has its answer at hand then needs no timer
-        while not self._future.done() and self._loop.time() < deadline:
+        # A body puts its deadline off while its user answers a question.
+        while not self._future.done() and self._loop.time() < (
+            until := deadline + self._context.deadline - self._deadline
+        ):
             self._waiter = self._loop.create_future()
-            timer = self._loop.call_at(deadline, self._wake)
+            timer = self._loop.call_at(min(until, self._loop.time() + self.timeout), self._wake)
             try:
                 await self._waiter
             finally:
@@ -204,6 +208,7 @@ async def run_read(
         if (error := returned.error) is None:
             return await outcome_of_value(returned.value, call, session), attempts
         if isinstance(error, Deferred):
+            error.handed_on(session.store)
             return error, attempts
         if isinstance(error, OutcomeUnknown):  # a read has no effect to be in doubt about
             error = ToolError(Code.TOOL_FAILED, str(error))

@@ -76,6 +76,7 @@ class Caller:
     user: Principal | None = None  # as the application knows them now, if it said
     model_in_loop: bool = True
     can_ask: bool = False  # the user is at hand, as through an MCP client that shows questions
+    repeats_harmlessly: Callable[[Any], bool] | None = None  # of a tool, by its server's hint
     marks_in_history: Collection[str] = ()  # of the calls whose results a framework's model has
     deps_for: Callable[[Principal], Any] | None = None  # until it has given the deps
     cost_budgets: tuple[tuple[Budget, str], ...] = ()  # each with the name of its agent

@@ -1,8 +1,10 @@
 """The trust rule: what planted text could achieve through a call, and where its values are from."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import RuntimeTool, ValidatedCall
@@ -12,6 +14,7 @@ from toolbound.core.trust import addresses_in
 from toolbound.core.values import leaves
 
 MAX_SOURCES_SHOWN = 40
+MAX_TOOLS_NAMED = 3
 MAX_VALUES_TRACED = 200  # past this many, a person is asked rather than each one looked for
 LONGEST_VALUE_TRACED = 2000
 
@@ -70,6 +73,24 @@ async def _write_reason(
             if any(map(_NUMBER.fullmatch, computed)):
                 return Reason("number", source, name)
     return None
+
+
+async def with_sources_named(
+    reasons: Sequence[Reason], call: ValidatedCall, session: RunSession
+) -> tuple[Reason, ...]:
+    """Name in each reason the untrusted sources that matter, where it named only the first."""
+    first = next((reason.subject for reason in reasons if reason.kind == "untrusted"), "")
+    if not first or call.state.run.program:  # a program's own first source is what matters
+        return tuple(reasons)
+    values = [leaf for leaf in leaves(call.arguments.given) if len(leaf) < LONGEST_VALUE_TRACED]
+    ledger = await session.journal.ledger()
+    likely, others = ledger.untrusted_tools(values[:MAX_SOURCES_SHOWN], call.state.position)
+    # The first may be an attachment or a pruned result, which the ledger does not have.
+    named = likely[:MAX_TOOLS_NAMED] + [first] * (first not in (*likely, *others))
+    if rest := len({*likely, *others} - {*named}):
+        named.append(f"{rest} other tool{'s' * (rest > 1)}")
+    subject = " and ".join(filter(None, (", ".join(named[:-1]), named[-1])))
+    return tuple(replace(r, subject=subject) if r.kind == "untrusted" else r for r in reasons)
 
 
 async def sources_of(call: ValidatedCall, session: RunSession) -> dict[str, str]:

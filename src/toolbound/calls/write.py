@@ -212,6 +212,7 @@ class Write:
             return await outcome_of_value(returned.value, call, self._session, "yes")
         if isinstance(error, Deferred):
             self._deferred = error
+            error.handed_on(self._session.store)
             return NOT_KNOWN
         call.tool.renew(call.arguments)
         if isinstance(error, ToolError):

@@ -82,6 +82,9 @@ class Deferred(Exception):
         self.note = str(note)
         self.timeout = float(seconds or 7 * 24 * 3600)
 
+    def handed_on(self, store: Any) -> None:
+        """Hear in which store the call waits. A source that completes its own calls needs that."""
+
 
 class ToolboundError(Exception):
     """Base of the errors that toolbound raises to an application."""

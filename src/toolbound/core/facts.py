@@ -197,6 +197,7 @@ class CallHeld(CallBase, frozen=True, kw_only=True):
     filled: JsonObject | None = None  # the arguments, with the defaults that factories made
     is_background: bool = False
     budgets: tuple[BudgetState, ...] = ()
+    server: str = ""  # of its tool
 
 
 class ReasonsLifted(CallBase, frozen=True, kw_only=True):
@@ -212,6 +213,7 @@ class CallDecided(CallBase, frozen=True, kw_only=True):
     remember: bool = False
     arguments: JsonObject | None = None  # all of them, if the approver changed any
     lapsed: bool = False  # nobody decided: the cause of the question went away
+    is_for_server: bool = False  # `remember` holds for all the tools of the question's server
 
 
 class CallStarted(CallBase, frozen=True, kw_only=True):

@@ -18,7 +18,7 @@ class Taint(NamedTuple):
 
 
 class Remembered(NamedTuple):
-    """A kind of question that a person asked not to get again for a tool."""
+    """A kind of question that a person asked not to get again for a tool, or for a server."""
 
     scope: str
     tool: str
@@ -39,7 +39,13 @@ def taint_from(position: int, fact: CallFact, call: CallState) -> Taint | None:
 
 def remembered_from(fact: facts.CallDecided, call: CallState) -> list[Remembered]:
     kinds = REMEMBERABLE.intersection(call.question.questions if call.question else ())
-    return [Remembered(call.run.root.scope, call.tool, k) for k in kinds if fact.remember]
+    server = call.question.server if call.question and fact.is_for_server else ""
+    subject = _all_tools_of(server) if server else call.tool
+    return [Remembered(call.run.root.scope, subject, k) for k in kinds if fact.remember]
+
+
+def _all_tools_of(server: str) -> str:
+    return f"(server {server})"
 
 
 class Guards(Struct, eq=False):
@@ -59,6 +65,11 @@ class Guards(Struct, eq=False):
     def tainted_by(self, position: int) -> str | None:
         """Name the tool that first gave the model untrusted text, if any had by then."""
         return self.taint.tool if self.taint and self.taint.position < position else None
+
+    def remembers(self, kind: ReasonKind | None, call: CallState, server: str) -> bool:
+        """Tell whether a person has asked not to get this kind of question on such a call."""
+        subjects = (call.tool, _all_tools_of(server)) if server else (call.tool,)
+        return any((call.run.root.scope, each, kind) in self.remembered for each in subjects)
 
     def may_have_precedent(self, identity: str) -> bool:
         return self.has_earlier_writes or bool(self._in_doubt) or identity in self._changed

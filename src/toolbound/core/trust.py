@@ -3,7 +3,7 @@
 The patterns in `urls` and `vouching` take milliseconds to compile, so they load on first use.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, Literal
@@ -106,6 +106,20 @@ class Ledger:
         if not value.strip():
             return None
         return self._best(value, lambda text: value_stands_in(text, value, name), position)
+
+    def untrusted_tools(self, values: list[str], position: int) -> tuple[list[str], list[str]]:
+        """Return the tools whose untrusted text most likely bears on a call, and the others.
+
+        Those are the ones that hold its values, the one that gave the most, and the latest.
+        """
+        read = [source for source in self._before(position) if source.kind == "untrusted"]
+        sizes = Counter[str]()
+        for source in read:
+            sizes[source.tool] += len(source.text)
+        holders = [s.tool for s in read if any(len(v) > 3 and v in s.text for v in values)]
+        likely = dict.fromkeys([*reversed(holders), *dict(sizes.most_common(1))])
+        likely |= dict.fromkeys(source.tool for source in read[-1:])
+        return list(likely), [tool for tool in sizes if tool not in likely]
 
     def vouches_for(self, value: str, name: str, position: int) -> bool:
         return _is_trusted(self.origin(value, name, position))

@@ -64,6 +64,7 @@ class Tool(Generic[P, R, Deps]):
     asks_user = False
     hands_off = False
     runs_programs = False
+    server = ""  # the MCP server that it comes from, for "do not ask again" on all of its tools
     stub_parameters = ""  # as a program gives them, where the schema does not say that
 
     def __init__(
