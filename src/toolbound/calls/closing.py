@@ -86,7 +86,8 @@ def cut_short(call: CallState, reason: str, is_read: bool = False) -> CallFinish
     elif call.deferral and not is_write:
         outcome = refusal(Code.TIMEOUT, f"No result had come when {reason}.", retryable=True)
     elif call.child and call.child.program:
-        done = writes_in_words(call.child, with_arguments=not call.child.program.untrusted_at)
+        is_shown = not call.child.program.untrusted_at
+        done = writes_in_words(call.child, with_arguments=is_shown, is_mendable=False)
         message = f"The program was stopped, because {reason}. {done}"
         outcome = refusal(Code.OUTCOME_UNKNOWN, message.strip())
     elif is_write or call.child or (is_read and call.status in ("proposed", "started")):

@@ -19,13 +19,10 @@ from toolbound.core.call import CallState, reasons_of
 from toolbound.core.errors import CallError, Code
 from toolbound.core.fact_parts import Origin
 from toolbound.core.ids import digest
-from toolbound.core.precedents import EarlierWrite, bindings_of, placement_of
+from toolbound.core.precedents import WINDOW_SECONDS, EarlierWrite, bindings_of, placement_of
 from toolbound.core.principal import owner_digest
 from toolbound.core.reasons import Reason
 from toolbound.core.run import budget_error
-
-# For this long, a call that cannot be placed in a run is first taken for a repeat.
-WINDOW_SECONDS = 600
 
 SKIPPED = CallError(
     Code.SKIPPED, "This was not run, because an earlier write of the same turn did not take effect."

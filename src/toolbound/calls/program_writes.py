@@ -3,27 +3,34 @@
 from collections.abc import Iterable
 
 from toolbound.calls.binding import changed_bindings
+from toolbound.calls.results import as_told, told_edit_of
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.call import CallState
-from toolbound.core.precedents import FailedProgramsWrite, placement_of
+from toolbound.core.precedents import WINDOW_SECONDS, FailedProgramsWrite, placement_of
 from toolbound.core.run import RunState
 
 ARGUMENTS_LISTED = 20
 LONGEST_ARGUMENTS = 200
 
+_MEND = (
+    "If you mend it now, they give their first results and are not repeated. After the user's next "
+    "message, leave them out."
+)
+_LEAVE_OUT = "Leave them out of any further program, which could repeat them."
 
-def writes_in_words(program: RunState, *, with_arguments: bool) -> str:
+
+def writes_in_words(program: RunState, *, with_arguments: bool, is_mendable: bool = True) -> str:
     """Say which of a program's writes took effect, and which may have."""
     writes = [*program.writes(), *filter(is_replayed, program.calls.values())]
     done = [call for call in writes if call.applied == "yes" or is_replayed(call)]
     doubtful = [call for call in writes if call.status in ("started", "deferred", "unknown")]
     words = "No write of it is known to have taken effect."
     if done:
-        words = (
-            f"These writes took effect: {calls_in_words(done, with_arguments)}. A mended program "
-            "that makes them again gets their first results, and they are not repeated."
-        )
+        # An agent that is called again decides anew what to write.
+        is_safe = is_mendable and all(call.run is program for call in done)
+        advice = _MEND if is_safe else _LEAVE_OUT
+        words = f"These writes took effect: {calls_in_words(done, with_arguments)}. {advice}"
     if doubtful:
         words += (
             f" These may or may not have: {calls_in_words(doubtful, with_arguments)}. Do not "
@@ -42,7 +49,7 @@ def calls_in_words(calls: Iterable[CallState], with_arguments: bool) -> str:
     by_site: dict[str, list[str]] = {}
     for call in calls:
         where = f"{call.tool} (line {call.site.line})" if call.site else call.tool
-        by_site.setdefault(where, []).append(call.raw_arguments[:LONGEST_ARGUMENTS])
+        by_site.setdefault(where, []).append(_arguments_of(call)[:LONGEST_ARGUMENTS])
     listed = []
     for where, given in by_site.items():
         times = f" {len(given)} times" if len(given) > 1 else ""
@@ -52,20 +59,36 @@ def calls_in_words(calls: Iterable[CallState], with_arguments: bool) -> str:
     return "; ".join(listed)
 
 
+def _arguments_of(call: CallState) -> str:
+    """Return what a call ran with, which an approver may have changed."""
+    if call.started and (edit := told_edit_of(call.started)) is not None:
+        return as_told(edit, call.started.checked)
+    return call.raw_arguments
+
+
 async def write_to_mend(call: ValidatedCall, session: RunSession) -> FailedProgramsWrite | None:
     """Return the write of a failed program that this one stands for: the nth for the nth."""
-    state = call.state
+    state, root = call.state, call.state.run.root
+    # Without `begin`, runs are only stretches of time, and a program may be mended in the next.
+    since = state.top.at - WINDOW_SECONDS if root.submitted.kind == "window" else None
     found = await session.journal.lookups.writes_of_failed_programs(
-        state.run.root.id, call.identity, call.proposed_identity
+        root.id, call.identity, call.proposed_identity, since
     )
     if not found:
         return None
-    taken = {each.outcome.repeat_of for each in state.run.calls.values() if each.outcome}
+    taken = dict.fromkeys(
+        each.outcome.repeat_of
+        for each in state.run.calls.values()
+        if each.outcome and each.outcome.repeat_of
+    )
+    latest = await session.journal.lookups.writes(list(taken)[-1:]) if taken else {}
+    reached = max((write.details.started_at for write in latest.values()), default=0)
     request_id = placement_of(state).request_id
     for each in found:
         details = each.write.details
         is_same = details.placement.request_id == request_id
         if is_same and each.write.call not in taken:
-            is_changed = bool(changed_bindings(details.bindings, call))
-            return each._replace(is_certain=each.is_certain and not is_changed)
+            # "Off, on" is not done by "on, off".
+            is_other = details.started_at < reached or changed_bindings(details.bindings, call)
+            return each._replace(is_certain=each.is_certain and not is_other)
     return None

@@ -12,6 +12,9 @@ from toolbound.core.fact_parts import Applied, Checked, Origin
 from toolbound.core.facts import CallStarted
 from toolbound.core.ids import digest
 
+# For this long, a call that cannot be placed in a run is first taken for a repeat.
+WINDOW_SECONDS = 600
+
 WriteStatus = Literal["started", "deferred"] | Applied
 
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from functools import partial
 
 from toolbound.calls.closing import CANCELLED, OVERTAKEN, close_run, commit_endings, cut_short
-from toolbound.calls.decide import WINDOW_SECONDS
 from toolbound.core.call import CallState
 from toolbound.core.errors import DamagedRecord
 from toolbound.core.fact_parts import Ending, Totals
 from toolbound.core.facts import Fact, MessageSeen, RunEnded, RunSubmitted
 from toolbound.core.ids import new_id
+from toolbound.core.precedents import WINDOW_SECONDS
 from toolbound.core.principal import Principal
 from toolbound.core.run import RunState, scope_of
 from toolbound.core.values import clean

@@ -124,26 +124,32 @@ class Lookups:
         return await self._database.read(look)
 
     async def writes_of_failed_programs(
-        self, root: str, identity: str, alias: str
+        self, root: str, identity: str, alias: str, since: float | None
     ) -> list[FailedProgramsWrite]:
-        """List the identical writes that took effect in a run's failed programs, oldest first."""
+        """List the identical writes that took effect in a run's failed programs, oldest first.
+
+        With `since`, add those of other runs' programs that have failed after that time.
+        """
         with_run = "JOIN calls ON calls.id = {0}.call_id JOIN runs ON runs.id = calls.run"
         columns = ", ".join(f"twin.{name}" for name in _WRITE.split(", "))
-        # It may have been undone since, or have served a mended program that went well.
+        # It may have been undone since, or have served a mended program that went well. Only the
+        # writes that a failed program has made after it, or after its replay, leave it standing.
         is_outdated = (
-            f"EXISTS (SELECT 1 FROM journal_writes AS later {with_run.format('later')} "
+            "EXISTS (SELECT 1 FROM journal_writes AS later JOIN calls AS made "
+            "ON made.id = later.call_id JOIN runs ON runs.id = made.run "
             "WHERE later.conversation = twin.conversation AND later.scope = twin.scope "
-            "AND later.seq > twin.seq AND later.status <> 'no' AND runs.status <> 'failed') "
-            "OR twin.repeats > 0 AND EXISTS (SELECT 1 FROM runs AS later WHERE later.root = ? "
-            "AND later.conversation = twin.conversation AND later.seq > twin.seq "
+            "AND later.seq > twin.seq AND later.status <> 'no' "
+            "AND (runs.status <> 'failed' OR made.run <> calls.run AND twin.repeats = 0)) "
+            "OR twin.repeats > 0 AND EXISTS (SELECT 1 FROM runs AS later "
+            "WHERE later.conversation = twin.conversation AND later.seq > twin.seq "
             "AND later.status = 'done' AND later.agent = runs.agent)"
         )
         matching = (
             f"SELECT {columns}, {is_outdated}, twin.seq AS place FROM journal_writes AS twin "
             f"{with_run.format('twin')} WHERE twin.conversation = ? AND twin.status = 'yes' "
-            "AND runs.root = ? AND runs.status = 'failed' AND twin.{} = ?"
+            "AND (runs.root = ? OR runs.ended > ?) AND runs.status = 'failed' AND twin.{} = ?"
         )
-        where = (root, self._id, root)
+        where = (self._id, root, since)
         query = f"{matching.format('identity')} UNION {matching.format('alias')} ORDER BY place"
         rows = await self._rows(query, *where, identity, *where, alias)
         found = [FailedProgramsWrite(_write(row), not row[10]) for row in rows]

@@ -7,6 +7,7 @@ imports nothing of toolbound.
 
 import json
 import os
+import re
 import signal
 import socket
 import struct
@@ -15,10 +16,13 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from typing import Any
 
 MOST_AT_ONCE = 128
 LONGEST_VALUE = 20_000_000
+
+_EXACT = os.urandom(16).hex()  # stands before a decimal, which `json` can write only as text
 
 # Monty starts a host's function when it is called. Through these, a call starts when it is awaited.
 PRELUDE = """
@@ -77,9 +81,21 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
-_encode: Callable[[Any], str] = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
-).encode
+def _encode(value: Any, plain: Callable[[Any], Any] = _plain) -> str:
+    return json.dumps(
+        value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=plain
+    )
+
+
+def _encode_arguments(arguments: Any) -> str:
+    """Write a call's arguments, with each decimal as the exact number that it is."""
+
+    def plain(value: Any) -> Any:
+        is_number = isinstance(value, Decimal) and value.is_finite()
+        return f"{_EXACT}{value}" if is_number else _plain(value)
+
+    text = _encode(arguments, plain)
+    return re.sub(f'"{_EXACT}(.*?)"', r"\1", text) if _EXACT in text else text
 
 
 def check_types(pool: Any, job: dict[str, Any], peer: Peer) -> None:
@@ -129,7 +145,7 @@ def run(pool: Any, job: dict[str, Any], peer: Peer, printed: Printed) -> dict[st
             else:
                 try:
                     site, *arguments = at.args
-                    calls[at.call_id] = site, _encode(arguments)
+                    calls[at.call_id] = site, _encode_arguments(arguments)
                 except (TypeError, ValueError, RecursionError) as error:
                     at = at.resume({"exc_type": "TypeError", "message": f"an argument: {error}"})
                 else:
@@ -164,7 +180,7 @@ def serve(pool: Any, peer: Peer) -> None:
         end["line"] = lines[-1] if lines else 0
     except monty.MontyCrashedError as error:
         end = {"error": "TimeoutError" if error.timed_out else "SystemError", "message": str(error)}
-    except (monty.MontyError, TimeoutError, RecursionError) as error:
+    except (monty.MontyError, TimeoutError, RecursionError, ValueError) as error:
         end = {"error": "SystemError", "message": str(error)[:2000]}
     peer.send(end | {"printed": printed.text, "printed_size": printed.size})
 

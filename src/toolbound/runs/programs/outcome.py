@@ -1,5 +1,6 @@
 """What the model is told of a program: only what it has returned or printed, and of its writes."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ _WITHHELD = (
     "Its message and what it printed are withheld, as they may quote untrusted text. To see them, "
     "catch the error and print it; later writes then wait for a person."
 )
+_UNAWAITED = re.compile(r'(?<!\\)"<(coroutine [\w .<>]+|gather\(\d+\))>"')  # as a whole value
 
 
 def outcome_of(report: Report, source: Source, session: RunSession, limit: int) -> Outcome:
@@ -32,13 +34,13 @@ def outcome_of(report: Report, source: Source, session: RunSession, limit: int) 
     if report.error or report.value is None:
         return _raised(report, session, limit)
     value = msgspec.json.decode(report.value)
-    if report.unstarted or (isinstance(value, str) and value.startswith("<coroutine ")):
+    if report.unstarted or _UNAWAITED.search(report.value):
         sites = [source.sites[number] for number in sorted(set(report.unstarted))]
         what = ", ".join(f"{site.name} (line {site.line})" for site in sites) or "its last line"
         return halted(Code.TOOL_FAILED, f"{what} was never awaited, so did not run", session, limit)
     if report.printed:
         value = {"result": value, "printed": _printed(report, limit)}
-    return _returned(value, session, limit)
+    return _returned(value, source, session, limit)
 
 
 def halted(code: Code, reason: str, session: RunSession, limit: int) -> Outcome:
@@ -59,7 +61,7 @@ def _raised(report: Report, session: RunSession, limit: int) -> Outcome:
         words += f": {report.message}"
         if report.printed:
             words += f"\nIt printed: {_printed(report, PRINTED_WITH_A_FAILURE)}"
-    elif cause and (error := cause.outcome and cause.outcome.error) and error.code == Code.DENIED:
+    elif cause and cause.decision and not cause.decision.approved:
         words += f": {cause.tool}: {report.message}"  # these are a person's words
     else:
         words += f", where {cause.tool} gave {_safe_code(cause)}. " if cause else ". "
@@ -84,6 +86,8 @@ def _failed(code: Code, words: str, session: RunSession, limit: int) -> Outcome:
     assert run.program
     # The writes come first, so that no long message can push them out.
     writes = writes_in_words(run, with_arguments=not hides)
+    if run.submitted.dry_run:
+        writes = "This is a dry run, in which a write gives a preview in place of its result."
     trust: Trust = "untrusted" if run.program.untrusted_at and not hides else "neutral"
     told = failure(CallError(code, f"{writes} {words}"), limit, trust=trust)
     return replace(told, is_secret=_has_secrets(session))
@@ -94,7 +98,7 @@ def _printed(report: Report, limit: int) -> str:
     return text if len(text) == report.printed_size else f"{text} [cut from {report.printed_size}]"
 
 
-def _returned(value: Any, session: RunSession, limit: int) -> Outcome:
+def _returned(value: Any, source: Source, session: RunSession, limit: int) -> Outcome:
     run = session.run
     assert run.program and run.served
     has_words = not holds_only(value, frozenset())
@@ -108,15 +112,33 @@ def _returned(value: Any, session: RunSession, limit: int) -> Outcome:
         "These had been done before, and were not repeated": [
             call for call in writes if is_replayed(call) or (call.took_effect and _error_of(call))
         ],
+        "This is a dry run, so these changed nothing": [
+            call for call in writes if run.submitted.dry_run and call not in missed
+        ],
         "An approver has changed the arguments of these": [
             call for call in made if call.decision and call.decision.arguments
         ],
     }
+    told = [f"{k}: {calls_in_words(v, shows)}." for k, v in notes.items() if v]
+    if unreached := _unreached_writes(source, made, session):
+        told.append(f"It never came to these writes: {unreached}.")
     return replace(
         success(value, trust, limit, session.tools.reader, run.served.id),
-        notice=" ".join(f"{k}: {calls_in_words(v, shows)}." for k, v in notes.items() if v),
+        notice=" ".join(told),
         is_partial=bool(missed),
         is_secret=_has_secrets(session),
+    )
+
+
+def _unreached_writes(source: Source, made: list[CallState], session: RunSession) -> str:
+    """Name the writes in its code that it never made, as in a function that nothing awaits."""
+    runner = session.tools.program_runner
+    tools = runner.callable_by(session.user, session.run.submitted.only) if runner else {}
+    called = {call.tool for call in made}
+    return ", ".join(
+        f"{site.name} (line {site.line})"
+        for site in source.sites
+        if (tool := tools.get(site.name)) and tool.effect == "write" and tool.name not in called
     )
 
 
