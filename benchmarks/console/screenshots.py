@@ -52,6 +52,8 @@ def prepare(name, page):
         page.get_by_label("amount").fill("124.50")
         page.get_by_role("button", name="Review changes").click()
         page.wait_for_selector(".review button")
+    elif name == "run":
+        page.wait_for_selector(".figure:has-text('$')")
     elif name == "program":
         page.locator(".entry summary", has_text="run_program").click()
     page.evaluate("() => { sessionStorage.clear(); scrollTo(0, 0); }")

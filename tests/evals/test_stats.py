@@ -87,6 +87,23 @@ def test_cost_agrees_with_each_runs_own(shop, any_store, tokens):
     assert figures.cost_per_success == pytest.approx(sum(run.cost for run in runs))
 
 
+@pytest.mark.parametrize(
+    "last",
+    [
+        Turn("Hi", usage=Usage(250_000, 5)),
+        Turn("Hi", usage=Usage(900, 5, web_searches=3)),
+        Turn("Hi", usage=Usage(900, 5), model="openai:gpt-4o"),
+        Turn("Hi", usage=Usage(900, 5, cost=1.0)),
+    ],
+)
+def test_a_run_of_unlike_turns_is_priced_turn_by_turn(shop, last):
+    model = ScriptedModel([Turn(calls=(call("fetch", page="x"),), usage=Usage(900, 5)), last])
+    model.name = "anthropic:claude-sonnet-4-5"
+    model.cost = lambda usage: price_of(model.name, usage)
+    run = Agent(model, shop.tools).run("Go")
+    assert run.cost > 0 and measure().runs.cost == pytest.approx(run.cost)
+
+
 def test_an_unknown_price_is_not_taken_for_zero():
     agent = Agent(ScriptedModel([Turn("Hi", usage=Usage(10, 1))]))
     agent.run("Go")

@@ -5,11 +5,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from starlette.testclient import TestClient
 
 from tests.boundary.common import skip_ahead
 from tests.formats import shop
 from tests.formats.write import ANA, LEE, build
 from toolbound import Toolbox
+from toolbound.console import Console
 from toolbound.store.schema import FORMAT, MIGRATIONS
 
 
@@ -58,6 +60,10 @@ def test_a_store_of_each_format_opens_whole_and_its_work_goes_on(number, stored)
     assert (again.error.code, "first_result" in again.content) == ("DUPLICATE", True)
     assert [(each.tool, each.arguments) for each in box.unresolved()] == [("mail", {"to": "bob"})]
 
+    assert "finished" in [run.id for run in agent.runs(search="lee refund 9.50")]
+    assert agent.runs(search="4111-1111") == []
+    inbox = TestClient(Console(agent, login=lambda _: LEE)).get("/").text
+    assert inbox.count("Needs approval") == 1
     (question,) = agent.pending(user=LEE)
     agent.approve(question.id, by=LEE)
     assert (agent.resume("waiting").output, paid) == ("All done.", ["B"])

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -28,6 +29,7 @@ from toolbound.store.store import Location, RunRow, Store
 
 Source = Location | Records | AsyncRecords | Sequence[Records | AsyncRecords]
 
+CURRENT_SECONDS = 2.0  # an index may be as old as a page is before its refresh
 REMEMBERED = 200  # toolsets, and runs that could not be resumed
 
 log = logging.getLogger("toolbound")
@@ -57,6 +59,7 @@ class Desk:
         self.troubles: dict[str, str] = {}  # why a run could not be resumed, by its id
         self._schemas: dict[str, dict[str, JsonObject]] = {}  # by toolset and tool
         self._indexing: Future[None] | None = None
+        self._indexed_as_of = float("-inf")
 
     async def cards(
         self, viewer: Viewer, ids: Iterable[str], *, editable: bool = True
@@ -119,12 +122,17 @@ class Desk:
 
     async def index_is_current(self) -> bool:
         """Bring the index of words up to date. If that takes long, it goes on in the background."""
-        was_idle = self._indexing is None or self._indexing.done()
-        if self._indexing is None or was_idle:
-            self._indexing = start_task(search_index.catch_up(self.store.database))
-        indexing = self._indexing
-        await asyncio.wait([asyncio.wrap_future(indexing)], timeout=PATIENCE_SECONDS * was_idle)
-        return indexing.done() and indexing.result() is None
+        if self._indexing is None or self._indexing.done():
+            self._indexing = indexing = start_task(self._catch_up())
+            await asyncio.wait([asyncio.wrap_future(indexing)], timeout=PATIENCE_SECONDS)
+            if indexing.done():
+                indexing.result()
+        return time.monotonic() - self._indexed_as_of < CURRENT_SECONDS
+
+    async def _catch_up(self) -> None:
+        began = time.monotonic()
+        await search_index.catch_up(self.store.database)
+        self._indexed_as_of = began
 
     async def resume(self, *roots: str) -> None:
         """Let those of these runs go on whose agents are at hand."""

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from toolbound.console.access import Viewer
 from toolbound.core.background import start_task, start_thread
@@ -25,11 +25,11 @@ class _Count:
     under_way: Future[None] | None = None
 
 
-async def cost_if_quick(run: Run[Any]) -> float | None:
-    """The first price takes a while to load. The page's next refresh brings it."""
+async def cost_if_quick(run: Run[Any]) -> float | Literal["loading"] | None:
+    """Return a run's cost, None if it has no price, or "loading" while the price list is read."""
     pricing = start_thread(lambda: run.cost)
     await asyncio.wait([asyncio.wrap_future(pricing)], timeout=PATIENCE_SECONDS)
-    return pricing.result() if pricing.done() else None
+    return pricing.result() if pricing.done() else "loading"
 
 
 class FigureCache:

@@ -1,12 +1,14 @@
 """The pages of cards: the inbox, and chosen calls."""
 
+from collections import Counter
+from functools import partial
+
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from toolbound.console.visit import Visit
 from toolbound.core.errors import NotFound
-from toolbound.store.database import Sql
-from toolbound.store.inbox import Group, Position, Wanted, count_groups, page_of
+from toolbound.store.inbox import Position, Wanted, list_inbox
 
 PAGE_SIZES = {"": 25, "list": 50}  # by view
 MOST_TOGETHER = 100
@@ -18,30 +20,27 @@ async def inbox(visit: Visit) -> Response:
     given, reach, after = visit.given(*FILTERS, "kind", "view"), visit.viewer.reach, _after(visit)
     if given["view"] not in PAGE_SIZES or given["kind"] not in ("", *KINDS):
         raise HTTPException(400, f"The view is list or none, and a kind is {' or '.join(KINDS)}.")
-    size, narrowed = PAGE_SIZES[given["view"]], Wanted(visit.filter(), None, given["q"])
+    size, wanted = PAGE_SIZES[given["view"]], Wanted(visit.filter(), given["q"])
     is_indexing = bool(given["q"]) and not await visit.desk.index_is_current()
 
-    def look(sql: Sql) -> tuple[list[Group], list[Group], list[Position]]:
-        everything = count_groups(sql, reach, Wanted())
-        fitting = everything if narrowed == Wanted() else count_groups(sql, reach, narrowed)
-        wanted = narrowed._replace(kind=given["kind"] or None)
-        found = page_of(sql, reach, wanted, fitting, after, size + 1) if fitting else []
-        return everything, fitting, found
-
-    everything, fitting, found = await visit.desk.store.database.scan(look)
+    fitting = await visit.desk.store.database.scan(partial(list_inbox, reach=reach, wanted=wanted))
+    found = [
+        each.position
+        for each in fitting
+        if each.position > after and given["kind"] in ("", each.kind)
+    ]
     ids = [*still_on_screen(visit), *(each.call for each in found[:size])]
-    counts = {kind: sum(group.size for group in fitting if group.kind == kind) for kind in KINDS}
+    counts = Counter(each.kind for each in fitting)
     return await visit.page(
         "inbox",
-        groups=everything,
+        badge=len(fitting) if wanted == Wanted() else None,
         cards=await visit.desk.cards(visit.viewer, ids, editable=not given["view"]),
         given=given,
         kinds=KINDS,
-        counts={"": sum(counts.values()), **counts},
-        tools=sorted({group.tool for group in everything}),
+        counts={"": len(fitting), **{kind: counts[kind] for kind in KINDS}},
+        tools=sorted({each.tool for each in fitting}),
         following=",".join(map(str, found[size - 1])) if len(found) > size else "",
         is_first=not visit.text("after"),
-        is_narrowed=narrowed != Wanted(),
         is_indexing=is_indexing,
     )
 

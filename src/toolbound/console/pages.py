@@ -110,11 +110,11 @@ async def metrics(visit: Visit) -> Response:
     period = visit.text("period") or "week"
     if period not in PERIODS:
         raise HTTPException(400, f"The period is one of {', '.join(PERIODS)}.")
-    groups = await visit.count_inbox()  # first, as a count of figures would slow it
+    badge = await visit.count_inbox()  # first, as a count of figures would slow it
     stats = await visit.desk.figures.get(visit.viewer, PERIODS[period])
     drawn = charts.charts_of(stats) if stats else []
     return await visit.page(
-        "metrics", groups=groups, stats=stats, charts=drawn, period=period, periods=PERIODS
+        "metrics", badge=badge, stats=stats, charts=drawn, period=period, periods=PERIODS
     )
 
 

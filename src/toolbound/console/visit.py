@@ -12,8 +12,8 @@ from starlette.responses import Response
 from toolbound.console.access import Viewer
 from toolbound.console.desk import Desk
 from toolbound.console.rendering import render
-from toolbound.store import inbox
 from toolbound.store.filters import Filter
+from toolbound.store.inbox import count_waiting
 
 LARGEST_FORM = 10_000_000
 MOST_FIELDS = 20_000
@@ -69,16 +69,13 @@ class Visit:
         async with self.request.form(**limits) as form:
             return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
 
-    async def count_inbox(self) -> list[inbox.Group]:
-        count = partial(inbox.count_groups, reach=self.viewer.reach, wanted=inbox.Wanted())
-        return await self.desk.store.database.scan(count)
+    async def count_inbox(self) -> int:
+        return await self.desk.store.database.scan(partial(count_waiting, reach=self.viewer.reach))
 
     async def page(
-        self, name: str, status: int = 200, groups: list[inbox.Group] | None = None, **values: Any
+        self, name: str, status: int = 200, badge: int | None = None, **values: Any
     ) -> Response:
         """Render a page under the count of the viewer's inbox, which a caller may have at hand."""
-        badge = sum(
-            group.size for group in (await self.count_inbox() if groups is None else groups)
-        )
+        badge = await self.count_inbox() if badge is None else badge
         values = {"page": name, "viewer": self.viewer, "badge": badge, **values}
         return render(self.request, f"{name}.html", status, troubles=self.desk.troubles, **values)

@@ -1,7 +1,8 @@
-"""All that waits for a person or a result as one list, counted and paged in the database."""
+"""All that waits for a person or a result as one list, from the indexes alone."""
 
 import time
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,14 +17,15 @@ from toolbound.store.waiting import IS_IN_DOUBT
 
 _OF_TABLE = (
     "SELECT '{kind}' AS kind, call_id, tool, tenant, user_id, created, seq, root, "
-    "(SELECT approvers FROM calls WHERE calls.id = call_id) AS approvers "
+    "conversation, (SELECT approvers FROM calls WHERE calls.id = call_id) AS approvers "
     "FROM {table} WHERE status = 'waiting' AND expires > ?"
 )
 _WAITS = (
     f"({_OF_TABLE.format(kind='approval', table='journal_questions')} UNION ALL "
     f"{_OF_TABLE.format(kind='deferred', table='journal_deferred')} UNION ALL "
     "SELECT 'unknown_outcome', calls.id, tool, tenant, user_id, calls.created, calls.seq, root, "
-    f"approvers FROM calls CROSS JOIN runs WHERE runs.id = run AND {IS_IN_DOUBT}) AS waits"
+    "calls.conversation, approvers FROM calls CROSS JOIN runs "
+    f"WHERE runs.id = run AND {IS_IN_DOUBT}) AS waits"
 )
 
 
@@ -37,7 +39,6 @@ class Reach(NamedTuple):
 
 class Wanted(NamedTuple):
     filter: Filter = Filter()
-    kind: str | None = None
     search: str = ""
 
 
@@ -49,44 +50,39 @@ class Position(NamedTuple):
     call: str
 
 
-class Group(NamedTuple):
+class Waiting(NamedTuple):
+    position: Position
     kind: str
     tool: str
-    size: int
-    approvers: str | None  # as stored. None for the user's own calls
 
 
-def count_groups(sql: Sql, reach: Reach, wanted: Wanted) -> list[Group]:
-    """Count the calls that fit and are within reach."""
+def count_waiting(sql: Sql, reach: Reach) -> int:
+    source, values = _source(sql, reach, Wanted())
+    if reach.user is None:
+        return int(sql.execute(f"SELECT COUNT(*) FROM {source}", values).fetchone()[0])
+    query = f"SELECT user_id = ?, approvers, COUNT(*) FROM {source} GROUP BY 1, 2"
+    rows = sql.execute(query, (reach.user.id, *values)).fetchall()
+    return sum(size for is_own, scopes, size in rows if is_own or _may_decide(reach, scopes))
+
+
+def list_inbox(sql: Sql, reach: Reach, wanted: Wanted) -> list[Waiting]:
+    """List all the calls that fit and are within reach, oldest first, without reading them."""
     source, values = _source(sql, reach, wanted)
-    whose, own = "CASE WHEN user_id <> ? THEN approvers END", reach.user and reach.user.id
+    user, may_decide = reach.user, cache(partial(_may_decide, reach))
     rows = sql.execute(
-        f"SELECT kind, tool, COUNT(*), {whose if own else 'NULL'} FROM {source} "
-        f"GROUP BY 1, 2{', 4' if own else ''}",
-        [own, *values] if own else values,
+        f"SELECT created, seq, call_id, kind, tool, user_id, {'approvers' if user else 'NULL'} "
+        f"FROM {source}",
+        values,
     )
-    return [
-        group
-        for group in map(Group._make, rows.fetchall())
-        if group.approvers is None or reach.may_decide(msgspec.json.decode(group.approvers or "[]"))
-    ]
+    return sorted(
+        Waiting(Position(at, seq, call), kind, tool)
+        for at, seq, call, kind, tool, owner, scopes in rows.fetchall()
+        if user is None or owner == user.id or may_decide(scopes)
+    )
 
 
-def page_of(
-    sql: Sql, reach: Reach, wanted: Wanted, groups: list[Group], after: Position, limit: int
-) -> list[Position]:
-    """List the calls of these groups that come after a position."""
-    source, values = _source(sql, reach, wanted)
-    if reach.user:
-        others = {group.approvers for group in groups} - {None}
-        source += f" AND (user_id = ?{' OR approvers = ?' * len(others)})"
-        values += [reach.user.id, *others]
-    rows = sql.execute(
-        f"SELECT created, seq, call_id FROM {source} AND (created, seq, call_id) > (?, ?, ?) "
-        "ORDER BY created, seq, call_id LIMIT ?",
-        (*values, *after, limit),
-    )
-    return list(map(Position._make, rows.fetchall()))
+def _may_decide(reach: Reach, approvers: str) -> bool:
+    return reach.may_decide(msgspec.json.decode(approvers or "[]"))
 
 
 def _source(sql: Sql, reach: Reach, wanted: Wanted) -> tuple[str, list[Any]]:
@@ -95,16 +91,20 @@ def _source(sql: Sql, reach: Reach, wanted: Wanted) -> tuple[str, list[Any]]:
         {
             "tenant IN (?)": user and (user.tenant or ""),
             "user_id IN (?)": user.id if user and not user.scopes else None,
-            "kind = ?": wanted.kind,
             "tool = ?": wanted.filter.tool,
             **wanted.filter.conditions(),
         }
     )
-    if terms := plan(sql, wanted.search).terms:
+    terms, is_rare = plan(sql, wanted.search)
+    if is_rare:
+        having = "SELECT conversation FROM journal_words WHERE term = ?"
+        condition += f" AND conversation + 0 IN ({having})"  # the sum keeps it from leading
+        values.append(terms[0])
+    if terms:
         # Whoever may not read a request must not learn its words by searching.
         reader = [] if user is None or reach.reads_all_requests else [user.id]
         part = f"has.part = call_id OR has.part = '{REQUEST}'{' AND own.user_id = ?' * len(reader)}"
-        has_all = " AND ".join([has_term("own", part)] * len(terms))
+        has_all = " AND ".join([has_term("own.conversation", "own.seq", part)] * len(terms))
         condition += f" AND EXISTS (SELECT 1 FROM runs AS own WHERE id = waits.root AND {has_all})"
         values += [value for term in terms for value in (term, *reader)]
     return f"{_WAITS} WHERE {condition}", [now, now, *values]

@@ -116,6 +116,8 @@ async def list_runs(
             "status = ?": status,
             "runs.conversation IN (SELECT id FROM conversations WHERE name = ?)": conversation,
             "created < ?": before,
+            # This one only spares most runs the next, if the tool is seldom called.
+            "runs.conversation + 0 IN (SELECT conversation FROM calls WHERE tool = ?)": wanted.tool,
             _CALLED: wanted.tool,
         }
     )

@@ -7,11 +7,11 @@ from toolbound.store.database import Sql
 from toolbound.store.words import terms_asked
 
 MOST_TERMS = 100
-RARE = 5000  # with fewer entries than this, a term's runs are quicker to sort than to look for
+RARE = 20_000  # with fewer entries than this, a term's runs are quicker to sort than to look for
 
 _HAS_TERM = (
     "EXISTS (SELECT 1 FROM journal_words AS has WHERE has.term = ? "
-    "AND has.conversation = {run}.conversation AND has.run = {run}.seq{part})"
+    "AND has.conversation = {conversation} AND has.run = {run}{part})"
 )
 
 
@@ -32,13 +32,14 @@ class Search(NamedTuple):
     def on_runs(self) -> tuple[str, list[Any]]:
         """Return the condition that goes with `tables`, and its values."""
         joined = "runs.conversation = found_in AND runs.seq = found_at" if self.is_rare else "1 = 1"
+        run = ("found_in", "found_at") if self.is_rare else ("runs.conversation", "runs.seq")
         rest = self.terms[self.is_rare :]
-        return " AND ".join([joined, *[has_term("runs")] * len(rest)]), rest
+        return " AND ".join([joined, *[has_term(*run)] * len(rest)]), rest
 
 
-def has_term(run: str, part: str = "") -> str:
+def has_term(conversation: str, run: str, part: str = "") -> str:
     """Return the condition that a root run has a term, in any part or in those that fit `part`."""
-    return _HAS_TERM.format(run=run, part=part and f" AND ({part})")
+    return _HAS_TERM.format(conversation=conversation, run=run, part=part and f" AND ({part})")
 
 
 def plan(sql: Sql, text: str | None) -> Search:
