@@ -142,6 +142,8 @@ def test_a_held_call_is_waiting_and_is_traced_again_once_approved(sdk, shop):
     agent.resume(run.id)
     statuses = [span.attributes.get("toolbound.call.status") for span in sdk.spans]
     assert list(filter(None, statuses)) == ["waiting", "ok"]
+    outcomes = [span.attributes.get("toolbound.call.outcome") for span in sdk.spans]
+    assert list(filter(None, outcomes)) == ["ok"]
 
 
 def test_nothing_is_imported_until_the_application_sets_a_provider():

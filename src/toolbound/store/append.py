@@ -147,6 +147,8 @@ class Batch:
         if isinstance(fact, facts.RunEnded):
             self._notify(place, fact, state)
         elif isinstance(fact, facts.TurnTaken):
+            if indexes.is_uneven(fact.turn, state.runs[fact.run]):
+                self._statements.append(Statement(indexes.MARK_UNEVEN, (fact.run,)))
             if fact.charges:
                 self._budget_work.append(partial(spend, charges=fact.charges, call_id=None))
             for proposal, wire in zip(fact.calls, fact.turn.calls, strict=True):

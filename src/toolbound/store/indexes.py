@@ -13,6 +13,7 @@ from toolbound.core.call import CallState
 from toolbound.core.conversation import Conversation
 from toolbound.core.fact_parts import Checked
 from toolbound.core.facts import CallFact, Fact
+from toolbound.core.messages import Turn
 from toolbound.core.run import RunState
 from toolbound.core.tally import code_of
 
@@ -151,28 +152,31 @@ def _totals(
     return Statement(
         "UPDATE runs SET status = ?, wake_at = ?, ended = ?, cancelling = cancelling * ?, "
         "steps = ?, calls = ?, input_tokens = ?, output_tokens = ?, cached_tokens = ?, "
-        "cache_write_tokens = ?, cost = ?, is_uneven = ? WHERE id = ?",
+        "cache_write_tokens = ?, cost = ? WHERE id = ?",
         (
             *(status, wake_at, ended, int(ended is None), totals.steps, totals.calls),
             *(usage.input_tokens, usage.output_tokens),
             *(usage.cached_tokens, usage.cache_write_tokens),
             # Where only a fallback's turns came priced, their sum would pass for the whole cost.
             None if run.has_unpriced_turns else usage.cost,
-            int(run.has_unpriced_turns and _is_uneven(run)),
             fact.run,
         ),
     )
 
 
-def _is_uneven(run: RunState) -> bool:
-    """Tell whether a run's totals are too little to price it by, so that its turns must be read."""
-    usage = run.own_usage
-    if usage.web_searches or usage.file_searches or usage.long_cache_write_tokens or usage.cost:
+MARK_UNEVEN = "UPDATE runs SET is_uneven = 1 WHERE id = ?"
+
+
+def is_uneven(turn: Turn, run: RunState) -> bool:
+    """Tell whether a turn leaves its run's totals too little to price it by."""
+    used = turn.usage
+    if used.cost is not None:
+        return run.has_unpriced_turns
+    if used.web_searches or used.file_searches or used.long_cache_write_tokens:
         return True
-    first = run.spending[0][0]
-    return first != run.model or any(
-        model != first or used.input_tokens > LONG_REQUEST for model, used in run.spending
-    )
+    model = turn.model or run.model
+    has_changed = model != run.model or (run.spending and run.spending[-1][0] != model)
+    return bool(has_changed or run.own_usage.cost or used.input_tokens > LONG_REQUEST)
 
 
 def index_approvers(call_id: str, checked: Checked) -> Statement:
