@@ -24,8 +24,8 @@ def finish(player: Player) -> None:
     world.backlog.hurry = None
     world.receiver.be("", 0)
     left = _answer_everything(player)
-    if not left and world.backlog.jobs and player.machines.last_loss:
-        _let_a_minute_pass(player)  # a callback may have been left to a process that is dead
+    if not left and (world.backlog.jobs or world.tool_names & SPENDS) and player.machines.last_loss:
+        _let_a_minute_pass(player)  # a dead process may hold a result or money until its lease ends
         left = _answer_everything(player)
     left = left or _wait_for_news(player)
     for reminder in range(REMINDERS):
