@@ -50,7 +50,7 @@ async def notification_of(store: Store, entry: Entry) -> Notification:
     fact = await database.read(lambda sql: reading.fact_at(sql, conversation, entry.seq))
     row = await store.run_row(fact.run)
     # A run's id keeps it apart from the same position in another store.
-    about = (f"evt_{digest(row.root, conversation, entry.seq)[:24]}", fact.at, row.root)
+    event_id = f"evt_{digest(row.root, conversation, entry.seq)[:24]}"
     if isinstance(fact, RunEnded):
         run, state = await store.load_run(row.root)
         shown = dataclasses.replace(
@@ -58,7 +58,9 @@ async def notification_of(store: Store, entry: Entry) -> Notification:
             status=fact.status,
             reason=state.redactor.text(fact.reason),
         )
-        return Notification(about[0], "run_ended", *about[1:], state.name, shown.user, run=shown)
+        return Notification(
+            event_id, "run_ended", fact.at, row.root, state.name, shown.user, run=shown
+        )
 
     assert isinstance(fact, CallHeld | CallFinished)
     call = await database.read(lambda sql: fold_call(sql, fact.call))
@@ -69,4 +71,6 @@ async def notification_of(store: Store, entry: Entry) -> Notification:
     view.arguments = redactor.arguments(record.checked)  # it may reach more than the approver
     view.idempotency_key = getattr(record, "idempotency_key", None)
     kind: NotificationType = "question" if record is fact else "unknown_outcome"
-    return Notification(about[0], kind, *about[1:], row.conversation_name, view.user, call=view)
+    return Notification(
+        event_id, kind, fact.at, row.root, row.conversation_name, view.user, call=view
+    )

@@ -19,12 +19,13 @@ _LOCK = (
     "INSERT INTO journal_budgets VALUES (?, ?) ON CONFLICT (account) "
     "DO UPDATE SET uses = journal_budgets.uses + excluded.uses RETURNING uses"
 )
-_LATEST = (
-    "SELECT total FROM journal_budget_uses WHERE account = ?{} "
-    "ORDER BY used DESC, number DESC LIMIT 1"
-)
+_USES = "FROM journal_budget_uses WHERE account = ?"
+_LATEST = "ORDER BY used DESC, number DESC LIMIT 1"
 # One statement, so that both totals are of one moment.
-_TOTALS = f"SELECT ({_LATEST.format('')}), ({_LATEST.format(' AND used <= epoch_now() - ?')})"
+_TOTALS = (
+    f"SELECT (SELECT total {_USES} {_LATEST}), "
+    f"(SELECT total {_USES} AND used <= epoch_now() - ? {_LATEST})"
+)
 _FOR_EVER = 1e12
 
 
@@ -56,7 +57,7 @@ def spend(sql: Sql, charges: Sequence[Charge], call_id: str | None) -> None:
         if not charge.may_pass and Decimal(charge.amount) > left_of(sql, charge):
             raise OverBudget
     for account, amount in amounts.items():
-        query = _LATEST.format("").replace("SELECT total", "SELECT total, used")
+        query = f"SELECT total, used {_USES} {_LATEST}"
         total, used = sql.execute(query, (account,)).fetchone() or (0, 0.0)
         # A clock that is set back must not put the uses out of order.
         sql.execute(
