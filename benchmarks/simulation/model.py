@@ -27,7 +27,7 @@ HABITS = {
 }
 
 # What "already done" quotes is no news.
-_NEWS = re.compile(r'(?<!first_result":")(?<!first_result\\":\\")callback-(\d+)')
+_QUOTED = re.compile(r'first_result[\\":]+callback')
 
 Script = Generator[list[Intent], list[Told], None]
 
@@ -41,6 +41,10 @@ class Call:
 
 def receipts_in(text: str) -> list[int]:
     return [int(number) for number in re.findall(r"receipt-(\d+)", text)]
+
+
+def _callbacks_in(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"callback-(\d+)", text)]
 
 
 class Model:
@@ -79,8 +83,9 @@ class Model:
         """Note the news in a text. In one history each callback should be news only once."""
         self.has_read.update(receipts_in(context))
         self.has_had_doubts |= "OUTCOME_UNKNOWN" in context
-        news = Counter(map(int, _NEWS.findall(context)) if is_one_history else ())
-        for callback in map(int, re.findall(r"callback-(\d+)", context)):
+        unquoted = _QUOTED.sub("", context) if is_one_history else ""
+        news = Counter(_callbacks_in(unquoted))
+        for callback in _callbacks_in(context):
             if (times := max(news[callback], 1)) > self.has_learnt[callback]:
                 self.has_learnt[callback] = times
                 self._world.record(Learnt(callback, times))
