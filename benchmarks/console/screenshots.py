@@ -21,6 +21,7 @@ SCREENS = {
     "-phone": PHONE,
     "-phone-dark": {**PHONE, "color_scheme": "dark"},
 }
+LONGEST = 1250
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 LEE = ["--by", "lee", "--scope", "finance", "--scope", "approve", "--tenant", "acme"]
 
@@ -73,9 +74,9 @@ def main(folder):
                     page.goto(base + path)
                     page.wait_for_selector(".card")
                     prepare(name, page)
-                    page.screenshot(
-                        path=folder / f"console-{name}{suffix}.png", full_page=name != "runs"
-                    )
+                    top = {"x": 0, "y": 0, "width": 1200, "height": LONGEST}
+                    path = folder / f"console-{name}{suffix}.png"
+                    page.screenshot(path=path, full_page=True, clip=top)
                 page.close()
 
 
