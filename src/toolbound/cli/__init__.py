@@ -46,6 +46,8 @@ def _dispatch(arguments: list[str]) -> int:
             print("toolbound", import_module("importlib.metadata").version("toolbound"))
         case ["help" | "--help" | "-h", name, *_] if name in COMMANDS:
             return _run(name, ["--help"])
+        case [name, word, *rest] if f"{name} {word}" in COMMANDS:
+            return _run(f"{name} {word}", rest)
         case [name, *rest] if name in COMMANDS:
             return _run(name, rest)
         case [name, *_]:
@@ -87,7 +89,7 @@ def _overview() -> str:
     for section, commands in SECTIONS.items():
         if commands:
             lines += ["", f"{section}:"]
-            lines += [f"  {name:<10}{command.summary}" for name, command in commands.items()]
+            lines += [f"  {name:<12}{command.summary}" for name, command in commands.items()]
     closing = "'toolbound COMMAND --help' says more; 'toolbound --version' gives the version."
     return "\n".join([*lines, "", closing])
 

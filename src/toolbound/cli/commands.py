@@ -38,6 +38,10 @@ SECTIONS: dict[str, dict[str, Command]] = {
     "Serve": {
         "worker": Command("worker:worker", "Advance submitted, decided and abandoned runs."),
         "mcp": Command("mcp:mcp", "Serve tools over MCP, or stand in front of other servers."),
+        "mcp init": Command("mcp_setup:init", "Put a gateway in front of a client's servers."),
+        "mcp login": Command("mcp_setup:login", "Sign in to a remote MCP server."),
+        "mcp logout": Command("mcp_setup:logout", "Delete a remote MCP server's tokens."),
+        "mcp lock": Command("mcp_setup:lock", "Show and accept changes to a gateway's tools."),
     },
     "Maintain": {
         "delete": Command("erase:delete", "Erase a conversation, or all of a user's data."),

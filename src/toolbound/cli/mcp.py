@@ -38,6 +38,9 @@ def mcp(
     policy_file: Annotated[
         str | None, _option("--policy", "FILE", "Rules and users, in YAML or JSON.")
     ] = None,
+    lock: Annotated[
+        str | None, _option("--lock", "FILE", "Withhold the tools that differ from this file.")
+    ] = None,
     http: Annotated[bool, _option("--http", None, "Serve over HTTP, not stdio.")] = False,
     port: Annotated[int | None, _option("--port", "N", "Implies --http. Default 8765.")] = None,
     host: Annotated[str | None, _option("--host", "ADDRESS", "Default 127.0.0.1.")] = None,
@@ -56,12 +59,13 @@ def mcp(
     ] = False,
 ) -> None:
     """Serve tools to any MCP client. Each call is validated, authorized, put to a person where
-    needed, run at most once and recorded."""
+    needed, run at most once and recorded. See also mcp init, mcp login and mcp lock."""
     from toolbound import mcp as protocol
     from toolbound.mcp import server as serving
     from toolbound.mcp import stdio
 
     policy = protocol.Policy.read(policy_file) if policy_file else protocol.Policy()
+    policy.lock = lock or policy.lock
     person = _person(policy, user or serving.LOCAL_USER, scope, tenant)
     if reset:
         return _reset(person, store)
@@ -75,7 +79,7 @@ def mcp(
         tools, options = _own_tools(target) if target else ([], {})
         logging.basicConfig(format="toolbound: %(message)s")
         if config:
-            tools.append(stack.enter_context(protocol.load(config)))
+            tools.append(stack.enter_context(protocol.load(config, user=person)))
         options |= {"store": store} if store else {}
         options |= {"notify": receiver} if receiver else {}
         server = protocol.Server(tools, policy=policy, user=person, **options)
@@ -139,11 +143,14 @@ def _reset(person: "Principal", store: str | None) -> None:
 def _list(server: "Server") -> None:
     from toolbound.blocking import wait_for
     from toolbound.cli.terminal import print_table
+    from toolbound.mcp.conditions import conditions_of
 
     rows = []
     for tool in wait_for(server.toolbox.registry.refresh).tools:
         rules = tool.options
-        approval = "by rule" if callable(rules.approval) else rules.approval
+        approval: str = "by rule" if callable(rules.approval) else rules.approval
+        if actions := sorted({condition.action for condition in conditions_of(tool)}):
+            approval += f"; may {', '.join(actions)}"
         results = (
             "trusted"
             if rules.trusted or (rules.trusted is None and tool.vocabulary is not None)

@@ -8,7 +8,7 @@ from toolbound.core.errors import Code, OutcomeUnknown, ToolError
 from toolbound.core.messages import JsonObject, Media
 from toolbound.core.results import to_json
 from toolbound.core.values import from_base64
-from toolbound.mcp.connection import Exchange, ServerUnavailable
+from toolbound.mcp.connection import Exchange, ServerUnavailable, sign_in_fault
 
 # In a result's `_meta`: the code of an error, from a server that knows that it had no effect.
 NO_EFFECT = "toolbound/noEffect"
@@ -90,6 +90,8 @@ def fault_of(error: Exception, http: Exchange) -> ToolError | OutcomeUnknown:
     import httpx2
     from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
+    if refusal := sign_in_fault(error):
+        return ToolError(Code.FORBIDDEN, f"The tool's server was not called: {refusal}.")
     unsent = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
     was_unsent = not http.status and isinstance(error.__cause__, unsent)
     if (error.status if isinstance(error, ServerUnavailable) else http.status) in (401, 403):

@@ -1,21 +1,25 @@
 """The tools of MCP servers, for an agent or a toolbox."""
 
 import asyncio
+import logging
 import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 from toolbound.blocking import wait_for
 from toolbound.core.background import start_task
 from toolbound.core.errors import ConfigurationError
-from toolbound.core.principal import names
-from toolbound.files import read_data
-from toolbound.mcp.config import MAX_FILE_BYTES, Address, Endpoint, Listed, Program, read_servers
+from toolbound.core.principal import Principal, names
+from toolbound.mcp.config import Address, Endpoint, Listed, Program
 from toolbound.mcp.selection import Rules, Selection
+from toolbound.mcp.servers import read_servers
 from toolbound.mcp.upstream import Upstream, UserHeaders
 from toolbound.tools.tool import AnyTool
+
+log = logging.getLogger("toolbound.mcp")
 
 
 class Client(Selection):
@@ -67,6 +71,7 @@ def connect(
     user_headers: UserHeaders | None = None,
     auth: Any = None,
     timeout: float = 60.0,
+    lock: str | os.PathLike[str] | None = None,
 ) -> Client:
     """The tools of one server: a URL, or a command with its arguments, which no shell sees.
 
@@ -88,7 +93,7 @@ def connect(
         address = Program(words[0], tuple(words[1:]), variables, os.fspath(cwd) if cwd else None)
     clean = tuple(names(clean_failures))
     source = Upstream(Listed(address), namespace, timeout, user_headers, clean)
-    return Client(source, include, exclude, rules)
+    return Client(source, include, exclude, rules, lock)
 
 
 def load(
@@ -101,21 +106,34 @@ def load(
     clean_failures: Iterable[str] = (),
     user_headers: Mapping[str, UserHeaders] | None = None,
     timeout: float = 60.0,
+    lock: str | os.PathLike[str] | None = None,
+    user: Principal | None = None,
 ) -> Client:
-    """The tools of all servers in an `mcpServers` file, or its dict, named `server__tool`."""
-    if isinstance(servers, Mapping):
-        listed = read_servers(servers, "the configuration")
-    else:
-        listed = read_servers(
-            read_data(servers, max_bytes=MAX_FILE_BYTES, keep_spelling=True), os.fspath(servers)
-        )
+    """The tools of all servers in an `mcpServers` file, or its dict, named `server__tool`.
+
+    A server whose entry cannot be honoured is logged and left out. Tools are listed under the
+    saved sign-ins of `user`, by default the user `local`.
+    """
+    found = read_servers(servers)
+    listed, left_out = found.usable, [*found.off, *found.faults]
+    for fault in found.faults.values():
+        log.warning("Going on without a server: %s", fault)
     user_headers, clean = user_headers or {}, tuple(names(clean_failures))
-    for name in user_headers:
+    for name in user_headers.keys() - left_out:
         if name not in listed or not isinstance(listed[name].address, Endpoint):
             raise ConfigurationError(f"user_headers names {name!r}, which is no server with a URL")
     sources = []
     for name, server in listed.items():
-        namespace = re.sub(r"[^\w-]+", "_", name.strip()) if namespaces else None
-        sources.append(Upstream(server, namespace, timeout, user_headers.get(name), clean))
+        own_headers = user_headers.get(name)
+        if login := getattr(server.address, "auth", None):
+            login.name, login.owner = name, user or login.owner
+            own_headers = partial(login.headers_of, given=own_headers)
+        namespace = namespace_of(name) if namespaces else None
+        sources.append(Upstream(server, namespace, timeout, own_headers, clean))
         sources[-1].label = name
-    return Client(sources, include, exclude, rules)
+    prefixes = [f"{namespace_of(name)}__" if namespaces else "" for name in left_out]
+    return Client(sources, include, exclude, rules, lock, prefixes)
+
+
+def namespace_of(server: str) -> str:
+    return re.sub(r"[^\w-]+", "_", server.strip())

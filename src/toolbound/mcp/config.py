@@ -1,19 +1,17 @@
-"""Where servers are, and the `mcpServers` JSON in which other programs keep that."""
+"""Where a server is, and which of its tools may be used."""
 
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import urlsplit
-
-import msgspec
 
 from toolbound.core.errors import ConfigurationError
 
 MAX_FILE_BYTES = 10_000_000
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?([^}]*?)(?::-([^}]*))?\}")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~\w-]+", re.ASCII)
 
 
@@ -58,81 +56,22 @@ def checked_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
     return headers
 
 
-class _Entry(msgspec.Struct, rename="camel"):
-    command: str = ""
-    args: list[str | int | float] = []
-    env: dict[str, str | int | float | bool] = {}
-    cwd: str = ""
-    url: str = ""
-    server_url: str = ""
-    http_url: str = ""
-    headers: dict[str, str] = {}
-    type: str = ""
-    transport: str = ""
-    disabled: bool = False
-    enabled: bool = True
-    disabled_tools: list[str] = []
-    exclude_tools: list[str] = []
-    include_tools: list[str] | None = None
-
-
 @dataclass(frozen=True, slots=True)
 class Listed:
-    """A server in a file, and which of its tools the file has switched off."""
+    """A server in a file, and what the file says of its tools, by their names or by globs."""
 
     address: Address
     without: frozenset[str] = frozenset()
-    only: frozenset[str] | None = None
+    allow_lists: tuple[frozenset[str], ...] = ()  # a tool must be in each
+    asked: frozenset[str] = frozenset()
+
+    def offers(self, tool: str) -> bool:
+        is_allowed = all(_is_among(tool, allowed) for allowed in self.allow_lists)
+        return is_allowed and not _is_among(tool, self.without)
+
+    def asks_about(self, tool: str) -> bool:
+        return _is_among(tool, self.asked)
 
 
-def read_servers(data: Any, source: str) -> dict[str, Listed]:
-    servers = data.get("mcpServers", data.get("servers")) if isinstance(data, Mapping) else None
-    if not isinstance(servers, Mapping):
-        raise ConfigurationError(f'{source} needs an object "mcpServers" with one entry a server')
-    found = {}
-    for name, given in servers.items():
-        try:
-            if isinstance(given, Mapping):
-                given = {key: value for key, value in given.items() if value is not None}
-            entry = msgspec.convert(given, _Entry)
-            if entry.enabled and not entry.disabled:
-                only = None if entry.include_tools is None else frozenset(entry.include_tools)
-                without = frozenset(entry.disabled_tools + entry.exclude_tools)
-                found[name] = Listed(_address(entry), without, only)
-        except (msgspec.ValidationError, ConfigurationError) as error:
-            raise ConfigurationError(f"{source}, server {name!r}: {error}") from None
-    if not found:
-        raise ConfigurationError(f"{source} names no server that is switched on")
-    return found
-
-
-def _address(entry: _Entry) -> Address:
-    url = entry.url or entry.server_url or entry.http_url
-    if bool(url) == bool(entry.command):
-        raise ConfigurationError('it needs either "command" or "url"')
-    if url:
-        headers = {name: expanded(value).strip() for name, value in entry.headers.items()}
-        is_sse = (entry.type or entry.transport).lower() == "sse"
-        return Endpoint(expanded(url).strip(), headers, is_sse=is_sse)
-    return Program(
-        os.path.expanduser(expanded(entry.command)),
-        tuple(expanded(str(argument)) for argument in entry.args),
-        {
-            name: expanded(value) if isinstance(value, str) else str(value).lower()
-            for name, value in entry.env.items()
-        },
-        os.path.expanduser(expanded(entry.cwd)) or None,
-    )
-
-
-def expanded(text: str) -> str:
-    """With `${NAME}`, `${env:NAME}` and `${NAME:-default}` filled in from the environment."""
-
-    def value(match: re.Match[str]) -> str:
-        name, default = match.groups()
-        found = os.environ.get(name) if name.isidentifier() else None
-        if found is None and default is None:
-            raise ConfigurationError(f"{match[0]} names no environment variable that is set")
-        return found or default or ""
-
-    return _VARIABLE.sub(value, text)
+def _is_among(name: str, patterns: frozenset[str]) -> bool:
+    return name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)

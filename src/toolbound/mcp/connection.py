@@ -7,7 +7,7 @@ import logging
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -117,9 +117,12 @@ class Connection:
                 await self._hold(probe=True)
             except Exception as error:
                 # Some older programs exit at any first request but the handshake.
-                if self._ready.done() or not _has_hung_up(self._address, error):
+                if self._ready.done():
                     raise
-                await self._hold(probe=False)
+                if _has_hung_up(self._address, error):
+                    await self._hold(probe=False)
+                elif not await self._hold_over_sse():
+                    raise
         except Exception as error:
             fault = ConnectionError(_EXITED) if _has_hung_up(self._address, error) else error
             log.debug("The connection to %s failed", self._address.label, exc_info=True)
@@ -127,6 +130,16 @@ class Connection:
             self._leaving.set()
             if not self._ready.done():
                 self._ready.set_result(fault)
+
+    async def _hold_over_sse(self) -> bool:
+        """Try the older transport where a URL takes no POST. Return whether that opened."""
+        at, refusal = self._address, self._opening.status
+        if isinstance(at, Program) or at.is_sse or refusal not in (400, 404, 405):
+            return False
+        self._address = replace(at, is_sse=True)
+        with suppress(Exception):
+            await self._hold(probe=False)
+        return self._ready.done()
 
     async def _hold(self, *, probe: bool) -> None:
         from mcp.client.session import ClientSession
@@ -268,8 +281,19 @@ def _has_hung_up(address: Address, error: BaseException) -> bool:
     return isinstance(address, Program) and isinstance(_innermost(error), ConnectionClosedError)
 
 
+def sign_in_fault(error: BaseException | None) -> BaseException | None:
+    """Return the OAuth error behind a failure. The request was then unsent, or refused."""
+    from mcp.client.oauth import OAuthError
+
+    while error and not isinstance(error := _innermost(error), OAuthError):
+        error = error.__cause__
+    return error
+
+
 def explanation(error: BaseException, http: Exchange) -> str:
     error = _innermost(error)
+    if refusal := sign_in_fault(error):
+        return str(refusal)
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     if isinstance(error, OSError) and error.filename:

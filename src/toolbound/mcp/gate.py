@@ -11,8 +11,10 @@ from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from toolbound.core.background import in_thread
 from toolbound.core.errors import ConfigurationError
-from toolbound.core.principal import Principal
+from toolbound.core.principal import APPLICATION, Principal
+from toolbound.mcp.issuer import Issuer
 from toolbound.mcp.policy import Policy, token_digest
 from toolbound.tools import callables
 
@@ -31,7 +33,9 @@ class Gate:
 
     def __init__(self, policy: Policy, local: Principal, authenticate: Authenticate | None) -> None:
         self._bearers, self._authenticate, self._local = policy.bearers(), authenticate, local
-        self._has_tokens = bool(self._bearers or authenticate)
+        self._has_tokens = bool(self._bearers or authenticate or policy.issuer)
+        others = frozenset(user.id for user in (local, APPLICATION, *self._bearers.values()))
+        self._issuer = policy.issuer and Issuer(policy.issuer, others)
         if policy.hosts and not self._has_tokens:
             raise ConfigurationError("a server with hosts beyond loopback needs users with tokens")
         origins = _on_any_port(f"{s}://{host}" for s in ("http", "https") for host in _LOOPBACK)
@@ -42,6 +46,8 @@ class Gate:
 
     def around(self, app: ASGIApp) -> ASGIApp:
         """Return the application behind the check of who is calling."""
+        if self._issuer:
+            return AuthenticationMiddleware(self._issuer.around(app), BearerAuthBackend(self))
         if self._has_tokens:
             return AuthenticationMiddleware(RequireAuthMiddleware(app, []), BearerAuthBackend(self))
 
@@ -61,6 +67,8 @@ class Gate:
     async def verify_token(self, token: str) -> UserToken | None:
         token = token.strip()
         user = self._bearers.get(token_digest(token))
+        if user is None and (issuer := self._issuer):
+            user = await in_thread(lambda: issuer.user_of(token))
         if user is None and token and (ask := self._authenticate):
             user = await callables.run(lambda: ask(token), callables.is_async(ask))
         if not isinstance(user, Principal):

@@ -4,26 +4,36 @@ import difflib
 import hashlib
 import os
 import re
-from collections.abc import Mapping
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import msgspec
 
 from toolbound.core.errors import Code, ConfigurationError, ToolError
 from toolbound.core.principal import Principal
+from toolbound.core.programs import Programs
 from toolbound.files import read_data
-from toolbound.mcp.config import MAX_FILE_BYTES, expanded
+from toolbound.mcp.conditions import ACTIONS, read_conditions
+from toolbound.mcp.config import MAX_FILE_BYTES
+from toolbound.mcp.variables import expanded
+from toolbound.tools.budget import Budget
 from toolbound.tools.context import Context
 from toolbound.tools.options import checked_options
 
+if TYPE_CHECKING:
+    from toolbound.notify.webhook import Webhook
+
 T = TypeVar("T", bound=msgspec.Struct)
+R = TypeVar("R")
 
 MIN_TOKEN_CHARACTERS = 16
 
 _PERIOD = re.compile(r"(\d{1,9}(?:\.\d+)?) *([a-z]+?)s?")
 _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
-_KEYWORDS = ("approval", "approvals", "effect")
-_NUMBERS = ("timeout", "retries", "concurrency", "max_result")
+# Taken as absent, these would open the server up.
+_NEVER_BLANK = ("include", "token", "lock", "oauth", "by", "tenant_claim", "required_scopes")
+_KEYWORDS = ("approval", "approvals", "effect", "per", "by", "over")
+_NUMBERS = ("timeout", "retries", "concurrency", "max_result", "limit")
 _LISTS = ("scopes", "approvers", "secret", "destinations", "rate")
 
 
@@ -31,6 +41,38 @@ class _User(msgspec.Struct):
     token: str | None = None
     scopes: list[str] | str = []
     tenant: str | None = None
+
+
+class _Budget(msgspec.Struct):
+    argument: str
+    limit: int | float
+    per: Literal["hour", "day", "month"] = "day"  # a gateway has no runs to count by
+    by: Literal["user", "tenant", "all"] = "user"
+    over: Literal["refuse", "ask"] = "refuse"
+    name: str | None = None
+
+
+class _Programs(msgspec.Struct):
+    seconds: float | None = None
+    timeout: float | None = None
+    memory: int | None = None
+    calls: int | None = None
+    output: int | None = None
+
+
+class _Notify(msgspec.Struct):
+    url: str
+    secret: str = "${TOOLBOUND_WEBHOOK_SECRET}"
+
+
+class IssuerSettings(msgspec.Struct):
+    issuer: str
+    resource: str  # this server's URL, as clients know it
+    audience: str | None = None  # by default, that URL
+    jwks_url: str | None = None
+    scopes: list[str] = []  # for clients to ask for
+    required_scopes: list[str] = []
+    tenant_claim: str | None = None
 
 
 class _File(msgspec.Struct):
@@ -44,14 +86,25 @@ class _File(msgspec.Struct):
     mark_untrusted: bool = False
     origins: list[str] | str = []
     hosts: list[str] | str = []
+    notify: dict[str, Any] | str | None = None
+    programs: dict[str, Any] | bool = False
+    lock: str | None = None
+    oauth: dict[str, Any] | None = None
 
 
 class Policy:
     """From a dict, or with `Policy.read` from a YAML or JSON file. All faults in it show at once
     on reading, but for patterns that fit no tool."""
 
-    def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
-        given = _converted(settings, _File)
+    def __init__(self, settings: Mapping[str, Any] | None = None, folder: str = ".") -> None:
+        """Relative paths in the settings start at `folder`."""
+        given, self._folder = _converted(settings, _File), os.path.abspath(folder)
+        lock = given.lock and os.path.expanduser(expanded(given.lock))
+        self.lock = lock and os.path.join(self._folder, lock)
+        self.programs = _section("programs", _programs, given.programs)
+        self.issuer = None if given.oauth is None else _section("oauth", _issuer, given.oauth)
+        notify = {"url": given.notify} if isinstance(given.notify, str) else given.notify
+        self._notify = None if notify is None else _section("notify", _converted, notify, _Notify)
         self.include = None if given.include is None else _listed(given.include)
         self.exclude, self.clean_failures = _listed(given.exclude), _listed(given.clean_failures)
         self.origins = [origin.rstrip("/") for origin in _listed(given.origins)]
@@ -63,10 +116,7 @@ class Policy:
         self._tokens: dict[str, str] = {}
         for section, take in (("rules", self._take_rule), ("users", self._take_user)):
             for name, entry in getattr(given, section).items():
-                try:
-                    take(name, entry)
-                except ConfigurationError as error:
-                    raise ConfigurationError(f"{section}, {name!r}: {error}") from None
+                _section(f"{section}, {name!r}", take, name, entry)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
@@ -74,7 +124,7 @@ class Policy:
         try:
             if settings is None:  # more likely a failed copy than a wish for no rules
                 raise ConfigurationError("it is empty; for no rules, give no policy")
-            return cls(settings)
+            return cls(settings, os.path.dirname(os.path.expanduser(path)))
         except ConfigurationError as error:
             raise ConfigurationError(f"{os.fspath(path)}: {error}") from None
 
@@ -92,7 +142,12 @@ class Policy:
                 raise ConfigurationError(f"{option} is text, or a list of texts")
         if isinstance(rule.get("bind"), Mapping):
             rule["bind"] = {name: _binding(value) for name, value in rule["bind"].items()}
-        options = {option: value for option, value in rule.items() if option != "effect"}
+        if "budget" in rule:
+            budgets = rule["budget"] if isinstance(rule["budget"], list) else [rule["budget"]]
+            rule["budget"] = [_section("budget", _budget, each) for each in budgets]
+        for action in rule.keys() & ACTIONS:
+            rule[action] = read_conditions({action: rule[action]}, self._folder)
+        options = {k: value for k, value in rule.items() if k not in ("effect", *ACTIONS)}
         checked_options(rule.get("effect", "write"), options)
         self.rules[pattern] = rule
 
@@ -101,6 +156,14 @@ class Policy:
         self.users[name] = Principal(name, user.scopes, user.tenant)
         if user.token is not None:
             self._tokens[name] = user.token
+
+    def webhook(self) -> "Webhook | None":
+        """Return the receiver that `notify` names. Only a running server needs its secret."""
+        if not (given := self._notify):
+            return None
+        from toolbound.notify.webhook import Webhook
+
+        return _section("notify", lambda: Webhook(expanded(given.url), expanded(given.secret)))
 
     def bearers(self) -> dict[bytes, Principal]:
         """Users by the digests of their tokens. Only a server on HTTP needs them to be set."""
@@ -122,6 +185,48 @@ def token_digest(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
 
 
+def checked_url(setting: str, url: str) -> str:
+    """Refuse an address from which anyone on the way could hand out keys or collect tokens."""
+    local = r"http://(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?"
+    if not re.fullmatch(rf'(?:https://[\w.:\[\]-]+|{local})(?:/[^\s"#]*)?', url, re.ASCII):
+        raise ConfigurationError(f"{setting} is an https:// URL, or http:// on this machine")
+    return url
+
+
+def _section(name: str, read: Callable[..., R], *given: Any) -> R:
+    try:
+        return read(*given)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{name}: {error}") from None
+
+
+def _issuer(given: Mapping[str, Any]) -> IssuerSettings:
+    filled = {k: expanded(v) if isinstance(v, str) else v for k, v in given.items()}
+    for name in ("scopes", "required_scopes"):
+        if isinstance(filled.get(name), str):
+            filled[name] = filled[name].split()
+    settings = _converted(filled, IssuerSettings)
+    for name in ("issuer", "resource", "jwks_url"):
+        if (url := getattr(settings, name)) is not None:
+            checked_url(name, url)
+    return settings
+
+
+def _programs(given: Mapping[str, Any] | bool) -> Programs | bool:
+    if isinstance(given, bool):
+        return given
+    limits = msgspec.structs.asdict(_converted(given, _Programs))
+    return Programs(**{name: limit for name, limit in limits.items() if limit is not None})
+
+
+def _budget(given: Any) -> Budget:
+    if isinstance(given, Budget):
+        return given
+    read = _converted(given, _Budget)
+    by = None if read.by == "all" else read.by
+    return Budget(read.argument, read.limit, per=read.per, by=by, over=read.over, name=read.name)
+
+
 def _converted(given: Any, kind: type[T]) -> T:
     known = kind.__struct_fields__
     if given is not None and not isinstance(given, Mapping):
@@ -131,7 +236,7 @@ def _converted(given: Any, kind: type[T]) -> T:
             near = difflib.get_close_matches(str(key).lower(), known, 1)
             hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(known)}"
             raise ConfigurationError(f"there is no setting {key!r}; {hint}")
-        if value is None and key in ("include", "token"):  # taken as absent, these would open up
+        if value in (None, "") and key in _NEVER_BLANK:
             raise ConfigurationError(f"{key} has no value")
     try:
         return msgspec.convert(

@@ -1,7 +1,9 @@
 """Choosing among tools and setting their options, anew whenever a server changes its list."""
 
 import asyncio
+import itertools
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -9,7 +11,9 @@ from typing import Any
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import names
+from toolbound.mcp import conditions
 from toolbound.mcp.connection import ServerUnavailable
+from toolbound.mcp.pins import Pins
 from toolbound.mcp.upstream import Upstream
 from toolbound.tools.declare import configure
 from toolbound.tools.sources import Tools, ToolSource, flattened
@@ -29,15 +33,25 @@ class Selection(ToolSource):
         include: Iterable[str] | None = None,
         exclude: Iterable[str] = (),
         rules: Rules | None = None,
+        lock: str | os.PathLike[str] | None = None,
+        left_out: Iterable[str] = (),
     ) -> None:
+        """`left_out` has the prefixes of servers that are not run, which patterns may yet name."""
         self._given = list(flattened(tools))
         self._sources = [item for item in self._given if isinstance(item, ToolSource)]
         self._include = None if include is None else names(include)
-        self._exclude, self._rules = names(exclude), dict(rules or {})
+        self._exclude, self._pins = names(exclude), Pins(lock) if lock else None
+        self._rules: dict[str, dict[str, Any]] = {}
+        self._conditions: dict[str, list[conditions.Condition]] = {}
+        for pattern, rule in (rules or {}).items():
+            self._rules[pattern] = {k: v for k, v in rule.items() if k not in conditions.ACTIONS}
+            self._conditions[pattern] = conditions.read_conditions(rule, os.getcwd())
+        inner = (source for source in self._sources if isinstance(source, Selection))
+        self._left_out: frozenset[str] = frozenset(left_out).union(*(s._left_out for s in inner))
         self._is_proven = False  # every pattern has once been seen to fit
-        self._bound: dict[str, set[str]] = {}  # by tool, every argument that a rule has bound
+        self._bound: dict[str, set[str]] = {}  # by tool, every argument that a rule has guarded
         self._made: tuple[list[Sequence[AnyTool]], list[AnyTool]] | None = None
-        self.can_change = any(getattr(each, "can_change", True) for each in self._sources)
+        self.can_change = bool(lock) or any(getattr(s, "can_change", True) for s in self._sources)
 
     def upstreams(self) -> Iterator[Upstream]:
         for source in self._sources:
@@ -51,7 +65,7 @@ class Selection(ToolSource):
             lists = await asyncio.gather(*(source.tools() for source in self._sources))
         else:
             lists = [await source.tools() for source in self._sources]
-        made = self._made
+        made = None if self._pins and self._pins.refresh() else self._made
         if not made or any(new is not old for new, old in zip(lists, made[0], strict=True)):
             made = self._made = (lists, self._select(self._gather(lists)))
         return made[1]
@@ -79,9 +93,9 @@ class Selection(ToolSource):
 
         def is_excused(pattern: str) -> bool:
             start = re.split(r"[*?\[]", pattern)[0]
+            prefixes = [*self._left_out, *(server.prefix for server in absent)]
             return self._is_proven or any(
-                start.startswith(server.prefix) or server.prefix.startswith(start)
-                for server in absent
+                start.startswith(prefix) or prefix.startswith(start) for prefix in prefixes
             )
 
         for option, patterns in (("include", self._include or ()), ("exclude", self._exclude)):
@@ -93,16 +107,33 @@ class Selection(ToolSource):
         for pattern in filter(is_excused, self._rules):
             tools = _without_misfits(tools, pattern, self._rules[pattern])
         rules = {p: r for p, r in self._rules.items() if not is_excused(p) or _matching(tools, [p])}
-        ruled = zip(tools, configure(tools, rules), strict=True)
+        ruled = configure(tools, rules)
+        for pattern in rules:
+            matched = _matching(ruled, [pattern]) if self._conditions[pattern] else []
+            if matched and (fault := conditions.misfit(self._conditions[pattern], matched)):
+                if not is_excused(pattern):
+                    raise ConfigurationError(f"the rule {pattern!r} {fault}")
+                if not pattern.startswith(("*", "?", "[")):  # else an absent server may have it
+                    log.error("Withholding the tools that match %r, whose rule %s", pattern, fault)
+                    chosen -= set(_matching(tools, [pattern]))
         self._is_proven |= not absent
-        return [new for tool, new in ruled if tool in chosen and self._is_still_bound(new)]
+        kept = [self._judged(new) for tool, new in zip(tools, ruled, strict=True) if tool in chosen]
+        kept = list(filter(self._is_still_guarded, kept))
+        return self._pins.unchanged(kept) if self._pins else kept
 
-    def _is_still_bound(self, tool: AnyTool) -> bool:
+    def _judged(self, tool: AnyTool) -> AnyTool:
+        fitting = (each for p, each in self._conditions.items() if each and _matching([tool], [p]))
+        return conditions.with_conditions(tool, itertools.chain.from_iterable(fitting))
+
+    def _is_still_guarded(self, tool: AnyTool) -> bool:
         """A glob's rule passes over a tool that lacks the argument, as one that renamed it does."""
+        guarded = {*tool.options.bind, *conditions.tested_arguments(tool)}
         bound = self._bound.setdefault(tool.name, set())
-        bound.update(tool.options.bind)
-        if lost := bound.difference(tool.options.bind):
-            log.error("Withholding %.200r: it has lost its bound argument %r", tool.name, min(lost))
+        bound.update(guarded)
+        if lost := bound - guarded:
+            log.error(
+                "Withholding %.200r: it has lost its guarded argument %r", tool.name, min(lost)
+            )
         return not lost
 
 

@@ -51,7 +51,7 @@ class Server:
             policy = Policy.read(policy)
         self.policy = policy = policy if isinstance(policy, Policy) else Policy(policy)
         self.user = user or policy.users.get(LOCAL_USER) or Principal(LOCAL_USER)
-        self._tools = Selection(tools, policy.include, policy.exclude, policy.rules)
+        self._tools = Selection(tools, policy.include, policy.exclude, policy.rules, policy.lock)
         for upstream in self._tools.upstreams():
             upstream.clean_failures = (*upstream.clean_failures, *policy.clean_failures)
         self.toolbox = AsyncToolbox(
@@ -61,7 +61,8 @@ class Server:
             deps=deps,
             deps_for=deps_for,
             current_scopes=current_scopes,
-            notify=notify,
+            notify=notify or policy.webhook(),
+            programs=policy.programs,
             middleware=middleware,
             max_tools=sys.maxsize,
         )

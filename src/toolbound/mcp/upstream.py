@@ -152,9 +152,10 @@ class Upstream(ToolSource):
             try:
                 if not isinstance(name, str) or not name.strip():
                     raise ValueError("it has no name")
-                is_on = name not in server.without and (server.only is None or name in server.only)
-                if is_on and name not in tools:
+                if server.offers(name) and name not in tools:
                     tools[name] = self._tool(name, definition)
+                    if server.asks_about(name):
+                        tools[name] = tools[name].with_options(approval="always")
             except Exception as error:
                 log.warning("Skipping the tool %.200r of %s: %s", name, self.label, error)
         return list(tools.values())

@@ -1,0 +1,148 @@
+"""Conditions on a call's arguments, which allow it, ask a person about it or deny it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from toolbound.calls.trust import field_names
+from toolbound.core.errors import Code, ConfigurationError, ToolError
+from toolbound.core.results import to_json
+from toolbound.mcp.matchers import Answers, Matcher, all_of, matcher
+from toolbound.tools.callables import Hook
+from toolbound.tools.encoding import encode_arguments
+from toolbound.tools.tool import AnyTool
+from toolbound.tools.validation import parse
+
+ACTIONS = ("allow", "ask", "deny")
+
+
+@dataclass(frozen=True, slots=True)
+class Clause:
+    """A test of all the values that a call has in these arguments."""
+
+    names: tuple[str, ...]  # a dot leads into an object
+    test: Matcher
+    needs_value: bool  # a server's default may be just what `not` is meant to catch
+
+    @property
+    def arguments(self) -> set[str]:
+        return {part for name in self.names for part in (name, name.partition(".")[0])}
+
+    def answers(self, arguments: Mapping[str, Any]) -> Answers:
+        values = [value for name in self.names for value in _values(arguments, name)]
+        if not values:
+            return {None if self.needs_value else False}
+        return {answer for value in values for answer in self.test(value)}
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    action: str
+    clauses: tuple[Clause, ...]  # all must hold
+
+    def fits(self, tool: AnyTool) -> bool:
+        return all(clause.arguments.intersection(tool.contract.names) for clause in self.clauses)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for clause in self.clauses for name in clause.names]
+
+
+def read_conditions(rule: Mapping[str, Any], folder: str) -> list[Condition]:
+    """Read a rule's `allow`, `ask` and `deny`. Each is one condition, or a list of them."""
+    found = []
+    for action in (action for action in ACTIONS if action in rule):
+        given = rule[action]
+        for each in given if isinstance(given, list) and given else [given]:
+            try:
+                is_read = isinstance(each, Condition)
+                found.append(each if is_read else Condition(action, _clauses(each, folder)))
+            except ConfigurationError as error:
+                raise ConfigurationError(f"{action}: {error}") from None
+    return found
+
+
+def _clauses(given: Any, folder: str) -> tuple[Clause, ...]:
+    if not isinstance(given, Mapping) or not given:
+        raise ConfigurationError("a condition names arguments, as in {path: {under: FOLDER}}")
+    clauses = []
+    for key, tests in given.items():
+        names = tuple(name.strip() for name in str(key).split(","))
+        if tests is None:
+            raise ConfigurationError(f'{key} has no test; quote a list of names, as in "a, b"')
+        clauses.append(Clause(names, matcher(tests, folder), "not" in tests))
+    return tuple(clauses)
+
+
+def _values(value: Any, name: str) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _values(item, name)
+    elif name and isinstance(value, Mapping):
+        first, _, rest = (name, "", "") if name in value else name.partition(".")
+        yield from _values(value.get(first), rest)
+    elif value is not None:
+        yield {} if name else value  # no test can judge an object
+
+
+@dataclass(frozen=True, slots=True)
+class _Judge:
+    conditions: tuple[Condition, ...]
+    defaults: Mapping[str, Any]
+
+    def __call__(self, /, **arguments: Any) -> Literal["allow", "ask"] | None:
+        """Let a denial beat a question, and a question an allowance, in whatever order."""
+        values = {**self.defaults, **parse(encode_arguments(arguments))}
+        is_allowed = is_asked = False
+        for condition in self.conditions:
+            answers = all_of(clause.answers(values) for clause in condition.clauses)
+            if condition.action == "allow":
+                is_allowed |= answers == {True}
+            elif condition.action == "deny" and True in answers:
+                names = " and ".join(n for n in condition.names if list(_values(values, n)))
+                raise ToolError(Code.FORBIDDEN, f"The policy does not allow this {names}.")
+            else:
+                is_asked |= answers != {False}
+        return "ask" if is_asked else "allow" if is_allowed else None
+
+
+def conditions_of(tool: AnyTool) -> tuple[Condition, ...]:
+    hook = tool.hooks.get("conditions")
+    return hook.function.conditions if hook and isinstance(hook.function, _Judge) else ()
+
+
+def with_conditions(tool: AnyTool, conditions: Iterable[Condition]) -> AnyTool:
+    """Return the tool under those of the conditions whose arguments it has."""
+    if not (fitting := [condition for condition in conditions if condition.fits(tool)]):
+        return tool
+    declared = tool.schema.get("properties", {}).items()
+    defaults = {n: s["default"] for n, s in declared if isinstance(s, dict) and "default" in s}
+    judged = tool.with_options()
+    judge = _Judge((*conditions_of(tool), *fitting), defaults)
+    judged.hooks["conditions"] = Hook("conditions", judge, ())
+    return judged
+
+
+def tested_arguments(tool: AnyTool) -> set[str]:
+    """Name the tool's arguments that a condition looks at."""
+    clauses = (clause for condition in conditions_of(tool) for clause in condition.clauses)
+    return {name for clause in clauses for name in clause.arguments if name in tool.contract.names}
+
+
+def misfit(conditions: Iterable[Condition], tools: list[AnyTool]) -> str | None:
+    """Say why a condition could never apply. Misspelt, it would leave tools unguarded."""
+    for condition in conditions:
+        if names := [name for name in condition.names if not any(_takes(t, name) for t in tools)]:
+            return f"names {names[0]!r}, which none of its tools takes"
+        if not any(map(condition.fits, tools)):
+            return f"names {' and '.join(condition.names)}, which none of its tools takes together"
+    return None
+
+
+def _takes(tool: AnyTool, name: str) -> bool:
+    first, *inner = name.split(".")
+    if name in tool.contract.names or first not in tool.contract.names:
+        return name in tool.contract.names
+    declared = tool.schema["properties"].get(first)
+    is_free_form = "$ref" not in to_json(declared) and not any(field_names(declared))
+    return is_free_form or set(inner) <= set(field_names(tool.schema))

@@ -1,0 +1,55 @@
+"""Where MCP clients keep their servers on this machine."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolbound.files import read_data
+from toolbound.mcp.config import MAX_FILE_BYTES
+from toolbound.mcp.servers import SECTIONS, object_at, workspace_of
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """One object of servers in a client's file."""
+
+    path: Path
+    keys: tuple[str, ...]
+    workspace: str | None  # of the project, if the servers are one project's
+
+    @property
+    def gateway(self) -> str:
+        """Name its gateway. In a client, servers of one name hide each other across files."""
+        if self.keys[0] == "projects":
+            return "toolbound-local"
+        return "toolbound-project" if self.workspace else "toolbound"
+
+
+def known_files() -> dict[Path, str]:
+    """Return the files that exist for this project and this user, each with its client."""
+    here, home = Path.cwd(), Path.home()
+    if sys.platform == "darwin":
+        apps = home / "Library" / "Application Support"
+    elif sys.platform == "win32":
+        apps = Path(os.environ.get("APPDATA") or home / "AppData" / "Roaming")
+    else:
+        apps = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
+    files = {
+        here / ".mcp.json": "Claude Code",
+        home / ".claude.json": "Claude Code",
+        apps / "Claude" / "claude_desktop_config.json": "Claude Desktop",
+        here / ".cursor" / "mcp.json": "Cursor",
+        home / ".cursor" / "mcp.json": "Cursor",
+        here / ".vscode" / "mcp.json": "VS Code",
+        apps / "Code" / "User" / "mcp.json": "VS Code",
+    }
+    return {path: client for path, client in files.items() if path.is_file()}
+
+
+def places_in(path: Path) -> list[Place]:
+    """Return the objects in a file that have servers: its own, and Claude Code's for here."""
+    data, here = read_data(path, max_bytes=MAX_FILE_BYTES), Path.cwd()
+    found = [Place(path, keys, workspace_of(path)) for keys in SECTIONS]
+    found.append(Place(path, ("projects", here.as_posix(), "mcpServers"), str(here)))
+    return [place for place in found if object_at(data, place.keys)]

@@ -1,0 +1,150 @@
+"""Reading the file in which another MCP client keeps its servers."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from toolbound.core.errors import ConfigurationError
+from toolbound.files import read_data
+from toolbound.mcp.config import MAX_FILE_BYTES, Address, Endpoint, Listed, Program
+from toolbound.mcp.entries import Entry, read_entry
+from toolbound.mcp.restrictions import Settings, project_in, restrictions_on, settings_beside
+from toolbound.mcp.variables import editor_variables, expanded
+
+# Where clients keep the object of servers. The last is VS Code's settings.json.
+SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"))
+_CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".roo")
+
+
+@dataclass(frozen=True, slots=True)
+class Servers:
+    usable: dict[str, Listed] = field(default_factory=dict)
+    off: list[str] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)  # each names the file and the server
+
+
+def read_servers(source: str | os.PathLike[str] | Mapping[str, Any]) -> Servers:
+    """Read a file or its dict. Raises only if no server in it can be used."""
+    if isinstance(source, Mapping):
+        return _servers(source, "the configuration", None, [])
+    data = read_data(source, max_bytes=MAX_FILE_BYTES, keep_spelling=True)
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    workspace = workspace_of(path)
+    beside = settings_beside(path, [workspace or os.getcwd()])
+    return _servers(data, os.fspath(source), workspace, beside)
+
+
+def workspace_of(path: Path) -> str | None:
+    """Return the project's folder, if this is a project's own file."""
+    if path.name == ".mcp.json":
+        return str(path.parent)
+    is_projects = path.parent.name in _CLIENT_FOLDERS and path.parent.parent != Path.home()
+    return str(path.parent.parent) if is_projects else None
+
+
+def object_at(data: Any, keys: Iterable[str]) -> Mapping[str, Any] | None:
+    for key in keys:
+        data = data.get(key) if isinstance(data, Mapping) else None
+    return data if isinstance(data, Mapping) else None
+
+
+def inputs_of(data: Settings) -> list[Mapping[str, Any]]:
+    """Return VS Code's declarations of what it asks its user for."""
+    given = data.get("inputs") or (object_at(data, ["mcp"]) or {}).get("inputs")
+    return [each for each in given if isinstance(each, Mapping)] if isinstance(given, list) else []
+
+
+def _servers(data: Any, source: str, workspace: str | None, beside: list[Settings]) -> Servers:
+    data = data if isinstance(data, Mapping) else {}
+    sections = [object_at(data, keys) for keys in SECTIONS]
+    sections.insert(0, object_at(project_in(data, os.getcwd()), ["mcpServers"]))
+    if all(section is None for section in sections):
+        raise ConfigurationError(f'{source} needs an object "mcpServers" with one entry a server')
+    entries: dict[str, Any] = {}
+    for section in sections:
+        entries |= {name: given for name, given in (section or {}).items() if name not in entries}
+    if isinstance(data.get("workspaceFolder"), str):
+        workspace = os.path.abspath(expanded(data["workspaceFolder"]))
+    known = editor_variables(workspace or os.getcwd())
+    known |= {f"input:{i.get('id')}": str(i["default"]) for i in inputs_of(data) if "default" in i}
+    found = Servers()
+    for name, given in entries.items():
+        try:
+            entry = read_entry(given)
+            listed = entry and _listed(name, entry, [data, *beside], known, workspace)
+        except ConfigurationError as error:
+            found.faults[name] = f"{source}, server {name!r}: {error}"
+        else:
+            found.usable.update({name: listed}) if listed else found.off.append(name)
+    if not found.usable:
+        faults = "; ".join(found.faults.values())
+        raise ConfigurationError(faults or f"{source} names no server that is switched on")
+    return found
+
+
+def _listed(
+    name: str, entry: Entry, settings: list[Settings], known: dict[str, str], workspace: str | None
+) -> Listed | None:
+    address = _address(entry, known, workspace)
+    command = [address.command, *address.args] if isinstance(address, Program) else []
+    found = restrictions_on(name, command, getattr(address, "url", ""), settings)
+    asked = found.asked.union(entry.toolbound.ask)
+    listed = Listed(address, entry.denied | found.denied, entry.allow_lists, asked)
+    return None if found.is_off else listed
+
+
+def _address(entry: Entry, known: dict[str, str], workspace: str | None) -> Address:
+    fill = partial(expanded, known=known)
+
+    def located(path: str) -> str:
+        return os.path.join(workspace or "", os.path.expanduser(fill(path)))
+
+    if entry.address:
+        url, oauth = fill(entry.address).strip(), entry.sign_in
+        headers = {name: fill(value).strip() for name, value in entry.headers.items()}
+        has_own_key = "authorization" in map(str.lower, headers) or re.match(r"\w+://[^/]*@", url)
+        if not (oauth.enabled if oauth else not has_own_key):
+            return Endpoint(url, headers, is_sse=entry.is_sse)
+        from toolbound.mcp.logins import Login
+
+        return Endpoint(url, headers, Login(url, oauth, fill), entry.is_sse)
+    env = _env_file(located(entry.env_file)) if entry.env_file else {}
+    for name, value in entry.env.items():
+        if value is not None:
+            env[name] = fill(value) if isinstance(value, str) else str(value).lower()
+        elif name in _inherited():
+            env[name] = ""  # the SDK hands these few on, and can only be told another value
+        else:
+            env.pop(name, None)
+    command = os.path.expanduser(fill(entry.command))
+    arguments = tuple(fill(str(argument)) for argument in entry.args)
+    return Program(command, arguments, env, located(entry.cwd) if entry.cwd else workspace)
+
+
+def _inherited() -> Mapping[str, str]:
+    from mcp.client.stdio import get_default_environment
+
+    return get_default_environment()
+
+
+def _env_file(path: str) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ConfigurationError(f"its envFile is larger than {MAX_FILE_BYTES:,} bytes")
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise ConfigurationError(f"cannot read its envFile {path}: {error.strerror}") from None
+    except ValueError:
+        raise ConfigurationError(f"its envFile {path} is not UTF-8") from None
+    found = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
+    return {name: value for name, value in found.items() if value is not None}
