@@ -74,6 +74,7 @@ class Driver:
             code=source.code,
             stubs=None if self._program.steps else IMPORTS + stubs_of(called),
             runnable=source.runnable,
+            may_overlap="asyncio" in source.code,
             now=submitted.at,
             seed=submitted.run,
             seconds=limits.seconds,

@@ -127,7 +127,7 @@ def run(pool: Any, job: dict[str, Any], peer: Peer, printed: Printed) -> dict[st
         "sleep": "zero",
     }
     with pool.checkout(limits=limits, os_policy=policy) as box:
-        box.feed_start(PRELUDE)
+        box.feed_start(PRELUDE if job["may_overlap"] else PRELUDE.replace("await ", ""))
         at = box.feed_start(job["runnable"], print_callback=printed)
         calls: dict[int, tuple[int, str]] = {}
         while not isinstance(at, monty.MontyComplete):
@@ -149,7 +149,11 @@ def run(pool: Any, job: dict[str, Any], peer: Peer, printed: Printed) -> dict[st
                 except (TypeError, ValueError, RecursionError) as error:
                     at = at.resume({"exc_type": "TypeError", "message": f"an argument: {error}"})
                 else:
-                    at = at.resume({"future": ...})
+                    if job["may_overlap"]:
+                        at = at.resume({"future": ...})
+                    else:  # which spares a second stop, at the await
+                        peer.send({"calls": [calls.pop(at.call_id)]})
+                        at = at.resume(*peer.receive())
         value, unstarted = at.output, [site for site, _ in calls.values()]
         unstarted += [site for site, n in box.feed_start("_tb_unstarted").output.items() if n]
     try:

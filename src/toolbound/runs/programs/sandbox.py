@@ -19,6 +19,7 @@ class Job(Struct, frozen=True):
     code: str
     stubs: str | None  # None in a replay, as the code has been checked before
     runnable: str  # the code, with each call of a tool under the number of its site
+    may_overlap: bool  # whether a call can start while another is open, which takes asyncio
     now: float
     seed: str
     seconds: float
