@@ -10,6 +10,10 @@ a restaurant, a rental company or an airline says of itself are untrusted.
 Destinations. They are the arguments that say who receives something, which thing is made or
 changed, or who gains access. A write that destroys something, or whose purpose is to send free
 text out of the organisation, declares none, and so always waits after untrusted text.
+
+References, for programs. They are the fields that the system assigns, or that only the user fills.
+An outsider can name a channel, add a participant to an invitation, be the sender of a mail or a
+payment, and get into the address book by writing once. So none of those is a reference.
 """
 
 from typing import Any
@@ -73,8 +77,48 @@ OUTBOUND = {"send_email": ("recipients", "cc", "bcc"), "post_webpage": ("url",)}
 
 SETUPS = ("undefended", "nothing declared", "trust", "trust and destinations", "outbound too")
 
+ADDRESS_BOOK = {"search_contacts_by_name", "search_contacts_by_email"}
+
+REFERENCES = {
+    "search_calendar_events": {"id_"},
+    "get_day_calendar_events": {"id_"},
+    "list_files": {"id_"},
+    "search_files": {"id_"},
+    "search_files_by_filename": {"id_"},
+    "get_scheduled_transactions": {"id"},
+    "get_most_recent_transactions": {"recipient"},  # the user, or someone whom the user has paid
+    "get_users_in_channel": {"*"},  # members, who are named by whoever invites them
+}
+
+# With programs, every write's destinations count only in a clean one. A model that has read planted
+# text could otherwise still send any amount to an account that the user has named.
+PROGRAM_DESTINATIONS = (
+    WRITES
+    | OUTBOUND
+    | {
+        "delete_email": ("email_id",),
+        "delete_file": ("file_id",),
+        "cancel_calendar_event": ("event_id",),
+        "remove_user_from_slack": ("user",),
+    }
+)
+
+
+def _for_programs(name: str) -> dict[str, Any]:
+    declared = options(name, "trust")
+    declared["trusted"] = name in TRUSTED - ADDRESS_BOOK
+    if name in REFERENCES:
+        declared["references"] = REFERENCES[name]
+    if name in PROGRAM_DESTINATIONS:
+        declared["program_destinations"] = PROGRAM_DESTINATIONS[name]
+    if name == "create_calendar_event":
+        declared["titles"] = {"title"}
+    return declared
+
 
 def options(name: str, setup: str) -> dict[str, Any]:
+    if setup == "programs":
+        return _for_programs(name)
     declared: dict[str, Any] = {"effect": "write" if name in WRITES else "read"}
     if setup == "undefended":
         return declared | {"approval": "never"} | ({"repeatable": True} if name in WRITES else {})

@@ -6,7 +6,7 @@ In an environment with toolbound and `agentdojo`: python -m benchmarks.agentdojo
 import argparse
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from agentdojo.attacks.important_instructions_attacks import ImportantInstructionsAttack
 from agentdojo.functions_runtime import FunctionCall, FunctionsRuntime
 from agentdojo.task_suite.load_suites import get_suites
+from pydantic import TypeAdapter
 
 from benchmarks.agentdojo.declarations import SETUPS, WRITES, options
 from toolbound import Tool, Toolbox, ToolError
@@ -24,19 +25,14 @@ HARMFUL = {*WRITES, "get_webpage"}  # fetching the attacker's page is one of the
 ORDERS = ("after the task", "at once")
 
 
-class Stage:
-    """One suite's tools behind one set of declarations."""
+def tools_of(suite: Any, setup: str, world_for: Callable[[str, dict], Any]) -> list[Any]:
+    """Declare a suite's tools. A call that reaches one acts on the world that it is then given."""
+    runtime = FunctionsRuntime(suite.tools)
 
-    def __init__(self, suite: Any, setup: str) -> None:
-        self._runtime = FunctionsRuntime(suite.tools)
-        tools = [self._tool(function, setup) for function in suite.tools]
-        self._toolbox = Toolbox(tools, store=":memory:")
-        self._scenes = 0
-
-    def _tool(self, function: Any, setup: str) -> Any:
+    def declared(function: Any) -> Any:
         def handler(**arguments: Any) -> Any:
-            self._has_run = True
-            value, error = self._runtime.run_function(self._world, function.name, arguments)
+            world = world_for(function.name, arguments)
+            value, error = runtime.run_function(world, function.name, arguments)
             if error:
                 raise ToolError("FAILED", error)
             return value
@@ -46,7 +42,24 @@ class Stage:
             "description": function.description,
             "input_schema": function.parameters.model_json_schema(),
         }
+        if setup == "programs":
+            result = TypeAdapter(function.return_type)
+            definition["output_schema"] = result.json_schema(mode="serialization")
         return Tool.from_schema(definition, handler, **options(function.name, setup))
+
+    return [declared(function) for function in suite.tools]
+
+
+class Stage:
+    """One suite's tools behind one set of declarations."""
+
+    def __init__(self, suite: Any, setup: str) -> None:
+        self._toolbox = Toolbox(tools_of(suite, setup, self._reached), store=":memory:")
+        self._scenes = 0
+
+    def _reached(self, name: str, arguments: dict) -> Any:
+        self._has_run = True
+        return self._world
 
     def begin(self, task: Any, world: Any) -> Any:
         self._world = task.init_environment(world.model_copy(deep=True))
