@@ -91,6 +91,26 @@ async def test_only_the_calls_of_the_model_that_took_over_count(serve, withdrawn
     assert [each["type"] for each in replayed] == ["text", "fallback", "text", "tool_use"]
 
 
+async def test_only_text_and_finished_hosted_calls_go_back_from_before_a_fallback(serve):
+    search = {"type": "server_tool_use", "name": "web_search", "input": {}}
+    kept = [
+        search | {"id": "srvtoolu_1"},
+        {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []},
+        FALLBACK,
+    ]
+    dropped = [
+        {"type": "connector_text", "connector_text": "Next,", "signature": "signed"},
+        {"type": "redacted_thinking", "data": "sealed"},
+        {"type": "a_later_kind"},
+        search | {"id": "srvtoolu_2"},
+    ]
+    blocks = [block(n, fields) for n, fields in enumerate([*kept, *dropped, FALLBACK])]
+    server = await serve(turn_of(*blocks, text(8, "Hi")))
+    model = server.model("anthropic")
+    await ask(model, HELLO, await ask(model), HELLO)
+    assert server.seen[1].body["messages"][1]["content"][:-1] == [*kept, FALLBACK]
+
+
 async def test_a_withdrawn_call_with_no_successor_cuts_the_turn(serve):
     reply = turn_of(use(0, "a", "{}"), use(1, "pay", "{}", incomplete=True), reason="tool_use")
     turn = await ask((await serve(reply)).model("anthropic"))

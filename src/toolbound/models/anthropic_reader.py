@@ -97,12 +97,13 @@ class _Block:
 def _after_fallback(blocks: list[JsonObject]) -> list[JsonObject]:
     """Leave out what may not go back of a model that handed the turn over to another."""
     last = max((i for i, block in enumerate(blocks) if block["type"] == "fallback"), default=0)
-    answered = {block.get("tool_use_id") for block in blocks}
+    answered = {block["tool_use_id"] for block in blocks if "tool_use_id" in block}
+    # Only its text and its finished hosted calls may. Any other kind is the model's own.
     return [
         block
         for block in blocks[:last]
-        if block["type"] not in THINKING
-        and (not block["type"].endswith("tool_use") or block.get("id") in answered)
+        if block["type"] in ("text", "fallback", "compaction")
+        or block.get("tool_use_id", block.get("id")) in answered
     ] + blocks[last:]
 
 
