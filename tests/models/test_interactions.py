@@ -322,6 +322,19 @@ async def test_calls_run_only_after_a_good_status(gemini, streamed, fields, stop
     assert stop != "length" or turn.calls[0].arguments == ""
 
 
+@pytest.mark.parametrize("code", ["parameter_unknown", "failed_precondition", "payment_required"])
+async def test_a_fault_of_the_request_inside_a_stream_is_not_a_passing_one(gemini, code):
+    _, model = await gemini(sse({"event_type": "error", "error": {"code": code, "message": "No."}}))
+    with pytest.raises(ModelError) as raised:
+        await ask(model)
+    assert (raised.value.code, raised.value.retryable) == (code, False)
+
+
+async def test_too_many_calls_are_fed_back_also_when_the_status_is_400(gemini):
+    _, model = await gemini(Answer({"error": {"code": "too_many_tool_calls"}}, status=400))
+    assert (await ask(model, tools=TOOLS)).stop == "malformed"
+
+
 async def test_a_call_that_never_stopped_is_neither_run_nor_continued(gemini):
     for fields in ({}, {"status": "requires_continuation", "continuation_token": "more"}):
         made = events(call("oil", {"gear": 7}), **fields)

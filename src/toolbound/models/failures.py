@@ -30,9 +30,17 @@ _OVERFLOW = (
     r"|context length of only|greater than the context length|too many input tokens"
 )
 # An error inside a 200 stream has no status; one of these says that the request is at fault.
-_PERMANENT = r"invalid|authentication|permission|not_found|policy|unsupported|filter|billing|image"
+_PERMANENT = (
+    r"invalid|authentication|permission|not_found|policy|unsupported|filter|billing|image"
+    r"|parameter_unknown|failed_precondition|out_of_range|payment_required|unimplemented"
+)
 # Gemini threw away a call that its model wrote, which is a mistake to feed back.
-_MISTAKES = ("malformed_function_call", "malformed_tool_call", "unexpected_tool_call")
+_MISTAKES = (
+    "malformed_function_call",
+    "malformed_tool_call",
+    "unexpected_tool_call",
+    "too_many_tool_calls",
+)
 # These blame one file, and not a model that takes no files of its kind.
 BAD_FILE = (
     r"invalid_(image|base64|file|audio)|image_(too|parse|file|content|dimensions)|empty_image"
