@@ -171,6 +171,17 @@ MARKUP = {
     '[TOOL_CALLS]oil[ARGS]{"gear":1}': ("", "", "malformed"),
     "<function=oil><parameter=gear>1</parameter></function>": ("", "", "malformed"),
     '{"name": "oil", "parameters": {"gear": 1}}': ("", "", "malformed"),
+    '[{"name": "oil", "arguments": {"gear": 1.5}}]': ("", "", "malformed"),
+    '{"name": "oil", "arguments": {}}\n{"name": "oil", "arguments": {}}': ("", "", "malformed"),
+    '{"type": "function", "function": {"name": "oil", "arguments": "{}"}}': ("", "", "malformed"),
+    '<tool_use>{"name": "oil"}</tool_use>': ("", "", "malformed"),
+    "<|START_THINKING|>Hm<|END_THINKING|>42": ("42", "Hm", "end"),
+    "<mm:think>Hm</mm:think>42": ("42", "Hm", "end"),
+    "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>42": (
+        "42",
+        "Hm",
+        "end",
+    ),
     **{
         text: (text, "", "end")
         for text in (
@@ -179,6 +190,8 @@ MARKUP = {
             "The <tool_call> tag holds JSON.",
             'The page says "<tool_call>{}</tool_call>".',
             '{"name": "Ada", "arguments": 2}',
+            '[{"name": "oil", "arguments": {}}, 2]',
+            '[1] names the "arguments".',
             "  a < b [0] <thin",
             "<th",
             "It ends with </think>.",

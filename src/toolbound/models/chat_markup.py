@@ -4,19 +4,22 @@ import re
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
-from msgspec import Raw
-
-from toolbound.models.wire import members
+from toolbound.models.wire import decode, members
 
 _THOUGHT_TAGS = {
-    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "seed:think")},
+    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought")},
+    **{f"<{maker}:think>": f"</{maker}:think>" for maker in ("mm", "seed")},
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
     "<|channel>thought": "<channel|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel|>analysis<|message|>": "<|end|>",
+    # These only head the answer, so they hold no reasoning and need no ending.
+    **{f"{role}<|channel|>final<|message|>": "" for role in ("", "<|start|>assistant")},
 }
 # How a call begins in each family of models, and how it ends. With no ending, the text's end does.
 _CALL_TAGS = {
-    **{f"<{tag}>": f"</{tag}>" for tag in ("tool_call", "tool_calls", "TOOLCALL")},
+    **{f"<{tag}>": f"</{tag}>" for tag in ("tool_call", "tool_calls", "tool_use", "TOOLCALL")},
     **{f"<{tag}>": f"</{tag}>" for tag in ("function_call", "function_calls")},
     **{f"<{maker}:tool_call>": f"</{maker}:tool_call>" for maker in ("minimax", "seed")},
     "<function=": "</function>",
@@ -35,6 +38,7 @@ _QUOTATION_OR_TAG = re.compile(
     rf"(?s:```.*?(?:```|\Z)|~~~.*?(?:~~~|\Z))|`[^`\n]*`|(?m:^ *>.*)|(?P<tag>{_TAG.pattern})"
 )
 _CALL_FOLLOWS = re.compile(r"\s*(?:[{\[<]|[\w.:-]+\s*[{\[<(>]|\Z)")
+_BETWEEN_OBJECTS = re.compile(r"\}[\s;]*\{")
 _CALL_KEYS = {"name", "arguments", "parameters", "type", "id"}
 
 
@@ -108,9 +112,10 @@ class Content:
         if self._is_opening:
             return Split(self._pending.lstrip() if self._has_thought else self._pending, [], [])
         text = "".join(self._rest)
-        if text.lstrip().startswith("{") and (fields := members(text)):
-            return Split("", [], [text]) if _is_call(fields, tools) else Split(text, [], [])
-        return _split(text, with_calls=bool(tools)) if self._is_held else Split(text, [], [])
+        if _is_only_calls(text, tools):
+            return Split("", [], [text])
+        is_plain = not self._is_held or members(text)
+        return Split(text, [], []) if is_plain else _split(text, with_calls=bool(tools))
 
 
 def _start_of_tag(text: str) -> int:
@@ -154,7 +159,21 @@ def _end_of(closing: str, text: str, start: int) -> int:
     return len(text) if found < 0 else found + len(closing)
 
 
-def _is_call(fields: dict[str, Raw], tools: Container[str]) -> bool:
-    if fields.keys() - _CALL_KEYS or not fields.keys() & {"arguments", "parameters"}:
+def _is_only_calls(text: str, tools: Container[str]) -> bool:
+    """Tell whether a text is calls in bare JSON: one, a list, or several in a row."""
+    text = text.strip()
+    if not (text.startswith(("{", "[")) and ('"arguments"' in text or '"parameters"' in text)):
         return False
-    return bytes(fields.get("name", b"")).decode().strip('"') in tools
+    listed = text if text[0] == "[" else f"[{_BETWEEN_OBJECTS.sub('},{', text)}]"
+    try:
+        return all(_is_call(each, tools) for each in decode(listed.encode()))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _is_call(fields: object, tools: Container[str]) -> bool:
+    if isinstance(fields, dict) and fields.keys() <= {"function", "type", "id"}:
+        fields = fields.get("function")
+    if not isinstance(fields, dict) or fields.keys() - _CALL_KEYS:
+        return False
+    return bool(fields.keys() & {"arguments", "parameters"}) and str(fields.get("name")) in tools
