@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
-from toolbound.core.messages import JsonObject, Stop, ToolCall, Usage
+from toolbound.core.messages import JsonObject, Stop, ToolCall
 from toolbound.models.base import Listener
 from toolbound.models.chat_calls import OpenCall
 from toolbound.models.chat_chunks import (
@@ -21,9 +21,10 @@ from toolbound.models.chat_chunks import (
 from toolbound.models.chat_hosted import ChatTraces, add_chunks, billed_tools
 from toolbound.models.chat_markup import Content
 from toolbound.models.chat_state import coalesce, gather, gathered
+from toolbound.models.chat_usage import read_usage
 from toolbound.models.failures import failure
 from toolbound.models.offer import WireTool
-from toolbound.models.reader import Reader, count, has_content
+from toolbound.models.reader import Reader, has_content
 from toolbound.models.wire import as_text, decode
 
 _STOPS: dict[str, Stop] = {
@@ -72,7 +73,7 @@ class ChatReader(Reader):
         self.id = self.id or chunk.id or ""
         self.served_model = chunk.model or self.served_model
         if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage")):
-            self.usage = _usage(usage)
+            self.usage = read_usage(usage)
             self._billed = billed_tools(usage)
         if chunk.others or chunk.x_groq:
             self._traces.note((chunk.others or {}) | {"x_groq": chunk.x_groq})
@@ -284,21 +285,3 @@ class ChatReader(Reader):
         if any(call.extra for call in self._open):
             state["tool_calls"] = [gathered(call.extra) for call in self._open]
         return state
-
-
-def _usage(usage: JsonObject) -> Usage:
-    prompt, completion = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
-    if reasoning and count(usage, "total_tokens") == prompt + completion + reasoning:
-        completion += reasoning  # xAI counts reasoning beside the completion, not within it
-    cost = usage.get("cost")
-    return Usage(
-        prompt,
-        completion,
-        count(usage, "prompt_tokens_details", "cached_tokens")
-        or count(usage, "prompt_cache_hit_tokens")
-        or count(usage, "num_cached_tokens"),
-        count(usage, "prompt_tokens_details", "cache_write_tokens"),
-        reasoning,
-        float(as_text(cost)) if isinstance(cost, Raw | int) else None,
-    )
