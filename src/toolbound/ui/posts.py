@@ -85,9 +85,11 @@ def checked_id(what: str, name: str) -> str:
 
 def inline_media(encoded: str, mime_type: str, name: str) -> Media:
     try:
-        return Media(base64.b64decode(encoded, validate=True), mime_type, name)
+        data = base64.b64decode(encoded, validate=True)
     except ValueError:
         raise HTTPException(422, "An attachment is not valid base64.") from None
+    # A browser gives no type for a file whose ending it does not know.
+    return Media(data, mime_type or "application/octet-stream", name)
 
 
 def data_url_media(url: str, mime_type: str, name: str) -> Media:
