@@ -14,6 +14,7 @@ import httpx2
 import pytest
 from ag_ui.core import Event
 from pydantic import SecretStr, TypeAdapter
+from starlette.exceptions import HTTPException
 
 from tests.boundary.common import eventually
 from tests.shared import ROOT
@@ -108,6 +109,21 @@ def test_every_route_needs_the_login(mount, effects):
     }
     faulty = post(api, said("Tip."), user="faulty")
     assert (faulty.status_code, "Principal" in faulty.text, effects) == (500, False, [])
+
+
+@pytest.mark.parametrize("detail", ["Expired.", {"why": "Expired."}])
+def test_a_login_can_refuse_in_its_own_words(mount, detail):
+    def login(request):
+        raise HTTPException(403, detail, {"x-renew": "/login"})
+
+    refused = get(mount(shop.build({}, []), login=login), "c/messages")
+    assert (refused.status_code, refused.headers["x-renew"]) == (403, "/login")
+    assert "Expired." in refused.text
+
+
+def test_a_text_file_of_no_known_type_is_taken(mount, effects):
+    api = mount(shop.build(TIP, effects))
+    assert text_of(post(api, said("Tip.", upload(b"Started.", "", "app.log")))) == "Tipped."
 
 
 def test_another_site_cannot_post(mount, effects):

@@ -269,6 +269,9 @@ class AgUiEncoder(Encoder):
         content = words + [_upload_part(each) for each in uploads] if uploads else text
         return {"id": message_id, "role": "user", "content": content}
 
+    def assistant_message(self, message_id: str, text: str) -> JsonObject:
+        return {"id": message_id, "role": "assistant", "content": text}
+
     def messages(self) -> list[JsonObject]:
         return messages_of(self._valid_events())
 

@@ -5,13 +5,13 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
@@ -43,7 +43,7 @@ log = logging.getLogger("toolbound")
 class _Page(msgspec.Struct):
     format: Literal["vercel", "ag-ui"] = "vercel"
     limit: int = PAGE
-    before: float | None = None
+    before: Annotated[float, msgspec.Meta(gt=-1e15, lt=1e15)] | None = None
 
 
 class Chat:
@@ -107,7 +107,7 @@ class Chat:
                     demand_own_origin(request, self._origins)
                 response = await handler(request, await signed_in(self._login, request))
             except HTTPException as refusal:
-                response = PlainTextResponse(refusal.detail, refusal.status_code, refusal.headers)
+                response = _refused(refusal)
             except NotFound:
                 response = PlainTextResponse("Not found.", 404)
             except ClientDisconnect:
@@ -197,3 +197,11 @@ class Chat:
         thread = await self._thread(request, user)
         await self._runner.on_own_loop(thread.stop())
         return Response(status_code=204)
+
+
+def _refused(refusal: HTTPException) -> Response:
+    # A login may raise FastAPI's subclass, whose detail can be any JSON.
+    detail: object = refusal.detail
+    if isinstance(detail, str):
+        return PlainTextResponse(detail, refusal.status_code, refusal.headers)
+    return JSONResponse({"detail": detail}, refusal.status_code, refusal.headers)

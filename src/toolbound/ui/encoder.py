@@ -124,6 +124,9 @@ class Encoder(ABC):
     def user_message(self, message_id: str, text: str, uploads: list[Upload]) -> JsonObject: ...
 
     @abstractmethod
+    def assistant_message(self, message_id: str, text: str) -> JsonObject: ...
+
+    @abstractmethod
     def messages(self) -> list[JsonObject]:
         """Return the messages that a client makes of the events so far."""
 

@@ -1,7 +1,7 @@
 """One user's chat, as the journal has it."""
 
 import logging
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, cast
@@ -12,11 +12,13 @@ from starlette.exceptions import HTTPException
 from toolbound import events
 from toolbound.agent import AsyncAgent
 from toolbound.core.errors import ConfigurationError, Conflict, NotFound, Stop
+from toolbound.core.fact_parts import Attachment
 from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject, Media
 from toolbound.core.principal import Principal
 from toolbound.core.views import Run
 from toolbound.ui.encoder import Encoder, Upload
+from toolbound.ui.imported import imported_exchanges
 from toolbound.ui.posts import UserMessage
 from toolbound.ui.presenter import Presenter
 
@@ -33,7 +35,8 @@ log = logging.getLogger("toolbound")
 class History:
     messages: list[JsonObject]
     runs: list[Run[Any]]
-    before: float | None  # gives the page before this one
+    # Gives the page before this one: a run's time, or minus the imported exchanges that are left.
+    before: float | None
 
 
 class Thread:
@@ -129,6 +132,9 @@ class Thread:
 
         The answers of unfinished runs and of the one to `leave_out` are for a stream to give.
         """
+        if before is not None and before < 0:
+            first, end = await self._first_run(), int(-before)
+            return await self._imported(new_encoder(), first, limit, end)
         found = await self.agent.runs(
             user=self.user, conversation=self.name, limit=limit + 1, before=before
         )
@@ -137,26 +143,56 @@ class Thread:
         for run in runs:
             encoder, message_id = new_encoder(), self.message_id(run.id)
             if not run.follows:
-                messages.append(encoder.user_message(message_id, run.prompt, self._uploads(run)))
+                uploads = self._uploads(run.id, run.attachments)
+                messages.append(encoder.user_message(message_id, run.prompt, uploads))
             if run.status not in UNFINISHED and run.id != leave_out:
                 presenter = Presenter(encoder, self.user)
                 encoder.start_answer(run.id, message_id)
                 last = await self.follow(run.id, presenter.show)
                 presenter.finish(last.run, last.position)
                 messages += encoder.messages()
-        return History(messages, runs, found[limit - 1].at if len(found) > limit else None)
+        if len(found) > limit:
+            return History(messages, runs, found[limit - 1].at)
+        first = runs[0].id if runs else None
+        imported = await self._imported(new_encoder(), first, limit - len(runs))
+        return History(imported.messages + messages, runs, imported.before)
+
+    async def _first_run(self) -> str | None:
+        first = None
+        while page := await self.agent.runs(
+            user=self.user, conversation=self.name, before=first.at if first else None
+        ):
+            first = page[-1]
+        return first.id if first else None
+
+    async def _imported(
+        self, encoder: Encoder, run_id: str | None, limit: int, end: int | None = None
+    ) -> History:
+        """Return the last exchanges that were imported with a run, of the first `end`."""
+        if run_id is None:
+            return History([], [], None)
+        exchanges = (await imported_exchanges(self.agent.store, run_id, self.user))[:end]
+        start, messages = max(0, len(exchanges) - limit), []
+        for number, exchange in enumerate(exchanges[start:], start):
+            own_id = f"{_FOREIGN}imported:{number}"
+            if exchange.text or exchange.attachments:
+                uploads = self._uploads(run_id, exchange.attachments)
+                messages.append(encoder.user_message(own_id, exchange.text, uploads))
+            for turn, text in enumerate(exchange.answers):
+                messages.append(encoder.assistant_message(f"{own_id}:{turn}", text))
+        return History(messages, [], -start or None)
 
     async def attachment(self, run_id: str | None, digest: str) -> Media:
         run = await self.find(run_id)
-        if run is None or all(each.digest != digest for each in run.attachments):
+        if run is None:
             raise NotFound("there is no such attachment")
         return await self.agent.attachment(run.id, digest, user=self.user)
 
-    def _uploads(self, run: Run[Any]) -> list[Upload]:
+    def _uploads(self, run_id: str, attachments: Iterable[Attachment]) -> list[Upload]:
         address = f"{self._base}/{quote(self.name, safe='')}/attachment?"
         return [
             Upload(
-                address + urlencode({"run": run.id, "id": each.digest}), each.mime_type, each.name
+                address + urlencode({"run": run_id, "id": each.digest}), each.mime_type, each.name
             )
-            for each in run.attachments
+            for each in attachments
         ]

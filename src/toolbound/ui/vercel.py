@@ -177,6 +177,10 @@ class VercelEncoder(Encoder):
         words = [{"type": "text", "text": text}] if text else []
         return {"id": message_id, "role": "user", "parts": parts + words}
 
+    def assistant_message(self, message_id: str, text: str) -> JsonObject:
+        parts = [{"type": "step-start"}, {"type": "text", "text": text, "state": "done"}]
+        return {"id": message_id, "role": "assistant", "parts": parts}
+
     def messages(self) -> list[JsonObject]:
         return [message_of(self.events)]
 
