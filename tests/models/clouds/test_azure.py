@@ -81,9 +81,16 @@ async def test_without_a_version_the_v1_api_is_used(cloud, path):
     assert ours(server).essence() == sent.essence()
 
 
-async def test_the_target_uri_from_the_portal_is_taken_as_it_is(cloud):
+async def test_claude_is_found_from_the_address_of_the_resources_openai_api(cloud):
+    server = await cloud(HI["anthropic"])
+    await ask(Model("azure:claude-sonnet-5-6", base_url=f"{ENDPOINT}/openai/v1/", api_key="key"))
+    assert server.urls == [f"{ENDPOINT}/anthropic/v1/messages"]
+
+
+@pytest.mark.parametrize("path", ["openai/deployments/prod", "models"])
+async def test_the_target_uri_from_the_portal_is_taken_as_it_is(cloud, path):
     server = await cloud(HI["openai-chat"])
-    url = f"{ENDPOINT}/openai/deployments/prod/chat/completions?api-version=2025-01-01-preview"
+    url = f"{ENDPOINT}/{path}/chat/completions?api-version=2025-01-01-preview"
     await ask(Model("azure:gpt-5", base_url=url, api_key="key"))
     assert server.urls == [url]
 

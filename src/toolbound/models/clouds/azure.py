@@ -65,7 +65,10 @@ class Azure(Cloud):
                 "or pass base_url="
             )
         base = self._base.path.rstrip("/").removesuffix(path)
-        if base.endswith("/v1"):
+        if self.provider.dialect == "anthropic":  # a resource has it beside OpenAI's API
+            base = base.removesuffix("/openai/v1")
+        # Foundry's target URI for other makers' models is /models/chat/completions.
+        if base.endswith("/v1") or self._base.path.rstrip("/").endswith(f"/models{path}"):
             return self._url_at(base + path)
         if self.provider.dialect == "anthropic":
             return self._url_at(f"{base.removesuffix('/anthropic')}/anthropic/v1{path}")
