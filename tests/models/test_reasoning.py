@@ -257,3 +257,16 @@ async def test_a_stream_that_gives_no_reason_is_accepted_where_it_is_whole(serve
     assert (await read(call)).calls[0].arguments == '{"gear":1}'
     assert (await read(fragment(id="a", name="stop"))).stop == "end"
     assert (await read(text)).text == "Oiled."  # this server has shown that it gives none
+
+
+@pytest.mark.parametrize(
+    ("fields", "stop"),
+    [
+        ({"status": "completed"}, "length"),
+        ({"status": "incomplete", "incomplete_details": {"reason": "max_messages"}}, "length"),
+        ({"status": "incomplete", "incomplete_details": {"reason": "a_later_one"}}, "refusal"),
+    ],
+)
+async def test_half_a_message_is_no_answer(serve, fields, stop):
+    server = await serve({"output": [message("Half", None) | {"status": "incomplete"}], **fields})
+    assert (await ask(server.model("openai", stream=False))).stop == stop

@@ -17,6 +17,7 @@ from toolbound.models.reader import Reader, count, has_content
 from toolbound.models.wire import as_text, decode
 
 _TERMINAL = {"response.completed", "response.incomplete", "response.failed", "response.done"}
+_LIMITS = ("max_output_tokens", "max_tokens", "max_messages", "reasoning_deadline_exceeded")
 _THOUGHTS = {"response.reasoning_summary_text.delta", "response.reasoning_text.delta"}
 
 
@@ -130,9 +131,10 @@ class ResponsesReader(Reader):
         final = response.output or []
         self._items = streamed if len(streamed) >= len(final) else final
         calls = [item for item in self._items if item.get("type") == "function_call"]
-        if status == "incomplete" or len(calls) < len(self._begun) or any(map(_is_cut, calls)):
+        is_cut = len(calls) < len(self._begun) or any(map(_is_cut, calls))
+        if status == "incomplete" or is_cut or _ends_in_mid_message(self._items):
             reason = (response.incomplete_details or {}).get("reason") or "max_output_tokens"
-            self.stop = "refusal" if reason == "content_filter" else "length"
+            self.stop = "length" if reason in _LIMITS else "refusal"
             self.detail = "" if reason == "max_output_tokens" else str(reason)
         self._calls = [self._call(item) for item in calls]
         self._find_hosted(final, response)
@@ -230,6 +232,11 @@ def _is_billed_search(item: JsonObject) -> bool:
 
 def _is_cut(item: JsonObject) -> bool:
     return item.get("status") not in (None, "completed")
+
+
+def _ends_in_mid_message(items: list[JsonObject]) -> bool:
+    last = items[-1] if items else {}
+    return (last.get("type"), last.get("status")) == ("message", "incomplete")
 
 
 def _usage(usage: JsonObject | None) -> Usage:
