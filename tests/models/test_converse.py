@@ -407,3 +407,28 @@ async def test_an_agent_runs_a_write_once_across_a_broken_stream(bedrock):
     _, model = await bedrock(Answer(calling[:-2], drop=True), calling, says(OK), retries=1)
     run = await AsyncAgent(model, tools=[oil], store=":memory:").run("Oil gear 7.")
     assert (run.text, oiled) == ("Fine.", [7])
+
+
+@each_mode
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        ("<thinking>Hm</thinking>\n42", ("42", "Hm", "end")),
+        ('{"name": "oil", "parameters": {}}', ("", "", "malformed")),
+        ("Write `<thinking>`.", ("Write `<thinking>`.", "", "end")),
+    ],
+)
+async def test_markup_in_the_text_is_not_the_answer(serve, streamed, text, read):
+    server, heard = await serve(says({"text": text})), Heard()
+    options = {"api_key": "key", "region": "us-east-1", "stream": streamed}
+    turn = await ask(server.model(f"bedrock:{NOVA}", **options), tools=TOOLS, heard=heard)
+    assert (turn.text, turn.reasoning, turn.stop) == read
+    assert "".join(heard.deltas) == turn.text
+
+
+def test_a_cache_write_for_an_hour_is_counted_apart():
+    details = [{"ttl": "1h", "inputTokens": 70}, {"ttl": "5m", "inputTokens": 30}]
+    usage = {"inputTokens": 1, "cacheWriteInputTokens": 100, "cacheDetails": details}
+    reader = ConverseReader({}, Heard())
+    reader.feed_whole(json.dumps({"output": {}, "stopReason": "end_turn", "usage": usage}).encode())
+    assert reader.turn().usage == Usage(101, 0, 0, 100, long_cache_write_tokens=70)

@@ -243,30 +243,13 @@ class ChatReader(Reader):
         searches = self._billed.get("web_search_requests") or self._hosted.count("web_search")
         self.usage = replace(self.usage, web_searches=searches)
 
-    def _read_markup(self) -> None:
-        """Take reasoning and calls out of the text. A call there may be quoted, so none is run."""
-        answer, thoughts, written = self._content.split(self._tools)
-        self._correct_text(answer)
-        for thought in thoughts:
-            self._think(thought, is_new=True)
-        names = [call.name for call in self._open]
-        are_repeats = len(written) <= len(names) and all(map(str.__contains__, written, names))
-        if self.stop == "end" and not are_repeats:
-            self.stop = "malformed"
-            self.detail = (
-                "A tool call was written as text, so no call was run. Use the tool calling "
-                f"interface for it: {written[-1][:500]}"
-            )
-        elif self.stop == "end" and self._content.is_thinking and not names:
-            self.stop, self.detail = "malformed", "It ended inside its reasoning, with no answer."
-
     def _settle(self) -> JsonObject:
         if self._traces or self._billed or self._chunks or self._details or self._hosted:
             self._find_hosted()
         self._open = [call for call in self._open if call.id or call.name or call.parts]
         self._calls = [self._call(call) for call in self._open]
         if written := "".join(self._content.pieces):
-            self._read_markup()
+            self._read_markup(self._content, [call.name for call in self._open])
         is_as_written = written == "".join(self._text)
         if self._traces or self._chunks:
             for url, title, quote, *span in self._traces.citations(self._chunks):

@@ -7,6 +7,7 @@ import msgspec
 
 from toolbound.core.messages import JsonObject, Stop, ToolCall, Usage
 from toolbound.models.base import Listener
+from toolbound.models.chat_markup import Content
 from toolbound.models.failures import failure
 from toolbound.models.offer import WireTool
 from toolbound.models.reader import Reader, count, has_content
@@ -198,7 +199,10 @@ class ConverseReader(Reader):
         usage, self._has_usage = fields.get("usage"), True
         read, written = count(usage, "cacheReadInputTokens"), count(usage, "cacheWriteInputTokens")
         given = count(usage, "inputTokens") + read + written
-        self.usage = Usage(given, count(usage, "outputTokens"), read, written)
+        details = (usage or {}).get("cacheDetails") or ()
+        long = sum(count(each, "inputTokens") for each in details if each.get("ttl") == "1h")
+        output = count(usage, "outputTokens")
+        self.usage = Usage(given, output, read, written, long_cache_write_tokens=long)
         router = (fields.get("trace") or {}).get("promptRouter") or {}
         self.served_model = str(router.get("invokedModelId") or "").rpartition("/")[2]
 
@@ -216,6 +220,10 @@ class ConverseReader(Reader):
                 start = end
             elif not block.is_call and block.kind not in ("reasoningContent", "image"):
                 self._add_hosted(block)
+        if self._text and not self._citations:  # whose places count the text as it was written
+            content = Content(lambda _: None, self._think)
+            content.add("".join(self._text))
+            self._read_markup(content, [use.fields["name"] for use in self._uses])
         searches = self._hosted.count("nova_grounding")
         self.usage = msgspec.structs.replace(self.usage, web_searches=searches)
         return [replayed for block in self._blocks if (replayed := block.replayed())]

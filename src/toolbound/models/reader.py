@@ -9,6 +9,7 @@ from msgspec import Raw
 from toolbound.core.errors import ModelError
 from toolbound.core.messages import Citation, JsonObject, Stop, ToolCall, Turn, Usage
 from toolbound.models.base import Listener
+from toolbound.models.chat_markup import Content
 from toolbound.models.hosted import HostedUses
 from toolbound.models.offer import WireTool
 from toolbound.models.sse import EventParser, Framing
@@ -207,6 +208,25 @@ class Reader(ABC):
         else:
             self._text = [text] if text else []
             self._restart_listener()
+
+    def _read_markup(self, content: Content, names: list[str]) -> None:
+        """Take reasoning and calls out of the text. A call there may be quoted, so none is run.
+
+        `names` are those of the calls that were made properly.
+        """
+        answer, thoughts, written = content.split(self._tools)
+        self._correct_text(answer)
+        for thought in thoughts:
+            self._think(thought, is_new=True)
+        are_repeats = len(written) <= len(names) and all(map(str.__contains__, written, names))
+        if self.stop == "end" and not are_repeats:
+            self.stop = "malformed"
+            self.detail = (
+                "A tool call was written as text, so no call was run. Use the tool calling "
+                f"interface for it: {written[-1][:500]}"
+            )
+        elif self.stop == "end" and content.is_thinking and not names:
+            self.stop, self.detail = "malformed", "It ended inside its reasoning, with no answer."
 
     def _cite(self, url: Any, title: Any, quote: Any, start: Any = None, end: Any = None) -> None:
         """Add a citation from a reply's fields, any of which may be missing or misshapen."""
