@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from toolbound.calls.approvals import preview, release_obsolete_approvals
 from toolbound.calls.closing import cut_short
 from toolbound.calls.deferral import end_if_due
-from toolbound.calls.hooks import run_check
+from toolbound.calls.hooks import run_check, run_hook
 from toolbound.calls.keys import key_of
 from toolbound.calls.results import MAX_ERROR_CHARACTERS, Refused, failure, settlement, success
 from toolbound.calls.session import RunSession
@@ -220,6 +220,8 @@ async def _check_edit(state: CallState, edited: JsonObject, session: RunSession)
         call = await validate(state, session, edited, state.checked.arguments)
         if call.tool.options.key:
             await key_of(call, session)
+        if "conditions" in call.tool.hooks:
+            await run_hook("conditions", call, session)
         await run_check(call, session)
     except Refused as refused:
         assert refused.outcome.error

@@ -142,8 +142,14 @@ def logout(
     say(one_line(f"Signed out of {server}." if had_tokens else f"Not signed in to {server}."))
 
 
+def _files_of_init() -> list[Path]:
+    from toolbound.mcp.logins import own_folder
+
+    return sorted(own_folder().glob("gateways/*/servers.json"))
+
+
 def _login_of(server: str, config: str | None, user: Principal) -> "Login":
-    from toolbound.mcp.logins import Login, own_folder
+    from toolbound.mcp.logins import Login
     from toolbound.mcp.servers import read_servers
 
     sources: list[str | Path | dict[str, object]]
@@ -152,7 +158,7 @@ def _login_of(server: str, config: str | None, user: Principal) -> "Login":
     elif "://" in server:
         sources = [{"mcpServers": {server: {"url": server}}}]
     else:
-        sources = [*sorted(own_folder().glob("gateways/*/servers.json"))]
+        sources = [*_files_of_init()]
     found, faults = {}, []
     for source in sources:
         try:
@@ -175,11 +181,11 @@ def _login_of(server: str, config: str | None, user: Principal) -> "Login":
 
 
 def lock(
-    config: Annotated[str, typer.Option("--config", metavar="FILE", help="The file of servers.")],
     names: Annotated[
         list[str] | None,
         typer.Argument(metavar="[TOOL]...", help="Accept these tools alone. Globs are allowed."),
     ] = None,
+    config: ConfigOption = None,
     policy_file: Annotated[
         str | None, typer.Option("--policy", metavar="FILE", help="The gateway's policy.")
     ] = None,
@@ -202,6 +208,14 @@ def lock(
     from toolbound.evals.lock import Lock, changes, snapshot
     from toolbound.mcp.selection import Selection
 
+    if config is None:
+        if len(found_files := _files_of_init()) != 1:
+            listed = "".join(f" {each};" for each in found_files)
+            raise ConfigurationError(
+                f"name the file of servers with --config:{listed}".rstrip(":;")
+            )
+        config = str(found_files[0])
+        policy_file = policy_file or str(found_files[0].with_name("policy.yaml"))
     policy = mcp.Policy.read(policy_file) if policy_file else mcp.Policy()
     path = Path(file or policy.lock or "toolbound.lock").expanduser()
     agents = Lock.load(path).agents if path.exists() and path.stat().st_size else {}
@@ -228,4 +242,5 @@ def lock(
         raise typer.Exit(1)
     tools = dict(sorted((own.tools | accepted).items()))
     Lock(agents | {"gateway": replace(own, tools=tools)}).save(path)
-    return say(f"Locked {counted(len(tools), 'tool')} in {path}.")
+    hint = "" if policy.lock or file else " To hold the gateway to it, set lock in its policy."
+    return say(f"Locked {counted(len(tools), 'tool')} in {path}.{hint}")

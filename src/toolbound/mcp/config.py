@@ -74,4 +74,4 @@ class Listed:
 
 
 def _is_among(name: str, patterns: frozenset[str]) -> bool:
-    return name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
+    return name in patterns or any(fnmatchcase(name, each.strip()) for each in patterns)

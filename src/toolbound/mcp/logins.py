@@ -84,7 +84,7 @@ class Login(httpx2.Auth):
         if whose not in self._found:
             await self._has_tokens(whose)
         if not self._found[whose]:
-            if not self._is_required and (yield request).status_code != 401:
+            if not self._is_required and not _asks_for_a_token((yield request)):
                 return
             if not await self._has_tokens(whose):  # they may have signed in meanwhile
                 raise needed
@@ -143,3 +143,8 @@ class Login(httpx2.Auth):
             redirect_uri=redirect,
             allow_fixed_redirect_uri=bool(redirect),
         )
+
+
+def _asks_for_a_token(response: httpx2.Response) -> bool:
+    challenge = response.headers.get("www-authenticate", "")
+    return response.status_code == 401 and "bearer" in challenge.lower()

@@ -51,13 +51,13 @@ class Pins:
             log.warning("Keeping the last lock, since %s", error)
         return True
 
-    def unchanged(self, tools: Iterable[AnyTool]) -> list[AnyTool]:
+    def unchanged(self, tools: Iterable[AnyTool], exempt: set[str]) -> list[AnyTool]:
         """Leave out each tool that is new or differs. A new name could carry any description."""
         kept, withheld = [], set()
         for tool in tools:
             pins = [agent.tools[tool.name] for agent in self._agents if tool.name in agent.tools]
             schema = msgspec.json.decode(to_json(tool.spec.parameters))
-            if _Pin(tool.effect, tool.spec.description, schema) in pins:
+            if tool.name in exempt or _Pin(tool.effect, tool.spec.description, schema) in pins:
                 kept.append(tool)
                 continue
             withheld.add(tool.name)

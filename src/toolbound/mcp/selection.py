@@ -119,7 +119,8 @@ class Selection(ToolSource):
         self._is_proven |= not absent
         kept = [self._judged(new) for tool, new in zip(tools, ruled, strict=True) if tool in chosen]
         kept = list(filter(self._is_still_guarded, kept))
-        return self._pins.unchanged(kept) if self._pins else kept
+        own = {item.name for item in self._given if not isinstance(item, ToolSource)}
+        return self._pins.unchanged(kept, own) if self._pins else kept
 
     def _judged(self, tool: AnyTool) -> AnyTool:
         fitting = (each for p, each in self._conditions.items() if each and _matching([tool], [p]))

@@ -164,7 +164,7 @@ def _client_file(plan: Plan, passed: dict[str, str]) -> bytes:
 
 def _backup(path: Path) -> Path:
     """Copy a file beside itself, under a name that no earlier copy has."""
-    names = (f"{path.name}.backup{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
+    names = (f"{path.name}.toolbound-backup-{number}" for number in itertools.count(1))
     backup = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
     write_privately(backup, path.read_bytes())
     return backup
