@@ -12,7 +12,7 @@ import pytest
 import standardwebhooks
 
 from tests.boundary.common import ANA, eventually, recorder, scripted
-from toolbound import AsyncAgent, ConfigurationError, Records, Toolbox, Webhook, tool
+from toolbound import AsyncAgent, ConfigurationError, Deferred, Records, Toolbox, Webhook, tool
 from toolbound.engines.worker import serve
 from toolbound.notify import courier
 from toolbound.testing import ScriptedModel, call
@@ -124,3 +124,36 @@ def test_a_process_in_use_delivers_what_another_has_left(own_store, monkeypatch)
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
     agent.resume(run.id)
     assert eventually(lambda: heard[1:])[0].run.status == "cancelled"
+
+
+def test_a_toolbox_tells_of_a_write_whose_process_died(own_store, monkeypatch):
+    monkeypatch.setenv("TOOLBOUND_LEASE_SECONDS", "1")
+    script = (
+        "import os; from toolbound import Toolbox, tool\n"
+        "def ship(order: str) -> bool: os._exit(1)\n"
+        "Toolbox([tool.write(ship)], notify=print).call('ship', {'order': 'A'})"
+    )
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 1
+    (send, _), heard = recorder(), []
+    box = Toolbox([send], notify=heard.append)
+    box.call("send", {})
+    (lost,) = eventually(box.unresolved)
+    (event,) = eventually(lambda: heard)
+    assert (event.type, event.call.call_id) == ("unknown_outcome", lost.call_id)
+
+
+def test_a_toolbox_tells_only_of_the_deferred_write_that_times_out(own_store):
+    @tool.write
+    def export(seconds: float) -> bool:
+        raise Deferred(timeout=seconds)
+
+    heard = []
+    box = Toolbox([export], notify=heard.append)
+    box.call("export", {"seconds": 600})
+    box.call("export", {"seconds": 0.1})
+    (event,) = eventually(lambda: heard)
+    assert (event.type, event.call.arguments) == ("unknown_outcome", {"seconds": 0.1})
+
+    box.call("export", {"seconds": 0.1})  # this records the timeout
+    eventually(lambda: len(heard) > 2)
+    assert [each.id for each in heard if each.type == "unknown_outcome"] == [event.id] * 2

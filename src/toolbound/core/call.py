@@ -130,6 +130,7 @@ class CallState(Struct, eq=False):
     asked_at: int = 0  # the position of the question
     decision: CallDecided | None = None
     started: CallStarted | None = None
+    started_at: int = 0  # the position of the claim
     deferral: CallDeferred | None = None
     completion: CallCompleted | None = None
     detached: CallDetached | None = None
@@ -280,7 +281,8 @@ class CallState(Struct, eq=False):
             if not fact.may_be_running:
                 self.worker = None
         elif isinstance(fact, CallStarted):
-            self.started, self.checked, self.worker = fact, fact.checked, fact.worker
+            self.started, self.started_at = fact, position
+            self.checked, self.worker = fact.checked, fact.worker
         elif isinstance(fact, CallHeld):
             self.question, self.asked_at = fact, position
             self.checked, self.decision = fact.checked, None

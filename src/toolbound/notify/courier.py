@@ -13,7 +13,7 @@ from functools import partial
 
 from toolbound.core.background import shared_loop, start_task
 from toolbound.core.errors import DamagedRecord, NotFound, StoreError
-from toolbound.notify.notification import Notification, notification_of
+from toolbound.notify.notification import Notification, NotYet, notification_of
 from toolbound.store import outbox
 from toolbound.store.outbox import Entry
 from toolbound.store.store import Store
@@ -124,7 +124,11 @@ class Courier:
     async def _send_in_order(self, entries: list[Entry]) -> bool:
         database, began = self._store.database, time.monotonic()
         for place, entry in enumerate(entries):
-            if not await self._send(entry):
+            news = await self._read(entry)
+            if isinstance(news, NotYet):
+                await outbox.put_off(database, entry._replace(attempts=0), news.seconds)
+                continue
+            if news and not await self._send(news):
                 for later in entries[place:]:
                     await outbox.put_off(database, later, _pause_after(later.attempts))
                 return place > 0
@@ -135,12 +139,14 @@ class Courier:
                 break
         return True
 
-    async def _send(self, entry: Entry) -> bool:
+    async def _read(self, entry: Entry) -> Notification | NotYet | None:
         try:
-            notification = await notification_of(self._store, entry)
+            return await notification_of(self._store, entry)
         except (NotFound, DamagedRecord) as error:
             log.warning("A notification is dropped, because %s", error)
-            return True
+            return None
+
+    async def _send(self, notification: Notification) -> bool:
         try:
             await asyncio.wait_for(self._hand_over(notification), TIMEOUT_SECONDS)
         except (NotDelivered, TimeoutError) as error:

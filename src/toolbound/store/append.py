@@ -128,8 +128,8 @@ class Batch:
         self._add(place, fact)
 
     def _notify(self, place: Place, fact: Fact, state: Conversation) -> None:
-        if entry := outbox.entry_for(place, fact, state):
-            self._statements.append(entry)
+        if changes := outbox.changes_for(place, fact, state):
+            self._statements += changes
             self.has_notifications = True
 
     def _keep(self, name: str, text: str) -> None:

@@ -8,6 +8,9 @@ from toolbound.core.facts import Fact
 from toolbound.store.database import Database, Sql
 from toolbound.store.indexes import Place, Statement
 
+WATCH_SECONDS = 2.0
+_REMOVE = "DELETE FROM journal_outbox WHERE conversation = ? AND seq = ?"
+
 
 class Entry(NamedTuple):
     conversation: int
@@ -15,21 +18,34 @@ class Entry(NamedTuple):
     attempts: int
 
 
-def entry_for(place: Place, fact: Fact, state: Conversation) -> Statement | None:
+def changes_for(place: Place, fact: Fact, state: Conversation) -> list[Statement]:
     """Enter a question, an unknown outcome or the end of an agent's run, if anyone listens."""
     if isinstance(fact, facts.RunEnded):
         root = state.runs[fact.run]
         is_wanted = root.notifies and not root.served
-    elif isinstance(fact, facts.CallHeld) or (
-        isinstance(fact, facts.CallFinished) and fact.outcome.applied == "unknown"
-    ):
-        top = state.calls[fact.call].top
-        root, is_wanted = top.run, top.proposed.notifies if top.proposed else top.run.notifies
-    else:
-        return None
-    text = "INSERT INTO journal_outbox VALUES (?, ?, ?, epoch_now(), 0)"
-    values = (place.conversation, place.seq, root.submitted.agent)
-    return Statement(text, values) if is_wanted else None
+        return [_enter(place, root.submitted.agent)] if is_wanted else []
+    if not isinstance(fact, facts.CallHeld | facts.CallStarted | facts.CallFinished):
+        return []
+    call = state.calls[fact.call]
+    top = call.top
+    if not (top.proposed.notifies if top.proposed else top.run.notifies):
+        return []
+    sender = top.run.submitted.agent
+    if isinstance(fact, facts.CallHeld):
+        return [_enter(place, sender)]
+    # No worker resumes a Toolbox's write, so its claim is entered, in case no result follows.
+    if isinstance(fact, facts.CallStarted):
+        is_watched = top.is_direct and fact.checked.effect == "write"
+        return [_enter(place, sender, WATCH_SECONDS)] if is_watched else []
+    changes = [_enter(place, sender)] if fact.outcome.applied == "unknown" else []
+    if top.is_direct and call.is_started_write:
+        changes.append(Statement(_REMOVE, (place.conversation, call.started_at)))
+    return changes
+
+
+def _enter(place: Place, sender: str, seconds: float = 0.0) -> Statement:
+    text = "INSERT INTO journal_outbox VALUES (?, ?, ?, epoch_now() + ?, 0)"
+    return Statement(text, (place.conversation, place.seq, sender, seconds))
 
 
 async def seconds_until_due(database: Database, sender: str) -> float | None:
@@ -56,10 +72,13 @@ async def claim(database: Database, sender: str, limit: int, seconds: float) -> 
 
 
 async def put_off(database: Database, entry: Entry, seconds: float) -> None:
-    text = "UPDATE journal_outbox SET due = epoch_now() + ? WHERE conversation = ? AND seq = ?"
-    await database.write(lambda sql: sql.executemany(text, [(seconds, *entry[:2])]))
+    text = (
+        "UPDATE journal_outbox SET due = epoch_now() + ?, attempts = ? "
+        "WHERE conversation = ? AND seq = ?"
+    )
+    values = (seconds, entry.attempts, entry.conversation, entry.seq)
+    await database.write(lambda sql: sql.executemany(text, [values]))
 
 
 async def remove(database: Database, entry: Entry) -> None:
-    text = "DELETE FROM journal_outbox WHERE conversation = ? AND seq = ?"
-    await database.write(lambda sql: sql.executemany(text, [entry[:2]]))
+    await database.write(lambda sql: sql.executemany(_REMOVE, [entry[:2]]))

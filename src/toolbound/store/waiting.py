@@ -201,6 +201,11 @@ def _unit_of(rows: list[Any], root: str) -> _Unit:
     return unit
 
 
+def is_in_doubt(sql: Sql, call_id: str) -> bool:
+    query = f"SELECT 1 FROM calls WHERE id = ? AND {IS_IN_DOUBT}"
+    return sql.execute(query, (call_id,)).fetchone() is not None
+
+
 async def list_unresolved(
     database: Database,
     user: Principal | None,
