@@ -10,6 +10,7 @@ import pathlib
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import jsonschema
@@ -28,6 +29,7 @@ from pydantic import (
     RootModel,
     SecretStr,
     StrictInt,
+    StringConstraints,
     field_validator,
 )
 
@@ -100,6 +102,14 @@ class Crate:
     count: int
     weight: int = dataclasses.field(init=False)
     tags: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Ticket:
+    uses: int = dataclasses.field(init=False, default=3)
+
+
+Lower = Annotated[str, StringConstraints(to_lower=True)]
 
 
 class Jar(TypedDict):
@@ -190,6 +200,10 @@ def test_what_the_schema_allows_is_taken_and_what_is_taken_fits_it(annotation):
         (list[int] | tuple[str, ...], '["1"]', ("1",)),
         (int, "1e23", 10**23),
         (Annotated[str, Field(pattern=r"\A\w+\Z")], '"José"', "José"),
+        (Fraction | None, "0.1", Fraction(1, 10)),
+        (Ticket, '{"uses": 3}', Ticket()),
+        (dict[Lower, int], '{"A": 1, "b": 2}', {"a": 1, "b": 2}),
+        (dt.timedelta, '"P0Y0M1DT1M"', dt.timedelta(days=1, minutes=1)),
     ],
 )
 def test_a_value_becomes_what_its_part_of_the_schema_describes(annotation, text, expected):
@@ -203,6 +217,11 @@ def test_a_value_becomes_what_its_part_of_the_schema_describes(annotation, text,
         (int, '1, "x": 2', "the key 'x' has two different values"),
         (Any, '{"a": "\\u003a", "b": 1, "b": 2}', "the key 'b' has two different values"),
         (dict[int, str], '{"1": "a", "01": "b"}', "x: two of its keys are spellings of the same"),
+        (dict[pathlib.Path, int], '{"a": 1, "a/": 2}', "two of its keys are spellings"),
+        (dict[Lower, int], '{"a": 1, "A": 2}', "two of its keys are spellings"),
+        (dt.timedelta, '"P1M"', "x: months vary"),
+        (dt.timedelta | None, '"-P1Y10M2D"', "x: months vary"),
+        (Ticket, '{"uses": 4}', "x: uses is filled in by the tool"),
         (Base64Bytes, '"____AAAA"', 'x: the value is not a "base64"'),
         (Annotated[str, Field(pattern=r"\A\w+\Z")], '"a b"', "x: String should match pattern"),
         # These are checked by the type, since its schema does not say them.

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import SchemaValidator, to_jsonable_python
+from pydantic_core import SchemaError, SchemaValidator, to_jsonable_python
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import to_json
@@ -30,6 +30,8 @@ Path = tuple[str | int, ...]
 _SCALARS = ("date", "datetime", "time", "timedelta", "decimal", "uuid")
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _PARSED_KEYS = (*_SCALARS, "int", "float", "bool")
+_REWRITTEN_KEYS = ("lax-or-strict", "function-after", "function-before", "function-wrap")
+_TEXT_CHANGES = ("to_lower", "to_upper", "strip_whitespace")
 _OBJECTS = ("model", "dataclass", "typed-dict")
 
 
@@ -49,6 +51,8 @@ class _HintedSchema(PlainSchema):
         self._is_in_union = was_in_union
         if kind in ("function-before", "function-wrap"):
             return described | {"x-raw": True}  # the user's validator expects what was sent
+        if {"type": "string", "format": "fraction"} in described.get("anyOf", ()):
+            return self._hinted(described, _as_written, is_needed=True)
         if was_in_union and kind in _SCALARS:
             hint = SchemaValidator({"type": kind}).validate_python
             return self._hinted(described, hint, is_needed=True)
@@ -74,7 +78,20 @@ class _HintedSchema(PlainSchema):
         if keys.get("type") in _PARSED_KEYS:
             read = SchemaValidator({"type": keys["type"]}).validate_python
             return self._hinted(described, _rekeyer(read), is_needed=True)
+        if keys.get("type") in _REWRITTEN_KEYS or any(map(keys.get, _TEXT_CHANGES)):
+            with suppress(SchemaError):  # it refers to a definition, and cannot stand alone
+                check = _key_checker(SchemaValidator(keys).validate_python)
+                return self._hinted(described, check, is_needed=True)
         return described
+
+    def dataclass_args_schema(self, schema: Any) -> JsonObject:
+        described = super().dataclass_args_schema(schema)
+        fixed = {
+            field["name"]: described["properties"][field["name"]].get("default")
+            for field in schema["fields"]
+            if not field.get("init", True) and field["name"] in described["properties"]
+        }
+        return self._hinted(described, _remover(fixed)) if fixed else described
 
     def model_fields_schema(self, schema: Any) -> JsonObject:
         described = super().model_fields_schema(schema)
@@ -110,6 +127,29 @@ def _rekeyer(read: Hint) -> Hint:
         return result
 
     return rekeyed
+
+
+def _key_checker(read: Hint) -> Hint:
+    def checked(fields: JsonObject) -> JsonObject:
+        with suppress(AttributeError):  # a validator that needs the rest of its model
+            _rekeyer(read)(fields)
+        return fields
+
+    return checked
+
+
+def _as_written(value: Any) -> Any:
+    return repr(value) if type(value) is float else value  # no float is exactly a tenth
+
+
+def _remover(fixed: JsonObject) -> Hint:
+    def removed(fields: JsonObject) -> JsonObject:
+        for name, default in fixed.items():
+            if fields.get(name, default) != default:
+                raise Invalid([f"{name} is filled in by the tool; leave it out"])
+        return {name: item for name, item in fields.items() if name not in fixed}
+
+    return removed
 
 
 def _mover(paths: dict[str, list[str | int]]) -> Hint:

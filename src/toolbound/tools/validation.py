@@ -18,12 +18,14 @@ from toolbound.tools.repair import MAX_DEPTH, TooDeep, decode, path_text, repair
 MAX_ARGUMENT_CHARACTERS = 16_000_000
 MAX_FAULTS_TOLD = 50
 
+_MONTHS = re.compile(r"[-+]?P[^T]*[1-9][\d.,]*M")  # also a common slip for minutes
+
 # Formats as Python's types take them: a time needs no zone, and a duration may have a fraction.
 # Left alone, pydantic would read "2027" as a timestamp, and skip what is not base64.
 _FORMATS_OF_TYPES = {
     "date-time": r"\d{4}-\d\d-\d\d.*",
     "time": r"\d\d:\d\d.*",
-    "duration": r"[-+]?P.+",
+    "duration": rf"(?!{_MONTHS.pattern})[-+]?P.+",
     "base64": r"[A-Za-z0-9+/\s]*[=\s]*",
     "base64url": r"[A-Za-z0-9+/_\s-]*[=\s]*",
     "regex": r"(?s).*",
@@ -81,7 +83,7 @@ class Validator:
     ) -> None:
         self._compiled = compiled(schema, for_types=for_types)
         self.root = Place([schema], schema, {})
-        self._hidden = hidden
+        self._hidden, self._for_types = hidden, for_types
         self._patterns = [p for part in self.root.parts for p in part.get("patternProperties", ())]
         self._is_open = any(
             part.get(key, False) is not False
@@ -139,6 +141,8 @@ class Validator:
                 )
             elif kind.name == "enum":
                 yield f"{path_text(path)}: must be one of {to_json(kind.options)[:2000]}"
+            elif kind.name == "format" and kind.format == "duration" and self._has_months(error):
+                yield f"{path_text(path)}: months vary; write days (P30D) or minutes (PT1M)"
             elif branches := _fitting_branches(error):
                 yield from self._branch_faults(path, branches)
             elif kind.name in ("type", "anyOf") or (kind.name == "oneOf" and _is_wrong_type(error)):
@@ -146,6 +150,9 @@ class Validator:
                 yield f"{path_text(path)}: must be {_expected(self._place(path))}, not {given}"
             else:
                 yield f"{path_text(path)}: {error.message[:500]}"
+
+    def _has_months(self, error: Any) -> bool:
+        return self._for_types and bool(_MONTHS.match(error.instance))
 
     def _branch_faults(self, path: list[str | int], branches: list[list[Any]]) -> Iterator[str]:
         if len(branches) == 1:
