@@ -28,6 +28,8 @@ DATED = {
     "needed schema": ({"dependencies": {"a": {"required": ["b"]}}}, [{"b": 1}], [{"a": 1}]),
     "divisible": (WHOLE | {"divisibleBy": 5}, [10], [7]),
     "union": ({"type": [WHOLE, "null"], "required": True}, [1, None], [[]]),
+    "any type": ({"type": "any"}, [1, "a"], []),
+    "bare extension": ({"extends": WHOLE}, [3], [[]]),
     "extension": ({"extends": WHOLE, "maximum": 3, "required": True}, [3], [4, []]),
 }
 

@@ -14,7 +14,7 @@ from toolbound.schema.walk import lookup
 # Spellings that a validator may accept, and that 2020-12 ignores or reads otherwise.
 _DATED = re.compile(
     r'nullable":true|"required":[tf]|"exclusiveM(?:in|ax)imum":[tf]|"items":\[|"dependencies":'
-    r'|"divisibleBy":|/draft-0[34]/'
+    r'|"divisibleBy":|"extends":|"type":"any"|/draft-0[34]/'
 )
 
 
