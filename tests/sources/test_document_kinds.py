@@ -10,6 +10,7 @@ import pypdf
 import pytest
 
 from tests.sources.test_documents import searcher, sources
+from toolbound import Toolbox, documents
 
 WORDS = {
     "退款": "退款政策：七天内可以退货。",
@@ -180,3 +181,25 @@ def test_an_excluded_file_is_not_named_however_its_accents_are_saved(tmp_path):
     (tmp_path / unicodedata.normalize("NFD", "Gehälter.xlsx")).touch()
     (tmp_path / "b.md").write_text("dog")
     assert "unread" not in searcher(tmp_path, exclude="GEHÄLTER*")("dog").value
+
+
+def passages_of(folder, query):
+    box = Toolbox(documents.load(folder, search="lexical"))
+    return [p["text"] for p in box.call("search_documents", {"query": query}).value["passages"]]
+
+
+def test_a_cell_that_spans_rows_keeps_the_columns_in_place(tmp_path):
+    (tmp_path / "fees.html").write_text(
+        "<table><tr><th>Zone<th>Plan<th>Fee<tr><td rowspan=2>North<td>Basic<td rowspan=3>5"
+        "<tr><td>Plus<tr><td colspan=2>South</table>"
+    )
+    assert passages_of(tmp_path, "plus")[0].splitlines()[2:] == [
+        "| North | Basic | 5 |",
+        "| North | Plus | 5 |",
+        "| South | | 5 |",
+    ]
+
+
+def test_a_declared_encoding_is_read_as_a_browser_reads_it(tmp_path):
+    (tmp_path / "a.html").write_bytes('<meta charset="iso-8859-1">Fee: 5 €'.encode("cp1252"))
+    assert passages_of(tmp_path, "fee") == ["Fee: 5 €"]

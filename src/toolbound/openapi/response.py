@@ -2,10 +2,12 @@
 
 import codecs
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from toolbound.core.charsets import codec_for
 from toolbound.core.errors import Code, OutcomeUnknown, ToolError
 from toolbound.core.messages import Media
 from toolbound.models.failures import header_delay
@@ -23,6 +25,8 @@ _TOO_SOON = {425, 429}
 _GAVE_UP = {408, 499}  # also given by a server that stopped waiting for work that goes on
 _LASTING = {501, 505}
 _UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+_XML_ENCODING = re.compile(rb"""<\?xml[^>]{1,99}encoding=["'](?!utf)([\w-]+)""", re.IGNORECASE)
 _TELLING_HEADERS = ("location", "etag", "last-modified", "content-type", "content-length", "allow")
 
 
@@ -81,6 +85,12 @@ def _failure(answer: Answer, is_write: bool, secrets: Secrets) -> Exception:
     )
 
 
+def _own_charset(data: bytes) -> str:
+    if declared := _XML_ENCODING.match(data):
+        return declared[1].decode()
+    return "utf-16" if data.startswith(_UTF_16_MARKS) else "utf-8"
+
+
 def _content(answer: Answer, secrets: Secrets) -> tuple[Any] | None:
     """In a tuple, since null is a value. None if there is nothing that a model could be shown."""
     data, media_type = answer.data, answer.media_type
@@ -94,8 +104,10 @@ def _content(answer: Answer, secrets: Secrets) -> tuple[Any] | None:
     is_text = is_json or media_type.startswith("text/")
     try:
         # A byte that does not fit is shown by its number, so that it is not lost.
-        charset = answer.charset or ("utf-16" if data.startswith(_UTF_16_MARKS) else "utf-8")
-        words = data.decode(charset, "backslashreplace" if is_text else "strict")
+        words = data.decode(
+            codec_for(answer.charset or _own_charset(data)),
+            "backslashreplace" if is_text else "strict",
+        )
     except LookupError:
         words = data.decode(errors="backslashreplace")
     except UnicodeError:

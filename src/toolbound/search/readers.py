@@ -1,5 +1,6 @@
 """Reading a file into passages, by its kind. Each reader imports its library on use."""
 
+import copy
 import io
 import json
 import re
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from toolbound.core.charsets import codec_for
 from toolbound.core.errors import MissingExtra
 from toolbound.core.values import clean
 from toolbound.search.passages import Passage, passages
@@ -77,7 +79,7 @@ def _html(source: str, data: bytes) -> Reading:
         data.decode(json.detect_encoding(data))
         declared = None  # an editor changes a page's encoding, and leaves its declaration
     with suppress(LookupError, UnicodeDecodeError):
-        data = data.decode(declared).encode() if declared else data
+        data = data.decode(codec_for(declared)).encode() if declared else data
     text, fault = _decoded(data)
     return Reading(_from_html(source, text), fault)
 
@@ -92,6 +94,8 @@ def _from_html(source: str, html: str) -> list[Passage]:
         element.extract()
     for image in soup.select("img"):
         image.replace_with(str(image.get("alt") or ""))
+    for table in soup.select("table:has([rowspan])"):
+        _repeat_tall_cells(table)
     converter = MarkdownConverter(
         heading_style="atx",
         bullets="-",
@@ -105,6 +109,31 @@ def _from_html(source: str, html: str) -> list[Passage]:
     if not found:
         raise Unreadable("it has no text; pictures and what scripts would show are not read")
     return [passage._replace(first_line=0, last_line=0) for passage in found]
+
+
+def _repeat_tall_cells(table: Any) -> None:
+    """Copy a cell into each row that it spans, or that row's values would slide to the left."""
+    above: dict[int, tuple[Any, int]] = {}  # by column: a cell, and the rows that it has left
+    for row in [row for row in table.select("tr") if row.find_parent("table") is table]:
+        own, column, below = row.find_all(["td", "th"], recursive=False), 0, {}
+        while own or above:
+            if above and (not own or min(above) <= column):
+                tall, rows = above.pop(min(above))
+                cell = copy.copy(tall)
+                cell.string = tall.get_text(" ")[:200]
+            else:
+                cell = own.pop(0)
+                rows = _span(cell, "rowspan")
+            row.append(cell)
+            if rows > 1:
+                below[column] = cell, rows - 1
+            column += _span(cell, "colspan")
+        above = below
+
+
+def _span(cell: Any, name: str) -> int:
+    written = re.fullmatch(r"\s*(\d{1,3})\s*", cell.get(name, ""))
+    return max(1, int(written[1])) if written else 1
 
 
 def _docx(source: str, data: bytes) -> Reading:
