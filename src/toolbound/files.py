@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbound.core.errors import ConfigurationError
+from toolbound.schema.loose import Numeral
 
 MAX_BYTES = 100_000_000
 MAX_DEPTH = 200
@@ -36,14 +37,6 @@ _YAML_SLIPS = {
     rf"(?:^\s*-?|:){_ODD_SPACE}": "{character} in place of a plain space",
     **_SLIPS,
 }
-
-
-class Numeral(str):
-    """A number that would lose its spelling, such as 1.10, 1e3 or +4930123456."""
-
-    @property
-    def number(self) -> int | float:
-        return int(self) if self.lstrip("+-").isdigit() else float(self)
 
 
 def read_data(

@@ -19,6 +19,7 @@ from tests.openapi.support import (
 from toolbound import openapi
 
 NODE = fields(name=STRING, child=ref("Node"), tags={"type": "array", "items": STRING})
+LATIN_XML = '<?xml version="1.0" encoding="ISO-8859-1"?><a>é</a>'
 LABELS = {"type": "object", "additionalProperties": STRING}
 
 
@@ -112,6 +113,10 @@ def test_a_key_that_stays_in_flight_leaves_the_outcome_unknown(api):
     [
         (b"[12345678901234567.891, 1e400]", "application/json", ["12345678901234567.891", "1e400"]),
         (b"[0.10000000000000001, 1.50, 0.0]", "application/json", [0.1, 1.5, 0.0]),
+        ("東京①".encode("cp932"), "text/plain; charset=Shift_JIS", "東京①"),
+        ("朱镕基".encode("gbk"), "text/plain; charset=gb2312", "朱镕基"),
+        ("5 €".encode("cp1252"), "text/plain; charset=ISO-8859-1", "5 €"),
+        (LATIN_XML.encode("latin-1"), "application/xml", LATIN_XML),
         (b"caf\xe9", "text/plain", "caf\\xe9"),
         ('{"a": "é"}'.encode("utf-16"), "application/json", {"a": "é"}),
     ],
@@ -207,3 +212,22 @@ def test_what_is_left_out_of_a_document_is_logged(tmp_path, caplog):
     assert [(each.method, each.effect) for each in tools] == [("COPY", "write")]
     for told in ("'/a'", "Left out the parameter 'a b'", "unknown style 'odd'"):
         assert told in caplog.text
+
+
+def test_an_unquoted_number_keeps_its_spelling_where_text_is_meant(tmp_path):
+    (tmp_path / "api.yaml").write_text("""
+        openapi: 3.10
+        paths:
+          /t:
+            get:
+              parameters:
+                - {name: v, in: query, schema: {type: string, enum: [1.10,1.1,+49], default: 1.10}}
+                - {name: n, in: query, schema: {type: number, enum: [1.50], minimum: +1}}
+                - {name: u, in: query, schema: {default: [.5], const: 1e3}}
+    """)
+    (tool,) = openapi.load(tmp_path / "api.yaml", base_url=NOWHERE)
+    assert tool.schema["properties"] == {
+        "v": {"type": "string", "enum": ["1.10", "1.1", "+49"], "default": "1.10"},
+        "n": {"type": "number", "enum": [1.5], "minimum": 1},
+        "u": {"default": [0.5], "const": 1000.0},
+    }

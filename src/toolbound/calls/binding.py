@@ -18,6 +18,7 @@ from toolbound.calls.validated import ValidatedCall
 from toolbound.core.fact_parts import Secret
 from toolbound.core.ids import digest
 from toolbound.core.redaction import as_secrets, hashed, texts_in
+from toolbound.schema.loose import Numeral
 from toolbound.tools.context import Context
 from toolbound.tools.identity import comparable
 
@@ -46,6 +47,8 @@ async def _bound_value(call: ValidatedCall, name: str, context: Context) -> tupl
     watched.read = set()
     value = call.tool.options.bind[name](watched)
     value = await value if inspect.isawaitable(value) else value
+    if type(value) is Numeral:  # from a policy file, where 1.10 may be a version or an amount
+        value = value.as_one_of(call.tool.contract.types_of_bound(name))
     return (context, {"idempotency_key"}) if value is watched else (value, watched.read)
 
 

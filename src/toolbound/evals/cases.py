@@ -15,7 +15,8 @@ from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.evals.matching import check_pattern, compiled
-from toolbound.files import Numeral, read_data
+from toolbound.files import read_data
+from toolbound.schema.loose import Numeral
 
 MAX_CASES = 100_000
 

@@ -20,6 +20,7 @@ from typing import Any
 from toolbound.core.errors import ConfigurationError
 from toolbound.mcp.paths import glob_pattern, readings
 from toolbound.mcp.variables import expanded
+from toolbound.schema.loose import Numeral
 
 Answers = set[bool | None]
 Matcher = Callable[[Any], Answers]
@@ -182,6 +183,7 @@ def _is_on_host(wanted: str | ipaddress.IPv4Network | ipaddress.IPv6Network, val
 
 
 def _number(value: Any) -> Decimal | None:
+    value = value.number if isinstance(value, Numeral) else value
     is_number = isinstance(value, int | float | Decimal | str) and _NUMBER.fullmatch(str(value))
     return Decimal(str(value)) if is_number else None
 
@@ -193,6 +195,9 @@ def _is_within(kind: str, limit: Decimal, value: Any) -> Answers:
 
 
 def _equals(wanted: Any, value: Any) -> Answers:
+    if isinstance(wanted, Numeral):  # 1.10 is the amount 1.1, and another version than "1.1"
+        spelling = {wanted == value} if isinstance(value, str) else set()
+        return _equals(wanted.number, value) | spelling
     if isinstance(wanted, str) and isinstance(value, str):
         return {wanted == value, _folded(wanted) == _folded(value).strip()}
     if isinstance(wanted, bool) and isinstance(value, bool):

@@ -16,6 +16,7 @@ from toolbound.files import read_data
 from toolbound.mcp.conditions import ACTIONS, read_conditions
 from toolbound.mcp.config import MAX_FILE_BYTES
 from toolbound.mcp.variables import expanded
+from toolbound.schema.loose import Numeral, without_spelling
 from toolbound.tools.budget import Budget
 from toolbound.tools.context import Context
 from toolbound.tools.options import checked_options
@@ -120,7 +121,7 @@ class Policy:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        settings = read_data(path, max_bytes=MAX_FILE_BYTES)
+        settings = read_data(path, max_bytes=MAX_FILE_BYTES, keep_spelling=True)
         try:
             if settings is None:  # more likely a failed copy than a wish for no rules
                 raise ConfigurationError("it is empty; for no rules, give no policy")
@@ -248,6 +249,8 @@ def _converted(given: Any, kind: type[T]) -> T:
 
 def _as_meant(option: str, value: Any) -> Any:
     """A keyword in any letter case, and a number in quotes."""
+    if isinstance(value, Numeral):
+        return str(value) if option in ("version", "tenant") else value.number
     if isinstance(value, str) and option in _KEYWORDS:
         return value.strip().lower()
     if isinstance(value, str) and option in _NUMBERS and re.fullmatch(r"[0-9]{1,9}", value):
@@ -263,7 +266,9 @@ def _binding(given: Any) -> Any:
     if callable(given):
         return given
     if isinstance(given, Mapping) and given.keys() == {"value"}:
-        return lambda ctx: given["value"]
+        written = given["value"]  # a numeral is read later, by the type of its argument
+        value = written if isinstance(written, Numeral) else without_spelling(written)
+        return lambda ctx: value
     if given == "user.id":
         return lambda ctx: ctx.user.id
     if given == "user.tenant":

@@ -21,9 +21,9 @@ log = logging.getLogger("toolbound")
 def leniently(read: Callable[..., Any]) -> Any:
     """Read a document that may have slips. A repeated path hides the first, so each is told."""
     try:
-        return read(unique_keys=True)
+        return read(unique_keys=True, keep_spelling=True)
     except ConfigurationError as slip:
-        content = read(unique_keys=False)
+        content = read(unique_keys=False, keep_spelling=True)
         log.warning("Reading on, though a part may be lost: %s", slip)
         return content
 

@@ -15,7 +15,15 @@ import jsonschema_rs
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.values import clean
-from toolbound.schema.loose import is_true, items, shortened, strings, text
+from toolbound.schema.loose import (
+    Numeral,
+    is_true,
+    items,
+    shortened,
+    strings,
+    text,
+    without_spelling,
+)
 from toolbound.schema.walk import JSON_TYPES
 
 MAX_DESCRIPTION = 1000
@@ -113,6 +121,8 @@ def _number(value: Any) -> float | None:
 
 
 def _parsed(value: str) -> Any:
+    if isinstance(value, Numeral):
+        return value.number
     try:
         return json.loads(value, parse_constant=str)
     except (ValueError, RecursionError):
@@ -135,6 +145,8 @@ def _values(source: JsonObject, types: list[str], lost: list[str]) -> JsonObject
 
 def _fitted(value: Any, types: list[str]) -> list[Any]:
     """The value in a list, as the declared type has it; an empty list if it cannot have it."""
+    if isinstance(value, Numeral):
+        value = value.as_one_of(types)
     spellings = [value]
     if isinstance(value, str):
         spellings = [clean(value), _parsed(value)] if "string" not in types else [clean(value)]
@@ -148,6 +160,7 @@ def _fitted(value: Any, types: list[str]) -> list[Any]:
     if fitting and isinstance(fitting[0], dict | list | float):
         try:
             json.dumps(fitting, allow_nan=False, ensure_ascii=False).encode()
+            return [without_spelling(fitting[0])]
         except (ValueError, RecursionError):
             return []
     return fitting

@@ -1,5 +1,6 @@
 """Reading a document that someone else wrote, in which any part may have the wrong type."""
 
+from collections.abc import Collection
 from typing import Any
 
 from toolbound.core.messages import JsonObject
@@ -8,6 +9,28 @@ from toolbound.core.values import clean
 
 class Unusable(Exception):
     """A fault that rules out one tool, and not the rest of its source."""
+
+
+class Numeral(str):
+    """A number that would lose its spelling, such as 1.10, 1e3 or +4930123456."""
+
+    @property
+    def number(self) -> int | float:
+        return int(self) if self.lstrip("+-").isdigit() else float(self)
+
+    def as_one_of(self, types: Collection[str]) -> str | int | float:
+        """Return the spelling if these JSON types have room for text and none for a number."""
+        is_text = "string" in types and "number" not in types and "integer" not in types
+        return str(self) if is_text else self.number
+
+
+def without_spelling(value: Any) -> Any:
+    """Return the value with a number in place of each `Numeral` in it."""
+    if isinstance(value, dict):
+        return {key: without_spelling(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(without_spelling, value))
+    return value.number if isinstance(value, Numeral) else value
 
 
 def mapping(value: Any) -> JsonObject:

@@ -95,6 +95,16 @@ class Contract:
             )
         )
 
+    def types_of_bound(self, name: str) -> frozenset[str]:
+        """Return the JSON types that a bound argument would take if it were not hidden."""
+        if self.definition:
+            schema = self.definition.schema
+        else:
+            others = self._options.bind.keys() - {name}
+            schema = FunctionSignature(self._function, others, self._local_names).schema
+        place = Place([schema], schema, {}).properties.get(name)
+        return place.types if place else frozenset()
+
     def check_is_number(self, name: str, later: bool) -> None:
         """Refuse a budget on an argument that cannot be a number."""
         if name not in self.names:
