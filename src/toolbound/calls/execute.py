@@ -23,11 +23,11 @@ from toolbound.calls.results import (
 )
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
-from toolbound.core.background import start_thread
+from toolbound.core.background import in_thread, start_thread
 from toolbound.core.errors import CallError, Code, Deferred, OutcomeUnknown, ToolError
 from toolbound.core.exit import WriteTask
 from toolbound.core.fact_parts import Applied, Outcome
-from toolbound.tools.encoding import ResultTooLarge, listed
+from toolbound.tools.encoding import ResultTooLarge, is_large, listed
 from toolbound.tools.slots import Slot
 
 LONGEST_RETRY_WAIT = 30.0
@@ -158,9 +158,8 @@ async def outcome_of_value(
         trust = trust_in_value(tool, value)
         if trust == "trusted" and not tool.options.trusted and call.arguments.given:
             trust = "neutral"  # a sum is free of planted text, but it is the model's own number
-        return success(
-            value, trust, tool.options.max_result, session.tools.reader, call_id, applied
-        )
+        given = (value, trust, tool.options.max_result, session.tools.reader, call_id, applied)
+        return await in_thread(lambda: success(*given)) if is_large(value) else success(*given)
     except Refused as refused:
         if isinstance(refused.__cause__, ToolError) and not applied:
             return outcome_of_error(refused.__cause__, call)

@@ -1,14 +1,17 @@
 """The one encoder of what tools return."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import msgspec
 import pydantic_core
+from pydantic import BaseModel
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import Media
@@ -22,6 +25,7 @@ __all__ = [
     "encode_json",
     "encode_result",
     "finite",
+    "is_large",
     "listed",
 ]
 
@@ -29,13 +33,34 @@ MAX_RESULT_CHARACTERS = 100_000_000
 MAX_MEDIA_BYTES = 20_000_000
 # A result is encoded outside its tool's timeout, so a slow iterator needs a limit of its own.
 MAX_READING_SECONDS = 10.0
+_MANY = 5_000  # rows, which take some milliseconds to encode
 _MAX_DIGITS = 4000  # JSON readers refuse a much longer integer, so it is written as text
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _CONSTANTS = {"NaN": "null", "Infinity": '"Infinity"', "-Infinity": '"-Infinity"', "": ""}
 _UP_TO_CONSTANT = re.compile(r'((?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"|-(?!I))*+)(NaN|-?Infinity|\Z)')
 
 
 class Encoded(str):
     """A result that is JSON text already."""
+
+
+def is_large(value: Any, depth: int = 2) -> bool:
+    """Tell at a glance whether a result, or one of its first parts, has very many rows."""
+    kind: type = type(value)
+    if kind in _SCALARS:
+        return False
+    if kind is dict or kind is list or kind is tuple:
+        if len(value) > _MANY:
+            return True
+        parts = value.values() if kind is dict else value[:4]
+        if not depth or _SCALARS.issuperset(map(type, parts)):
+            return False
+        return any(is_large(part, depth - 1) for part in islice(parts, 16))
+    if converter_for(kind):
+        shape = value.shape if hasattr(kind, "shape") else ()  # not a row's column of that name
+        return math.prod(shape) > _MANY
+    is_record = isinstance(value, BaseModel) or hasattr(kind, "__dataclass_fields__")
+    return is_record and is_large(getattr(value, "__dict__", None), depth)
 
 
 def encode_result(value: Any) -> tuple[str, bool, tuple[Media, ...]]:
