@@ -46,6 +46,10 @@ LANGUAGES = {
         "मौसम की जानकारी": ["मौसम कैसा है"],
         "ביטול ההזמנה": ["הַזְמָנָה"],
         "İstanbul şubesi": ["istanbul"],
+        "IŞIK ayarı": ["ışık"],
+        "Biuro w Łodzi": ["lodzi"],
+        "Main-d'œuvre": ["oeuvre"],
+        "خرید کتاب": ["كتاب"],
     },
 }
 

@@ -50,12 +50,24 @@ class Lexical:
         for word in words:
             if relatives := [other for other in self._relatives(word) if other not in words]:
                 # They count only as far as they say more than the word itself.
-                scores += np.maximum(0, _RELATIVE_WEIGHT * self._sum(relatives) - self._sum([word]))
+                extra = self._sum(relatives)
+                extra *= _RELATIVE_WEIGHT
+                texts, weights = self._postings(word)
+                extra[texts] = np.maximum(0, extra[texts] - weights)
+                scores += extra
         return scores
 
     def _sum(self, words: list[str]) -> Scores:
-        scores: Scores = self._index.get_scores_from_ids(self._index.get_tokens_ids(words))
+        scores = np.zeros(self._size, np.float32)
+        for word in words:
+            np.add.at(scores, *self._postings(word))
         return scores
+
+    def _postings(self, word: str) -> tuple[NDArray[np.int32], Scores]:
+        """Return the texts that have a word, and its score in each."""
+        matrix, column = self._index.scores, self._index.vocab_dict.get(word)
+        span = slice(0) if column is None else slice(*matrix["indptr"][column : column + 2])
+        return matrix["indices"][span], matrix["data"][span]
 
 
 def _runs(word: str) -> set[str]:

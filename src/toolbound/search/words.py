@@ -19,6 +19,10 @@ _UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Lin
 _WORD_BY_ITSELF = regex.compile(r"\p{Han}|^\p{Hangul}")  # a Korean word starts with its stem
 # Accents, and the vowel signs and stretching strokes that Hebrew and Arabic mostly leave out.
 _OPTIONAL_MARKS = regex.compile(r"(?=\p{Mn})[\u0300-\u06ff]|\u0640")
+# Letters that Unicode does not take apart, and that another keyboard or case writes otherwise.
+_VARIANTS = str.maketrans(
+    dict(zip("ıłŁøØđĐکی", "ilLoOdDكي", strict=True)) | {"œ": "oe", "Œ": "oe", "æ": "ae", "Æ": "ae"}
+)
 _STOPWORDS = frozenset(bm25s.stopwords.STOPWORDS_EN_PLUS)
 # By the first word of a letter's name in Unicode. Without a cache, threads can share a stemmer.
 _STEMMERS = {
@@ -53,7 +57,9 @@ def _pairs(run: str) -> list[str]:
 
 
 def _stems(word: str) -> list[str]:
-    plain = word if word.isascii() else _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFD", word))
+    plain = word
+    if not word.isascii():
+        plain = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFD", word)).translate(_VARIANTS)
     parts = _CAMEL_JOINT.split(plain)
     # Whole as well, so that "youtube" finds "YouTube".
     spellings = map(folded, parts if len(parts) == 1 else [plain, *parts])
