@@ -18,6 +18,8 @@ ABSENT = object()
 
 _OPERATORS = ("$contains", "$matches", "$one_of", "$absent", "$min", "$max")
 _SIGNS = str.maketrans("٫٬−’", ".,-'")  # Arabic separators, and what typography makes of - and '
+_MYRIADS = "[百千万萬亿億천만억]"  # they multiply the digits before them
+_NO_GROUP_BEFORE = "".join(rf"(?<!(?<![\w.,-])\d{{{n}}} )" for n in (1, 2, 3))  # as in 1 500
 
 
 def compiled(expression: Any) -> re.Pattern[str]:
@@ -39,11 +41,15 @@ def contains(text: str, words: str) -> bool:
     if first := re.match(r"\d+", words):
         # A comma before four digits or more makes a list, not a group or a fraction.
         joiners = ".,'" if len(first[0]) <= 3 else "."
-        pattern = rf"(?<!\d)(?<!\d[{joiners}])(?<!(?<!\S)-){pattern}"
+        pattern = rf"(?<!\d)(?<!\d[{joiners}])(?<!(?<!\S)-)(?<!\d{_MYRIADS}){pattern}"
+        if len(first[0]) == 3:
+            pattern = _NO_GROUP_BEFORE + pattern
     if re.search(r"\d\Z", words):
         # Zeros at the end of a fraction change nothing, but those of 1.000 and 1,000 may.
         zeros = "0?" if re.search(r"\d[.,]\d\Z", words) else "(?:[.,]00?)?"
-        pattern += rf"{zeros}(?!\d|\.\d|[,']\d{{1,3}}(?!\d))"
+        pattern += rf"{zeros}(?!\d|\.\d|[,']\d{{1,3}}(?!\d)|{_MYRIADS})"
+        if re.search(r"(?<![\w.,-])\d{1,3}\Z", words):
+            pattern += r"(?! \d{3}(?!\d))"
     return bool(re.search(pattern, searchable(text)))
 
 
