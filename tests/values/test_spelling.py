@@ -26,15 +26,14 @@ def test_a_bound_value_is_read_by_the_type_of_its_argument(tmp_path):
         assert Toolbox([each]).call(each.name).value == {"release": "1.10", "price": 1.1}
 
 
-def test_a_condition_allows_only_the_spelling_and_denies_the_amount_too(tmp_path):
+def test_a_condition_passes_only_the_spelling_and_denies_the_amount_too(tmp_path):
     (tmp_path / "policy.yaml").write_text(
-        "rules: {t: {approval: always, allow: {v: {is: 1.10}}, deny: [{v: {is: 2.50}}, "
-        "{n: {max: .5}}]}}"
+        "rules: {t: {ask: {v: {not: {is: 1.10}}}, deny: [{v: {is: 2.50}}, {n: {max: .5}}]}}"
     )
     schema = {"properties": {"v": {"type": "string"}, "n": {"type": "number"}}}
     rule = Policy.read(tmp_path / "policy.yaml").rules["t"]
-    each = Tool.from_schema({"name": "t", "inputSchema": schema}, dict, "read", approval="always")
-    box = Toolbox([with_conditions(each, [*rule["allow"], *rule["deny"]])])
+    each = Tool.from_schema({"name": "t", "inputSchema": schema}, dict, "read")
+    box = Toolbox([with_conditions(each, [*rule["ask"], *rule["deny"]])])
     assert box.call("t", {"v": "1.10"}).ok
     assert box.call("t", {"v": "1.1"}).error.code == "APPROVAL_REQUIRED"
     assert box.call("t", {"v": "2.5"}).error.code == "FORBIDDEN"
