@@ -198,6 +198,20 @@ def test_a_browser_tool_does_not_run_before_it_is_approved(site):
     assert (page.do("look").settled().ran, page.said[-1]) == (["locate"], "Found.")
 
 
+@pytest.mark.parametrize("is_child", [True, False])
+def test_another_agents_browser_tool_waits_for_its_approval_too(mount, open_page, is_child):
+    guarded = shop.external("locate", "read", approvers={"finance"})
+    script = {"Go.": [None, call("locate"), "Found."], "Look.": [call("locate"), "Oslo."]}
+    other = shop.build(script, [], more=[guarded], name="other")
+    way = other.as_tool() if is_child else handoff(other)
+    first = call(way.name, prompt="Look.") if is_child else call(way.name)
+    agent = AsyncAgent(shop.StreamingModel({"Go.": [first, "Found."]}), [way], name="first")
+    page = open_page(mount(agent)).send("Go.")
+    assert page.do("look").settled().ran == []
+    Records().approve(Records().pending()[0].id, by=LEE)
+    assert (page.do("look").settled().ran, page.said[-1]) == (["locate"], "Found.")
+
+
 def test_a_browser_write_runs_once_its_user_has_approved_it(site):
     guarded = shop.external("copy", "write", approval="always")
     page = site({"Go.": [call("copy"), "Copied."]}, more=[guarded])().send("Go.")

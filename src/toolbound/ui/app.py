@@ -143,14 +143,11 @@ class Chat:
         try:
             given = msgspec.json.decode(body, type=JsonObject)
             if "threadId" in given:
-                return agui_posts.read_post(given, await self._external_tools())
+                external = await self._runner.on_own_loop(self._runner.external_tools())
+                return agui_posts.read_post(given, external)
             return vercel_posts.read_post(given, self._ai_sdk)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as fault:
             raise HTTPException(400, f"The request cannot be read: {fault}") from None
-
-    async def _external_tools(self) -> frozenset[str]:
-        tools = await self._runner.on_own_loop(self._runner.agent.tools())
-        return frozenset(tool.name for tool in tools if tool.is_external)
 
     def _events(self, thread: Thread, reply: Reply, encoder: Encoder) -> Response:
         async def produce(write: Write) -> None:

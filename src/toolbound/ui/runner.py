@@ -11,6 +11,8 @@ from toolbound.agent import AsyncAgent
 from toolbound.blocking import Agent
 from toolbound.core.background import start_task
 from toolbound.core.principal import Principal
+from toolbound.runs.children import AgentTool
+from toolbound.runs.handoffs import Handoff
 
 T = TypeVar("T")
 
@@ -35,6 +37,16 @@ class Runner:
     async def on_own_loop(self, work: Coroutine[Any, Any, T]) -> T:
         """Do some work on the agent's loop, since a blocking agent's connections live there."""
         return await (asyncio.wrap_future(start_task(work)) if self._is_blocking else work)
+
+    async def external_tools(self) -> frozenset[str]:
+        """Name the tools that a page may run: those of child agents and of hand-offs too."""
+        # The others' sources are not asked, so that none of them starts or fails for this.
+        registries = [await self.agent.config.tools.refresh()]
+        for registry in registries:
+            for tool in registry.tools:
+                if isinstance(tool, AgentTool | Handoff) and tool.config.tools not in registries:
+                    registries.append(tool.config.tools)
+        return frozenset(t.name for each in registries for t in each.tools if t.is_external)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         task = asyncio.create_task(work)
