@@ -3,7 +3,7 @@
 import logging
 import signal
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -79,7 +79,7 @@ def mcp(
         tools, options = _own_tools(target) if target else ([], {})
         logging.basicConfig(format="toolbound: %(message)s")
         if config:
-            tools.append(stack.enter_context(protocol.load(config, user=person)))
+            tools.append(stack.enter_context(closing(protocol.load(config, user=person))))
         options |= {"store": store} if store else {}
         options |= {"notify": receiver} if receiver else {}
         server = protocol.Server(tools, policy=policy, user=person, **options)

@@ -82,6 +82,12 @@ def shared_loop() -> asyncio.AbstractEventLoop:
         return _shared.loop
 
 
+async def on_shared_loop(work: Coroutine[Any, Any, T]) -> T:
+    if asyncio.get_running_loop() is shared_loop():
+        return await work
+    return await asyncio.wrap_future(start_task(work))
+
+
 def start_task(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
     """Run a coroutine on the shared loop, in a copy of the caller's context."""
     return asyncio.run_coroutine_threadsafe(coroutine, shared_loop())

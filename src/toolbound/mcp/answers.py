@@ -56,6 +56,14 @@ def _joined(structured: Any, texts: list[str]) -> Any:
     return {"text": "\n".join(news), "data": structured} if news else structured
 
 
+def structured_in(value: Any, is_wrapped: bool) -> Any:
+    """Return the structured content that `value_of` has made a value from."""
+    if isinstance(value, dict) and value.keys() == {"text", "data"}:
+        value = value["data"]
+    is_whole = isinstance(value, dict) and value.keys() == {"result"}
+    return {"result": value} if is_wrapped and not is_whole else value
+
+
 def _decoded(text: str) -> Any:
     try:
         return msgspec.json.decode(text)

@@ -2,22 +2,25 @@
 
 import asyncio
 import itertools
-from collections.abc import Collection
-from contextlib import suppress
-from typing import Any
+import secrets
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
+from typing import NamedTuple
 
 from mcp.shared.exceptions import MCPError
 from mcp.types import INVALID_PARAMS
 
-from toolbound.calls.decisions import Decision, record_decision, shown_question
+from toolbound.calls.decisions import shown_question
 from toolbound.calls.session import OnEvent, RunSession
 from toolbound.core.call import CallState, call_id_of
-from toolbound.core.errors import AlreadyDecided, Code, ConfigurationError
+from toolbound.core.errors import Code, ConfigurationError
 from toolbound.core.events import CallProgress, Event
 from toolbound.core.messages import JsonObject
-from toolbound.mcp import memory, replies
+from toolbound.mcp import memory, questions, remote, replies
 from toolbound.mcp.policy import Policy
+from toolbound.mcp.relay import ANSWER_SECONDS, Relay, current_relay
 from toolbound.mcp.request import Request
+from toolbound.mcp.tasks import Tasks
 from toolbound.records import checked_name
 from toolbound.runs import direct
 from toolbound.runs.batch import is_ordered
@@ -25,27 +28,92 @@ from toolbound.runs.deliveries import IncomingCall, canonical, propose
 from toolbound.runs.proposals import proposal_of
 from toolbound.toolbox import AsyncToolbox
 
+# Makes the reply for a call that has gone as far as it can.
+Reply = Callable[[CallState, RunSession, Relay], Awaitable[JsonObject]]
+
 CONVERSATION = "toolbound/conversation"  # in a call's `_meta`, from a host that knows its chats
 DRAIN_SECONDS = 30.0
 MAX_ANSWERS = 10  # looked at in one request
 
+_repeats_harmlessly = partial(remote.hint, name="idempotentHint")
+
+
+class _Paused(NamedTuple):
+    """A call that goes on here while its client takes a server's question to the user."""
+
+    request: Request
+    relay: Relay
+    work: asyncio.Task[JsonObject]
+
 
 class Calls:
     def __init__(self, toolbox: AsyncToolbox, policy: Policy) -> None:
+        self.tasks = Tasks(toolbox, self._reply)
         self._toolbox, self._policy = toolbox, policy
         self._writes: set[asyncio.Task[None]] = set()
+        self._paused: dict[str, _Paused] = {}
 
     async def drain(self) -> None:
         """Give the writes under way time to end, so that their outcomes are known."""
+        for paused in self._paused.values():
+            paused.relay.hang_up()
         if self._writes:
             await asyncio.wait(self._writes, timeout=DRAIN_SECONDS)
 
-    async def answer(self, request: Request) -> JsonObject:
-        toolbox, conversation = self._toolbox, await self._conversation(request)
-        incoming = toolbox.incoming(request.params["name"], request.arguments, None)
-        session, is_placed = await toolbox.session(
-            request.user, conversation, on_event=_reporter(request)
+    async def call_tool(self, request: Request) -> JsonObject:
+        reply = partial(self.tasks.reply, request) if request.takes_tasks else self._reply
+        return await self.answer(request, request.params["name"], request.arguments, reply)
+
+    async def answer(
+        self, request: Request, name: str, arguments: str | JsonObject | None, reply: Reply
+    ) -> JsonObject:
+        """Make a call, or go on with one, and pass a server's questions on to the user."""
+        if request.is_modern and (state := request.params.get("requestState")) is not None:
+            _, relay, work = paused = self._resumed(state, request)
+        else:
+            relay = Relay(request.user, request.elicitation, request.takes_tasks)
+            current_relay.set(relay)
+            incoming = self._toolbox.incoming(name, arguments, None)
+            if not relay.modes:
+                return await self._run(request, incoming, relay, reply)
+            work = asyncio.create_task(self._run(request, incoming, relay, reply))
+            paused = _Paused(request, relay, work)
+        try:
+            while not work.done():
+                await relay.wait(work)
+                if request.is_modern and not work.done() and (asked := relay.questions):
+                    return _input_required(asked) | {"requestState": self._pause(paused)}
+                await request.ask_all(relay)
+        except asyncio.CancelledError:
+            relay.hang_up()
+            work.cancel()
+            raise
+        if not relay.takes_tasks:
+            relay.hang_up()
+        return work.result()
+
+    def _pause(self, paused: _Paused) -> str:
+        state = secrets.token_urlsafe(24)
+        self._paused[state] = paused
+        asyncio.get_running_loop().call_later(2 * ANSWER_SECONDS, self._paused.pop, state, None)
+        return state
+
+    def _resumed(self, state: str, request: Request) -> _Paused:
+        paused = self._paused.get(state)
+        if not paused or not paused.request.is_repeated_by(request):
+            raise MCPError(INVALID_PARAMS, "This requestState is used up, or is another call's.")
+        del self._paused[state]
+        paused.request.context = request.context  # where its progress goes from now on
+        paused.relay.answer(request.params.get("inputResponses") or {})
+        return paused
+
+    async def _run(
+        self, request: Request, incoming: IncomingCall, relay: Relay, reply: Reply
+    ) -> JsonObject:
+        session, is_placed = await self._toolbox.session(
+            request.user, await self._conversation(request), on_event=_reporter(request)
         )
+        session.caller.repeats_harmlessly = _repeats_harmlessly
         # An answer counts only under the id of a question on this very call, so there is no
         # state for a client to hold or to alter.
         given = request.params.get("inputResponses") if request.is_modern else None
@@ -65,30 +133,34 @@ class Calls:
                 break
             if "budget" in pending.questions:  # that is never the user's own to decide
                 break
-            message, form = replies.question(pending)
-            question = {"message": message, "requestedSchema": form}
-            answer: Any
-            if not request.is_modern:
+            if (answer := answers.get(pending.id)) is None:
+                question = await questions.question(asked, pending, session)
+                if request.is_modern:
+                    return _input_required({pending.id: question})
                 answer = await request.ask(question)
-            elif (answer := answers.get(pending.id)) is None:
-                asking = {"method": "elicitation/create", "params": {"mode": "form", **question}}
-                return {"resultType": "input_required", "inputRequests": {pending.id: asking}}
-            if not await _decide(asked, pending.id, answer, session):
+            if not await questions.record_answer(asked, pending.id, answer, session):
                 break
-        if call.outcome and (error := call.outcome.error) and error.code == Code.UNKNOWN_TOOL:
-            raise MCPError(INVALID_PARAMS, error.message)
         outcome = call.outcome
+        if outcome and outcome.error and outcome.error.code == Code.UNKNOWN_TOOL:
+            raise MCPError(INVALID_PARAMS, outcome.error.message)
         # Two requests can bring the answer to one question, and only one has the effect.
         is_anothers = call is answered and call.id not in session.caller.claimed_writes
         if is_anothers and outcome and outcome.applied == "yes" and not outcome.error:
             return replies.repeated_result(call.id, outcome)
         # Only now, because a result takes the notices along, and a question would lose them.
-        result = await toolbox.result_of(call, session)
-        return replies.call_result(result, self._policy.mark_untrusted)
+        return await reply(call, session, relay)
+
+    async def _reply(self, call: CallState, session: RunSession, relay: Relay | None) -> JsonObject:
+        result = await self._toolbox.result_of(call, session)
+        tool, is_marked = session.tools.by_name.get(call.tool), self._policy.mark_untrusted
+        if result.ok and tool and replies.is_passed_on(tool, is_marked):
+            original = relay.results.get(call.id) if relay else None
+            return replies.passed_on(result, call, tool, original)
+        return replies.call_result(result, is_marked)
 
     def _may_ask(self, request: Request, approvers: Collection[str]) -> bool:
         """Tell whether the client's user may be asked. They are never a second person."""
-        return request.shows_forms and self._policy.elicits and not approvers
+        return "form" in (request.elicitation or ()) and self._policy.elicits and not approvers
 
     async def _process(self, call: CallState, session: RunSession) -> None:
         if not is_ordered(call.tool, session.tools):
@@ -127,20 +199,6 @@ async def _answered_call(
     return None
 
 
-async def _decide(asked: CallState, question_id: str, answer: Any, session: RunSession) -> bool:
-    """Record the user's answer. Return False if it is none, and the call still waits."""
-    match answer:
-        case {"action": "accept", "content": {"remember": True}}:
-            decision = Decision(True, session.user, remember=True)
-        case {"action": "accept" | "decline" as action}:
-            decision = Decision(action == "accept", session.user)
-        case _:
-            return False
-    with suppress(AlreadyDecided):
-        await record_decision(session.store, session.journal, asked, question_id, decision, None)
-    return True
-
-
 def _reporter(request: Request) -> OnEvent | None:
     token, wants_logs = request.meta.get("progressToken"), request.peer.wants_logs
     last: float | None = None
@@ -160,3 +218,7 @@ def _reporter(request: Request) -> OnEvent | None:
             )
 
     return report if wants_logs or token is not None else None
+
+
+def _input_required(asked: dict[str, JsonObject]) -> JsonObject:
+    return {"resultType": "input_required", "inputRequests": replies.input_requests(asked)}

@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -10,17 +10,21 @@ from typing import Any
 from mcp import types
 from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult
-from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared import inbound
 from mcp.shared.exceptions import MCPError
-from mcp.shared.subscriptions import ServerEvent, ToolsListChanged, event_to_notification
+from msgspec.structs import replace
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
-from toolbound.mcp import replies
+from toolbound.mcp import replies, tasks
 from toolbound.mcp.calls import Calls
+from toolbound.mcp.changes import Changes
+from toolbound.mcp.connection import TASKS, ServerUnavailable
+from toolbound.mcp.offers import Offers
 from toolbound.mcp.policy import Policy
+from toolbound.mcp.readers import Readers, is_reader
 from toolbound.mcp.request import Context, Outline, Peer, Request, sending_user
+from toolbound.mcp.upstream import CATALOGUES, Upstream
 from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.tool import AnyTool
 
@@ -29,41 +33,64 @@ Handler = Callable[[Request], Awaitable[JsonObject]]
 Sender = Callable[[Context], Awaitable[tuple[Principal, Outline | None]]]
 
 PAGE = 1_000
-WATCH_SECONDS = 0.5
-UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
+_PASSED_ON = {
+    "resources": {"listChanged": True, "subscribe": True},
+    "prompts": {"listChanged": True},
+    "completions": {},
+}
 
 
 class Handlers:
     def __init__(
-        self, toolbox: AsyncToolbox, policy: Policy, can_change: bool, instructions: str | None
+        self,
+        toolbox: AsyncToolbox,
+        policy: Policy,
+        servers: Sequence[Upstream],
+        readers: Readers,
+        can_change: bool,
+        instructions: str | None,
     ) -> None:
         self.calls = Calls(toolbox, policy)
-        self.closing = asyncio.Event()  # ends the streams that would otherwise stay open
-        self._toolbox, self._registry = toolbox, toolbox.registry
-        self._can_change, self._instructions = can_change, instructions
+        self._offers = Offers(toolbox, servers, readers, self.calls)
+        self._changes = Changes(toolbox.registry, servers, self._offers, can_change)
+        self.closing = self._changes.closing
+        self._toolbox, self._registry, self._policy = toolbox, toolbox.registry, policy
+        self._servers, self._can_change, self._instructions = servers, can_change, instructions
         self._definitions = weakref.WeakKeyDictionary[AnyTool, JsonObject | None]()
         self._has_marks = weakref.WeakKeyDictionary[AnyTool, bool]()
         self._peers: dict[int, Peer] = {}
 
     def server(self, sender: Sender) -> Server[Any]:
         """Make the SDK's server for one transport."""
-        self._sender = sender
+        self._sender, offers, deferred = sender, self._offers, self.calls.tasks
         server = Server[Any](
             self._toolbox.name,
             version=version("toolbound"),
             get_tool_input_schema=self._mirrored_schema,
-            on_subscriptions_listen=self._listen,
         )
-        server.middleware = [self._introduce]  # in place of the SDK's tracing: calls have ours
+        server.middleware = [self._finish]  # in place of the SDK's tracing: calls have ours
         handlers: dict[str, Handler] = {
             "tools/list": self._list,
-            "tools/call": self.calls.answer,
+            "tools/call": self._call,
             "logging/setLevel": self._set_level,
+            "subscriptions/listen": self._changes.listen,
+            "tasks/get": deferred.get,
+            "tasks/update": deferred.update,
+            "tasks/result": deferred.result,
+            "tasks/cancel": deferred.cancel,
         }
+        if self._servers:
+            handlers |= dict.fromkeys(CATALOGUES, offers.list) | {
+                "resources/read": offers.read,
+                "resources/subscribe": offers.subscribe,
+                "resources/unsubscribe": offers.unsubscribe,
+                "prompts/get": offers.get_prompt,
+                "completion/complete": offers.complete,
+            }
         for method, handler in handlers.items():
             server.add_request_handler(method, types.RequestParams, self._adapted(handler))
         server.add_notification_handler(
-            "notifications/initialized", types.NotificationParams, self._push_changes
+            "notifications/initialized", types.NotificationParams, self._initialized
         )
         return server
 
@@ -74,6 +101,8 @@ class Handlers:
             task = asyncio.ensure_future(handler(request))
             try:
                 result = await asyncio.shield(task)
+            except ServerUnavailable as error:
+                raise MCPError(types.INTERNAL_ERROR, str(error)) from None
             finally:
                 task.cancel()
             return {"resultType": "complete", **result} if request.is_modern else result
@@ -92,13 +121,42 @@ class Handlers:
             request.peer = self._peers.setdefault(id(handshake), request.peer)
         return request
 
-    async def _introduce(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+    async def _initialized(self, context: Context, _: Any) -> None:
+        await self._changes.push(await self._request(context))
+
+    async def _finish(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """Fill in what the SDK's own answers cannot know."""
         result = await call_next(ctx)
-        if ctx.method in ("initialize", "server/discover") and isinstance(result, dict):
-            result["capabilities"] = {"tools": {"listChanged": self._can_change}}
-            result["capabilities"] |= {"logging": {}} if ctx.method == "initialize" else {}
-            result |= {"instructions": self._instructions} if self._instructions else {}
+        assert isinstance(result, dict | None)
+        if result and ctx.method in ("initialize", "server/discover"):
+            with suppress(ServerUnavailable):
+                await self._registry.refresh()
+            result["capabilities"] = self._capabilities(ctx.method == "initialize")
+            if instructions := await self._instructions_for((await self._sender(ctx))[0]):
+                result["instructions"] = instructions
+        elif result and (task := result.get("_meta", {}).get(tasks.CREATED)):
+            return {"task": task}
         return result
+
+    def _capabilities(self, is_handshake: bool) -> JsonObject:
+        found: JsonObject = {"tools": {"listChanged": self._can_change}}
+        for name, options in _PASSED_ON.items():  # a server that has yet to answer may have any
+            if any(name in s.news.capabilities or not s.has_listed for s in self._servers):
+                found[name] = options
+        if is_handshake:
+            takes_tasks: JsonObject = {"cancel": {}, "requests": {"tools": {"call": {}}}}
+            return found | {"logging": {}, "tasks": takes_tasks}
+        return found | {"extensions": {TASKS: {}}}
+
+    async def _instructions_for(self, user: Principal) -> str:
+        parts = [self._instructions] if self._instructions else []
+        if told := [server for server in self._servers if server.news.instructions]:
+            tools = self._registry.offered(await self._toolbox.current_user(user))
+            in_reach = {tool.server for tool in tools.values()}
+            for server in (server for server in told if server.key in in_reach):
+                heading = f"About the tools and prompts whose names start with {server.prefix}\n\n"
+                parts.append(heading * bool(server.prefix) + server.news.instructions)
+        return "\n\n".join(parts)
 
     def _mirrored_schema(self, name: str) -> JsonObject | None:
         """Return a tool's schema if it has arguments that must agree with headers."""
@@ -113,52 +171,30 @@ class Handlers:
         request.peer.wants_logs = request.params.get("level") in ("debug", "info")
         return {}
 
+    async def _call(self, request: Request) -> JsonObject:
+        name: str = request.params["name"]
+        if name not in self._registry.by_name:  # a host may know a tool from an earlier start
+            await asyncio.gather(*(s.started() for s in self._servers if name.startswith(s.prefix)))
+        return await self.calls.call_tool(request)
+
     async def _list(self, request: Request) -> JsonObject:
-        registry = await self._registry.refresh()
         cursor: str = request.params.get("cursor") or "0"
         if not cursor.isdecimal() or len(cursor) > 9:
             raise MCPError(types.INVALID_PARAMS, "This cursor is not one of ours.")
+        registry, end = await self._registry.refresh(), int(cursor) + PAGE
+        request.peer.listed = registry.tools
         # Deferred tools too: a host can call only what it was shown, and does its own searching.
-        tools = list(registry.offered(await self._toolbox.current_user(request.user)).values())
-        tools = [*tools, registry.by_name[registry.reader]] if tools else []
-        request.peer.listed, end = registry.tools, int(cursor) + PAGE
+        offered = registry.offered(await self._toolbox.current_user(request.user))
+        tools = [tool for tool in offered.values() if not is_reader(tool)]
+        if tools and (runner := registry.program_runner):
+            about = runner.description_with([tool.name for tool in tools], has_search=False)
+            tools.append(registry.declared_as(replace(runner.spec, description=about)))
+        tools += [registry.by_name[registry.reader]] if tools else []
         page = tools[end - PAGE : end]
         for tool in page:
             if tool not in self._definitions:
-                self._definitions[tool] = replies.definition(tool)
+                self._definitions[tool] = replies.definition(tool, self._policy.mark_untrusted)
         reply: JsonObject = {"tools": [each for tool in page if (each := self._definitions[tool])]}
         if end < len(tools):
             reply["nextCursor"] = str(end)
-        return reply | UNCACHED
-
-    async def _listen(
-        self, context: Context, params: types.SubscriptionsListenRequestParams
-    ) -> types.SubscriptionsListenResult:
-        bus, peer = InMemorySubscriptionBus(), Peer(listed=self._registry.tools)
-        stream = ListenHandler(bus)
-        watching = asyncio.create_task(self._watch(peer, bus.publish))
-        watching.add_done_callback(lambda _: stream.close())
-        try:
-            return await stream(context, params)
-        finally:
-            watching.cancel()
-
-    async def _push_changes(self, context: Context, _: Any) -> None:
-        """Tell a client of changes from its handshake on. The SDK ends this with the connection."""
-
-        async def push(event: ServerEvent) -> None:
-            await context.session.send_notification(event_to_notification(event, {}))
-
-        await self._watch((await self._request(context)).peer, push)
-
-    async def _watch(self, peer: Peer, tell: Callable[[ServerEvent], Awaitable[None]]) -> None:
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(WATCH_SECONDS if self._can_change else None):
-                    await self.closing.wait()
-                return
-            with suppress(Exception):  # the next request will meet the same fault, and report it
-                await self._registry.refresh()
-            if peer.listed is not None and peer.listed is not self._registry.tools:
-                peer.listed = self._registry.tools
-                await tell(ToolsListChanged())
+        return reply | replies.UNCACHED

@@ -4,22 +4,30 @@ import base64
 import logging
 
 from toolbound.calls.results import duplicate
+from toolbound.core.call import CallState
 from toolbound.core.errors import Code
 from toolbound.core.fact_parts import Outcome
 from toolbound.core.messages import JsonObject, Media
 from toolbound.core.results import to_json
-from toolbound.core.views import Pending
-from toolbound.core.visible import visible
-from toolbound.mcp.answers import NO_EFFECT
+from toolbound.mcp.answers import NO_EFFECT, structured_in
+from toolbound.mcp.remote import origin_of
 from toolbound.toolbox import Result
 from toolbound.tools.tool import AnyTool
 
-SHOWN_CHARACTERS = 4_000  # of each argument in a question
+UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
+
+_DESCRIBING = ("title", "icons", "_meta", "execution", "outputSchema")
+_NOT_A_SERVERS_OWN = ("toolbound/", "io.modelcontextprotocol/")
 
 log = logging.getLogger("toolbound.mcp")
 
 
-def definition(tool: AnyTool) -> JsonObject | None:
+def is_passed_on(tool: AnyTool, marks_untrusted: bool) -> bool:
+    """Tell whether a client gets a tool's results in the shape that its server gave them."""
+    return origin_of(tool) is not None and not marks_untrusted and "result" not in tool.hooks
+
+
+def definition(tool: AnyTool, marks_untrusted: bool) -> JsonObject | None:
     """None if the protocol has no room for it, since a client would refuse the whole list."""
     from mcp.types.methods import validate_server_result
 
@@ -31,18 +39,71 @@ def definition(tool: AnyTool) -> JsonObject | None:
     hints = {"readOnlyHint": is_read} | (
         {"idempotentHint": True} if tool.options.idempotent else {}
     )
-    found = {
+    plain: JsonObject = {
         "name": tool.name,
         "description": tool.description,
         "inputSchema": schema,
         "annotations": hints,
     }
+    more: JsonObject = {}
+    if origin := origin_of(tool):
+        given = origin.definition
+        more = {key: given[key] for key in _DESCRIBING if given.get(key) is not None}
+        if isinstance(given.get("annotations"), dict):
+            more["annotations"] = given["annotations"] | hints
+        if not is_passed_on(tool, marks_untrusted):
+            more.pop("outputSchema", None)
+    elif tool.is_external or tool.knows_call_id:  # it may be deferred
+        more = {"execution": {"taskSupport": "optional"}}
+    for found in (plain | more, plain):
+        try:
+            validate_server_result("tools/list", "2025-11-25", {"tools": [found]})
+        except ValueError as error:
+            left_out = "Not listing" if found is plain else "Listing only the essentials of"
+            log.warning("%s %.200r: %s", left_out, tool.name, error)
+        else:
+            return found
+    return None
+
+
+def without_envelope(result: JsonObject) -> JsonObject:
+    """Return a server's result without what was meant for its own client, the gateway."""
+    kept = {k: v for k, v in result.items() if k not in ("_meta", "resultType", *UNCACHED)}
+    meta = result["_meta"] if isinstance(result.get("_meta"), dict) else {}
+    meta = {key: value for key, value in meta.items() if not key.startswith(_NOT_A_SERVERS_OWN)}
+    return kept | ({"_meta": meta} if meta else {})
+
+
+def passed_on(
+    result: Result, call: CallState, tool: AnyTool, original: JsonObject | None
+) -> JsonObject:
+    """Answer as the tool's server did. Only a text that is too long is cut, and notices added."""
+    from mcp.types.methods import validate_server_result
+
+    reply, outcome, origin = call_result(result, False), call.outcome, origin_of(tool)
+    assert outcome and origin
+    if original is None:  # only the journal has it
+        shape = origin.definition.get("outputSchema")
+        if isinstance(shape, dict):
+            is_wrapped = list(shape.get("properties", ())) == ["result"]
+            reply["structuredContent"] = structured_in(result.value, is_wrapped)
+        return reply
+    given = without_envelope(original)
     try:
-        validate_server_result("tools/list", "2025-11-25", {"tools": [found]})
-    except ValueError as error:
-        log.warning("Not listing %.200r: %s", tool.name, error)
-        return None
-    return found
+        validate_server_result("tools/call", "2025-11-25", given)
+    except ValueError:
+        structured = given.get("structuredContent")
+        return reply | ({"structuredContent": structured} if isinstance(structured, dict) else {})
+    blocks = given["content"]
+    for block in blocks:
+        if block["type"] == "resource_link":
+            origin.server.note_link(block["uri"])
+    if outcome.size:
+        links = [block for block in blocks if block["type"] == "resource_link"]
+        return given | {"content": [*reply["content"], *links]}
+    if notice := " ".join(filter(None, (outcome.notice, call.notices))):
+        return given | {"content": [*blocks, {"type": "text", "text": to_json({"notice": notice})}]}
+    return given
 
 
 def call_result(result: Result, marks_untrusted: bool) -> JsonObject:
@@ -82,17 +143,5 @@ def _block(media: Media, name: str) -> JsonObject:
     return {"type": "resource", "resource": resource}
 
 
-def question(pending: Pending) -> tuple[str, JsonObject]:
-    """What the user is shown, and the form. Accepting it approves the call."""
-    lines = [f"Allow {pending.tool}?", ""]
-    for name, value in pending.arguments.items():
-        text = to_json(value)
-        if len(text) > SHOWN_CHARACTERS:
-            rest = f"{len(text) - SHOWN_CHARACTERS:,} more characters"
-            text = f"{text[:SHOWN_CHARACTERS]} [and {rest}: toolbound show {pending.run_id}]"
-        lines.append(f"{name if name.isidentifier() else to_json(name)}: {text}")
-    lines += ["", f"You are asked because {pending.reason}."]
-    lines += [f"Preview: {pending.preview}"] if pending.preview else []
-    remember = {"type": "boolean", "title": "Do not ask again for this tool", "default": False}
-    fields = {"remember": remember} if {"untrusted", "repeat"} >= set(pending.questions) else {}
-    return visible("\n".join(lines)), {"type": "object", "properties": fields}
+def input_requests(questions: dict[str, JsonObject]) -> JsonObject:
+    return {key: {"method": "elicitation/create", "params": q} for key, q in questions.items()}

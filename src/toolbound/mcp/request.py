@@ -13,11 +13,22 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
+from toolbound.mcp.connection import TASKS
+from toolbound.mcp.relay import DISMISSED, Relay
+from toolbound.mcp.upstream import Upstream
 
 Context = ServerRequestContext[Any, Any]
 
 # Over HTTP, for the one hook of the SDK that is not given the request.
 sending_user = ContextVar[Principal]("sending_user")
+
+
+def modes_in(capabilities: Any) -> JsonObject | None:
+    """Return the kinds of elicitation that a client offers. Naming none means forms."""
+    modes = capabilities.get("elicitation") if isinstance(capabilities, dict) else None
+    if not isinstance(modes, dict):
+        return None
+    return {mode: {} for mode in ("form", "url") if modes.get(mode) is not None} or {"form": {}}
 
 
 class _Params(msgspec.Struct, rename="camel"):
@@ -57,7 +68,8 @@ class Peer:
 
     wants_logs: bool = False
     listed: object = None  # the state of the tools that it last saw
-    subscribed: dict[str, Any] = field(default_factory=dict)
+    subscribed: dict[str, Upstream] = field(default_factory=dict)  # by URI
+    heard: dict[str, int] = field(default_factory=dict)  # how many changes of each it knows of
 
 
 @dataclass(slots=True)
@@ -80,10 +92,24 @@ class Request:
         return self.context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
     @property
-    def shows_forms(self) -> bool:
+    def elicitation(self) -> JsonObject | None:
         offered = self.context.session.client_capabilities
-        modes = offered.elicitation if offered else None
-        return modes is not None and (modes.form is not None or modes.url is None)
+        if offered is None or offered.elicitation is None:
+            return None
+        return modes_in({"elicitation": dict(offered.elicitation)})
+
+    @property
+    def takes_tasks(self) -> bool:
+        if not self.is_modern:
+            return isinstance(self.params.get("task"), dict)
+        offered = self.context.session.client_capabilities
+        return offered is not None and TASKS in (offered.extensions or ())
+
+    def is_repeated_by(self, other: "Request") -> bool:
+        is_same = all(
+            self.params.get(k) == other.params.get(k) for k in ("name", "uri", "arguments")
+        )
+        return is_same and self.user.is_same_user(other.user)
 
     async def ask(self, question: JsonObject) -> JsonObject:
         """Put a question to the user, as only the handshake revisions can. A failure dismisses."""
@@ -94,8 +120,15 @@ class Request:
                 asking, types.ElicitResult, metadata=related
             )
         except (MCPError, ValueError):
-            return {"action": "cancel"}
+            return DISMISSED
         return answer.model_dump(by_alias=True, exclude_none=True)
+
+    async def ask_all(self, relay: Relay, meta: JsonObject | None = None) -> None:
+        """Pass on the open questions of a server behind the gateway."""
+        for key, question in relay.questions.items():
+            extra: JsonObject = {"elicitationId": key} if question.get("mode") == "url" else {}
+            extra |= {"_meta": meta} if meta else {}
+            relay.answer({key: await self.ask(extra | question)})
 
     async def log(self, logger: str, text: str) -> None:
         record = types.LoggingMessageNotificationParams(level="info", logger=logger, data=text)

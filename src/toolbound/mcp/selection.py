@@ -81,12 +81,12 @@ class Selection(ToolSource):
 
     def _select(self, tools: list[AnyTool]) -> list[AnyTool]:
         servers = list(self.upstreams())
-        absent = [server for server in servers if server.fault]
-        if absent and len(absent) == len(servers) and not tools:
+        absent = [server for server in servers if not (server.has_listed or server.is_closed)]
+        if absent and all(server.fault for server in servers) and not tools:
             for server in absent:
                 server.is_needed = True
             raise ServerUnavailable("; ".join(str(server.fault) for server in absent))
-        for server in absent:
+        for server in (server for server in absent if server.fault):
             if not server.is_reported:
                 log.warning("Going on without its tools, since %s", server.fault)
             server.is_reported = True

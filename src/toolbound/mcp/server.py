@@ -10,13 +10,16 @@ from toolbound.blocking import wait_for
 from toolbound.calls.middleware import Middleware
 from toolbound.calls.session import CurrentScopes
 from toolbound.core.errors import ConfigurationError
+from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
+from toolbound.core.programs import Programs
 from toolbound.mcp import memory, stdio
 from toolbound.mcp.policy import Policy
+from toolbound.mcp.readers import Readers
 from toolbound.mcp.selection import Selection
 from toolbound.store.store import Location
 from toolbound.toolbox import AsyncToolbox
-from toolbound.tools.sources import Tools
+from toolbound.tools.sources import Tools, flattened
 
 if TYPE_CHECKING:
     from toolbound.mcp.gate import Authenticate
@@ -25,6 +28,8 @@ if TYPE_CHECKING:
 
 LOCAL_USER = "local"
 PORT = 8765
+_ALL_MODES: JsonObject = {"form": {}, "url": {}}  # over HTTP, any client may come
+START_SECONDS = 5.0  # how long a client waits for the servers behind a gateway
 
 
 class Server:
@@ -46,13 +51,19 @@ class Server:
         current_scopes: CurrentScopes | None = None,
         notify: Callable[[Any], object] | None = None,
         middleware: Iterable[Middleware] | None = None,
+        programs: Programs | bool = False,
     ) -> None:
         if isinstance(policy, str | os.PathLike):
             policy = Policy.read(policy)
         self.policy = policy = policy if isinstance(policy, Policy) else Policy(policy)
         self.user = user or policy.users.get(LOCAL_USER) or Principal(LOCAL_USER)
-        self._tools = Selection(tools, policy.include, policy.exclude, policy.rules, policy.lock)
-        for upstream in self._tools.upstreams():
+        given = list(flattened(tools))
+        self._servers = list(Selection(given).upstreams())
+        self._readers = Readers(self._servers, policy.rules, lambda: self.toolbox.registry.tools)
+        self._tools = Selection(
+            [*given, self._readers], policy.include, policy.exclude, policy.rules, policy.lock
+        )
+        for upstream in self._servers:
             upstream.clean_failures = (*upstream.clean_failures, *policy.clean_failures)
         self.toolbox = AsyncToolbox(
             self._tools,
@@ -62,7 +73,7 @@ class Server:
             deps_for=deps_for,
             current_scopes=current_scopes,
             notify=notify or policy.webhook(),
-            programs=policy.programs,
+            programs=programs or policy.programs,
             middleware=middleware,
             max_tools=sys.maxsize,
         )
@@ -74,14 +85,14 @@ class Server:
 
     async def serve_stdio(self) -> None:
         stdio.claim()
-        await self._check()
-        await stdio.serve(self._handlers(), self.user)
+        await stdio.serve(self._handlers(), self.user, self._start)
 
     def app(self) -> "Application":
         """An ASGI application, to run or to mount."""
         from toolbound.mcp.gate import Gate
         from toolbound.mcp.http import Application
 
+        self._prepare(_ALL_MODES)
         return Application(self._handlers(), Gate(self.policy, self.user, self._authenticate))
 
     @contextmanager
@@ -103,7 +114,7 @@ class Server:
                 f"{host} is not loopback, so the policy needs users with tokens, and under "
                 "hosts the names by which clients reach this server"
             )
-        await self._check()
+        await self._start(_ALL_MODES)
         async with http.serving(self.app(), host, port) as url:
             yield url
 
@@ -117,10 +128,22 @@ class Server:
     def _handlers(self) -> "Handlers":
         from toolbound.mcp.handlers import Handlers
 
-        return Handlers(self.toolbox, self.policy, self._tools.can_change, self._instructions)
+        return Handlers(
+            self.toolbox,
+            self.policy,
+            self._servers,
+            self._readers,
+            self._tools.can_change,
+            self._instructions,
+        )
 
-    async def _check(self) -> None:
+    def _prepare(self, elicitation: JsonObject | None) -> None:
+        for upstream in self._servers:
+            upstream.serve_gateway(START_SECONDS, elicitation)
+
+    async def _start(self, elicitation: JsonObject | None) -> None:
         """A fault in the tools, the rules or the store shows before any client is answered."""
+        self._prepare(elicitation)
         await self.toolbox.registry.refresh()
         await self.toolbox.runs(limit=1)
         self.toolbox.attend()  # an earlier process may have left notifications

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import json
 import os
 import stat
 import sys
@@ -34,16 +35,22 @@ def claim() -> tuple[int, int]:
     return ours
 
 
-async def serve(handlers: "Handlers", user: Principal) -> None:
+async def serve(
+    handlers: "Handlers", user: Principal, start: Callable[[Any], Awaitable[None]]
+) -> None:
+    """`start` is given the kinds of elicitation that the client offers, before it is answered."""
     from mcp.server.stdio import stdio_server
 
-    from toolbound.mcp.request import outline_of
+    from toolbound.mcp.request import modes_in, outline_of
 
     read, unanswered = await _reader(claim()[0]), dict[Any, "Outline"]()
+    # At a terminal nobody sends a first message, and a fault should show without one.
+    first = b"" if os.isatty(claim()[0]) else (await read()).removeprefix(b"\xef\xbb\xbf")
+    await start(modes_in(_capabilities_in(first)))
 
     async def lines() -> AsyncIterator[bytes]:
-        while line := await read():
-            line = line.removeprefix(b"\xef\xbb\xbf")
+        unread = [first] if first else []
+        while line := unread.pop() if unread else await read():
             if (message := outline_of(line)) and message.method and message.id is not None:
                 if unanswered.setdefault(message.id, message) is not message:
                     continue  # its id is in use, so nobody could tell the two answers apart
@@ -79,6 +86,16 @@ async def serve(handlers: "Handlers", user: Principal) -> None:
         await output.close()
     finally:
         await handlers.calls.drain()
+
+
+def _capabilities_in(line: bytes) -> Any:
+    with suppress(ValueError, RecursionError):
+        match json.loads(line):
+            case {"params": {"capabilities": offered}}:
+                return offered
+            case {"params": {"_meta": {"io.modelcontextprotocol/clientCapabilities": offered}}}:
+                return offered
+    return None
 
 
 def _is_pipe(descriptor: int) -> bool:

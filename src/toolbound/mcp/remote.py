@@ -1,0 +1,164 @@
+"""A server's tool as one of ours: its definition, and a call to it from start to result."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+from toolbound.core.background import on_shared_loop
+from toolbound.core.errors import OutcomeUnknown, ToolError
+from toolbound.core.messages import JsonObject
+from toolbound.mcp import answers, following
+from toolbound.mcp.connection import Exchange, OnProgress, exchange, explanation
+from toolbound.mcp.relay import ANSWER_SECONDS, DISMISSED, Relay, current_relay
+from toolbound.schema.standalone import compiles, modern
+from toolbound.tools.context import Context
+from toolbound.tools.tool import AnyTool, Tool
+
+if TYPE_CHECKING:
+    from toolbound.mcp.upstream import Identity, Upstream
+
+MAX_ROUNDS = 100
+
+log = logging.getLogger("toolbound.mcp")
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    server: "Upstream"
+    definition: JsonObject  # as the server listed it
+
+
+def origin_of(tool: AnyTool) -> Origin | None:
+    """Return where a tool is from, whatever rules it has been given since."""
+    return getattr(tool.function, "mcp_origin", None) if tool.server else None
+
+
+def hint(tool: AnyTool, name: str) -> bool:
+    hints = (origin := origin_of(tool)) and origin.definition.get("annotations")
+    return isinstance(hints, dict) and hints.get(name) is True
+
+
+def tool_from(server: "Upstream", name: str, definition: JsonObject) -> AnyTool:
+    from mcp.shared import inbound
+
+    schema, hints = definition.get("inputSchema") or {}, definition.get("annotations")
+    if server.is_http and (fault := inbound.find_invalid_x_mcp_header(schema)):
+        raise ValueError(fault)
+    mirrored = inbound.x_mcp_header_map(schema) if server.is_http else {}
+    if isinstance(schema, dict) and not compiles(schema):
+        schema, lost = modern(schema)
+        if lost:
+            told = "; ".join(lost)
+            log.warning("The tool %r of %s is checked without: %.2000s", name, server.label, told)
+    execution = definition.get("execution")
+    task_support = execution.get("taskSupport") if isinstance(execution, dict) else None
+
+    async def handler(ctx: Context, /, **arguments: Any) -> Any:
+        params: JsonObject = {"name": name, "arguments": arguments}
+        call = RemoteCall(server, await server.identity(ctx), ctx)
+        takes_tasks = call.relay and call.relay.takes_tasks
+        if task_support == "required" or (task_support == "optional" and takes_tasks):
+            params["task"] = {}
+        call.fails_cleanly = any(
+            fnmatchcase(server.prefix + name, pattern) for pattern in server.clean_failures
+        )
+        headers = inbound.mcp_param_headers(mirrored, arguments)
+        return call.value_of(await on_shared_loop(call.result("tools/call", params, headers)))
+
+    handler.mcp_origin = Origin(server, definition)  # type: ignore[attr-defined]
+    description = definition.get("description") or definition.get("title")
+    tool = Tool.from_schema(
+        {"name": server.prefix + name, "description": description, "inputSchema": schema},
+        handler,
+        "read" if isinstance(hints, dict) and hints.get("readOnlyHint") is True else "write",
+    )
+    tool.server = server.key
+    _ = tool.contract.validator  # a schema that cannot be enforced shows now
+    return tool
+
+
+class RemoteCall:
+    """One call to a server, with the rounds of questions or the task that it may lead to."""
+
+    def __init__(self, server: "Upstream", identity: "Identity", ctx: Context) -> None:
+        self.server, self.identity, self.ctx = server, identity, ctx
+        self.relay: Relay | None = current_relay.get()
+        self.fails_cleanly = False
+
+    async def result(
+        self, method: str, params: JsonObject, headers: Mapping[str, str] | None = None
+    ) -> JsonObject:
+        """Return the server's last answer. Raises `Deferred` if its task takes too long."""
+        going_on: JsonObject = {}
+        for rounds in range(MAX_ROUNDS):
+            exchange.set(http := Exchange())
+            try:
+                result = await self.request(method, params | going_on, headers, self._reporter())
+            except Exception as error:
+                self.server.news.tools_changed |= answers.hints_at_a_change(error)
+                log.info("A call to %s failed: %s", self.server.label, explanation(error, http))
+                if self.relay:
+                    self.relay.refusal = error
+                fault = answers.fault_of(error, http)
+                # A later round cannot speak for what the earlier ones did.
+                is_late = rounds and isinstance(fault, ToolError)
+                raise (OutcomeUnknown(str(fault)) if is_late else fault) from None
+            if task := following.task_in(result):
+                return await following.result_of(task, self)
+            if result.get("resultType") != "input_required":
+                return result
+            going_on = {"requestState": result["requestState"]} if "requestState" in result else {}
+            if asked := result.get("inputRequests"):
+                going_on["inputResponses"] = await self.answers_to(asked)
+            elif going_on:
+                await asyncio.sleep(min(0.02 * 2**rounds, 0.5))
+            else:
+                break
+        raise OutcomeUnknown("The server kept putting off its answer.")
+
+    async def request(
+        self,
+        method: str,
+        params: JsonObject,
+        headers: Mapping[str, str] | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> JsonObject:
+        return await self.server.request(self.identity, method, params, headers, on_progress, self)
+
+    def value_of(self, result: JsonObject) -> Any:
+        if self.relay:
+            self.relay.results[self.ctx.call_id] = result
+        return answers.value_of(result, self.fails_cleanly)
+
+    async def answers_to(self, requests: Any) -> JsonObject:
+        async def answer(request: Any) -> JsonObject:
+            match request:
+                case {"method": "elicitation/create", "params": dict(question)} if self.relay:
+                    return await self.ask(question)
+            raise OutcomeUnknown("The server stopped to ask a question that nobody can answer.")
+
+        asked = requests if isinstance(requests, dict) else {"": None}
+        return dict(zip(asked, await asyncio.gather(*map(answer, asked.values())), strict=True))
+
+    async def ask(self, question: JsonObject) -> JsonObject:
+        """Put a server's question to the gateway's user. The call's clock stops meanwhile."""
+        if not self.relay:
+            return DISMISSED
+        if self.server.prefix:  # the client would take the gateway for the one who asks
+            question = question | {"message": f"{self.server.label}: {question.get('message')}"}
+        began = time.time()
+        self.ctx.deadline += ANSWER_SECONDS
+        try:
+            return await self.relay.ask(question)
+        finally:
+            self.ctx.deadline += time.time() - began - ANSWER_SECONDS
+
+    def _reporter(self) -> OnProgress | None:
+        async def report(done: float, total: float | None, message: str | None) -> None:
+            self.ctx.progress(message or "", done, total)
+
+        return report if self.ctx.on_progress else None
