@@ -33,7 +33,7 @@ from toolbound.store import listings, retention, waiting
 from toolbound.store.filters import Filter, Filters, filter_of
 from toolbound.store.journal import Journal
 from toolbound.store.listings import RunSummary
-from toolbound.store.lookups import stored_result
+from toolbound.store.results import stored_result
 from toolbound.store.store import Location, RunRow, Store, locate, open_store
 from toolbound.tools.budget import Budget
 from toolbound.tools.tool import AnyTool

@@ -48,8 +48,8 @@ from toolbound.core.fact_parts import Outcome, Trust
 from toolbound.core.facts import CallFact, CallStarted
 from toolbound.core.ids import digest
 from toolbound.core.reasons import Reason, describe
-from toolbound.store.lookups import stored_result
 from toolbound.store.rates import Bucket, wait_needed
+from toolbound.store.results import stored_result
 from toolbound.tools.slots import Slot
 
 # The facts that end a call, for the caller to append. None if it has to start over.

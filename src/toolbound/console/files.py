@@ -13,7 +13,7 @@ from toolbound.core.messages import Media
 from toolbound.core.redaction import MASK, Redactor
 from toolbound.core.results import to_json
 from toolbound.store import reading
-from toolbound.store.lookups import StoredResult, stored_result
+from toolbound.store.results import StoredResult, stored_result
 
 PAGE_CHARACTERS = 50_000
 

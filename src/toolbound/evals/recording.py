@@ -16,7 +16,7 @@ from toolbound.evals.judge import code_of
 from toolbound.evals.recorded import Recorded, read_conversation
 from toolbound.evals.sources import Source, blocking, store_of
 from toolbound.runs.content import all_calls, proposed_arguments
-from toolbound.store.lookups import stored_result
+from toolbound.store.results import stored_result
 from toolbound.store.store import Store
 
 # A replay comes to these by itself, or shows that it no longer does.

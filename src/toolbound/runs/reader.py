@@ -12,7 +12,7 @@ from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.core.errors import Code, NotFound
 from toolbound.core.fact_parts import Outcome, Trust
 from toolbound.core.results import fitting_text
-from toolbound.store.lookups import stored_result
+from toolbound.store.results import stored_result
 from toolbound.tools.contract import Definition
 from toolbound.tools.encoding import Encoded
 

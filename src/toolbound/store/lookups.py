@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from toolbound.core.errors import NotFound
-from toolbound.core.fact_parts import Outcome
 from toolbound.core.facts import CallFinished, CallSettled
 from toolbound.core.ids import digest
 from toolbound.core.precedents import (
@@ -18,12 +16,11 @@ from toolbound.core.precedents import (
     Placement,
     WriteDetails,
 )
-from toolbound.core.principal import Principal
-from toolbound.core.results import unmarked
 from toolbound.store.append import given_id
 from toolbound.store.database import Database, Sql
 from toolbound.store.indexes import PROMPT_INDEXED, indexable
 from toolbound.store.reading import read_fact
+from toolbound.store.results import LATEST_FACT
 
 NOTICES_AT_ONCE = 20
 TWINS_COMPARED = 200
@@ -46,7 +43,6 @@ _IN_DOUBT = (
     f"SELECT {_WRITE} FROM journal_writes WHERE conversation = ? AND scope = ? AND tool = ? "
     "AND status IN ('started', 'unknown')"
 )
-_LATEST_FACT = "JOIN facts ON facts.conversation = calls.conversation AND facts.seq = calls.seq"
 
 
 class Delivery(NamedTuple):
@@ -59,17 +55,6 @@ class Delivery(NamedTuple):
 class Notice(NamedTuple):
     call: str
     text: str
-
-
-class StoredResult(NamedTuple):
-    tool: str
-    outcome: Outcome
-    whole: str  # prose or JSON, as `outcome.is_text` says
-    is_secret: bool
-
-    @property
-    def value(self) -> Any:
-        return self.whole if self.outcome.is_text else msgspec.json.decode(self.whole)
 
 
 def _marks(values: Sequence[object]) -> str:
@@ -327,7 +312,7 @@ class Lookups:
     async def undelivered_notices(self, scope: str) -> list[Notice]:
         rows = await self._rows(
             "SELECT call_id, late.tool, late.status, facts.root, body FROM journal_writes AS late "
-            f"LEFT JOIN calls ON calls.id = call_id LEFT {_LATEST_FACT} "
+            f"LEFT JOIN calls ON calls.id = call_id LEFT {LATEST_FACT} "
             "WHERE late.conversation = ? AND scope = ? AND has_notice = 1 "
             f"ORDER BY known_at LIMIT {NOTICES_AT_ONCE}",
             *(self._id, scope),
@@ -368,32 +353,3 @@ def _notice(tool: str, status: str, root: str | None, body: bytes | None) -> str
     if isinstance(fact, CallFinished | CallSettled):
         return fact.late_notice
     return f"An earlier call of {tool} {'did' if status == 'yes' else 'did not'} take effect."
-
-
-async def stored_result(
-    database: Database, call_id: str, user: Principal | None, *, whole: bool = True
-) -> StoredResult:
-    """Read a call's result. Another user's is reported exactly as one that does not exist."""
-
-    def find(sql: Sql) -> Any:
-        return sql.execute(
-            f"SELECT tenant, user_id, tool, root, body FROM calls {_LATEST_FACT} "
-            "JOIN conversations ON conversations.id = calls.conversation WHERE calls.id = ?",
-            (call_id,),
-        ).fetchone()
-
-    row: Any = await database.read(find) if call_id.isprintable() else None
-    reachable = row and (user is None or (row[0], row[1]) == (user.tenant or "", user.id))
-    fact = read_fact(row[4], row[3]) if reachable else None
-    if not isinstance(fact, CallFinished | CallSettled):
-        raise NotFound(f"there is no result for call {call_id}")
-    outcome, text = fact.outcome, fact.outcome.content
-    checked = fact.checked if isinstance(fact, CallFinished) else None
-    is_secret = outcome.is_secret or (checked is not None and checked.secret_result)
-    if outcome.size and whole:
-        query = "SELECT body FROM results WHERE call_id = ?"
-        found = await database.scan(lambda sql: sql.execute(query, (call_id,)).fetchone())
-        text = bytes(found[0]).decode()
-    elif outcome.trust == "untrusted" and not outcome.error and not outcome.size:
-        text = msgspec.json.decode(unmarked(text)) if outcome.is_text else unmarked(text)
-    return StoredResult(row[2], outcome, text, is_secret)

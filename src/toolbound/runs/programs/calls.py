@@ -18,7 +18,7 @@ from toolbound.runs.programs.sandbox import Answer, raising, returning
 from toolbound.runs.programs.source import Site
 from toolbound.runs.programs.stubs import parameter_names
 from toolbound.runs.proposals import proposal_of, with_users_secrets
-from toolbound.store.lookups import stored_result
+from toolbound.store.results import stored_result
 from toolbound.tools.tool import AnyTool
 
 WHOLE_RESULT = "*"  # in `references`: the result itself, or the items of its list
