@@ -12,7 +12,10 @@ import Stemmer  # type: ignore[import-not-found]
 from toolbound.core.unicode import folded, normalized
 
 # Digits belong to a Latin code such as "ipv6", and only touch a word of another script.
-_WORD = regex.compile(r"(?V1)[\p{Latin}\p{N}][\p{Latin}\p{N}\p{M}]*|[\p{L}\p{M}--\p{Latin}]+")
+_WORD = regex.compile(
+    r"(?V1)[A-Za-z](?:\+\+|#)(?![\p{Latin}\p{N}])"  # C++ is not C#
+    r"|[\p{Latin}\p{N}][\p{Latin}\p{N}\p{M}]*|[\p{L}\p{M}--\p{Latin}]+"
+)
 _CAMEL_JOINT = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 # Scripts with no spaces between words, and Korean, which joins its particles to them.
 _UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Line_Break=SA}]+)")
@@ -63,7 +66,8 @@ def _stems(word: str) -> list[str]:
     parts = _CAMEL_JOINT.split(plain)
     # Whole as well, so that "youtube" finds "YouTube".
     spellings = map(folded, parts if len(parts) == 1 else [plain, *parts])
-    return [_stem(part) for part in spellings if part and part not in _STOPWORDS]
+    is_acronym = len(word) > 1 and word.isupper()  # IT, US and WHO are no common words
+    return [_stem(part) for part in spellings if part and (is_acronym or part not in _STOPWORDS)]
 
 
 def _stem(word: str) -> str:
