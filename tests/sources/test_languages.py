@@ -1,10 +1,12 @@
 """Tools and documents are found in any language, with or without the English embedder."""
 
+import sqlite3
 import unicodedata
+from contextlib import closing
 
 import pytest
 
-from toolbound import Tool, Toolbox, documents
+from toolbound import Tool, Toolbox, documents, sql
 
 # Each text, with queries that must find it first among those of its language.
 LANGUAGES = {
@@ -40,6 +42,11 @@ LANGUAGES = {
         "Zeigt den Urlaub eines Mitarbeiters": ["Urlaubsanspruch", "Resturlaub"],
         "Erstellt eine Rückerstattung": ["Rueckerstattung", "Erstattung"],
     },
+    "English": {
+        "Compile C++ code": ["c++"],
+        "Compile the code in C#, slowly": ["C#", "compile C#?"],
+        "Ask IT for help": ["IT"],
+    },
     "Others": {
         "Отменяет заказы клиента": ["отменить заказ"],
         "ยกเลิกคำสั่งซื้อ": ["ขอยกเลิก"],
@@ -72,3 +79,24 @@ def test_the_right_tool_and_document_come_first(language, search, tmp_path):
 def test_a_nearly_equal_number_or_code_is_not_a_match():
     tools = [Tool.from_schema({"name": "t", "description": "48210 ab12345"}, dict, "read")]
     assert Toolbox(tools, search="lexical").search("4821 ab1234") == []
+
+
+@pytest.mark.parametrize(
+    ("condition", "count"),
+    [
+        ("name LIKE '%müller%'", 2),
+        ("name LIKE 'M_LLER' AND name NOT LIKE 'ü'", 2),
+        ("name LIKE 'жук!%' ESCAPE '!'", 1),
+        ("lower(name) = 'müller'", 2),
+        ("upper(name) IN ('MÜLLER', '7')", 3),
+    ],
+)
+def test_sqlite_ignores_letter_case_in_every_alphabet(tmp_path, condition, count):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as people:
+        people.executescript("""
+            CREATE TABLE people (name);
+            CREATE INDEX by_name ON people (lower(trim(name)));
+            INSERT INTO people VALUES ('MÜLLER'), ('Müller'), ('ЖУК%'), ('ЖУКИ'), (7), (NULL);
+        """)
+    query = {"sql": f"SELECT count(*) FROM people WHERE {condition}"}
+    assert Toolbox(sql.load(tmp_path / "a.db")).call("sql_query", query).value["rows"] == [[count]]

@@ -4,6 +4,7 @@ This is a program of its own, which uses only the standard library so that it st
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import math
@@ -105,6 +106,31 @@ def check_names(sql: str, guard: Guard) -> None:
                 raise Refused("name", told[:2000]) from None
 
 
+def know_every_alphabet(connection: sqlite3.Connection) -> None:
+    """Make LIKE, lower and upper treat Ü as they treat U. SQLite's own know only ASCII."""
+    own = sqlite3.connect(":memory:")
+
+    def in_case(name: str, value: Any) -> Any:
+        if isinstance(value, str):
+            return getattr(value, name)()
+        return own.execute(f"SELECT {name}(?)", [value]).fetchone()[0]
+
+    def like(*given: Any) -> Any:
+        # Letter by letter, since lower() makes two of İ and `_` stands for one.
+        values = [
+            "".join(c.lower()[0] for c in each)
+            if type(each) is str and not each.isascii()
+            else each
+            for each in given
+        ]
+        return own.execute(f"SELECT like({','.join('?' * len(values))})", values).fetchone()[0]
+
+    for count in (2, 3):
+        connection.create_function("like", count, like, deterministic=True)
+    for name in ("lower", "upper"):
+        connection.create_function(name, 1, functools.partial(in_case, name), deterministic=True)
+
+
 def plain(value: Any, most: int) -> Any:
     if isinstance(value, bytes):
         value = f"\\x{value[:most].hex()}"
@@ -124,6 +150,8 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
     connection.text_factory = lambda text: text[: 4 * most].decode(errors="backslashreplace")
     if job["outline"] is not None:
         check_tables(job["sql"], job["outline"])
+    if any(not c.isascii() and c.lower() != c.upper() for c in job["sql"]):
+        know_every_alphabet(connection)  # only then, as it is slower and LIKE uses no index
     guard = Guard(connection, hides_internals=False)
     check_names(job["sql"], guard)
     cursor = guard.execute(job["sql"])
