@@ -204,8 +204,10 @@ def lock(
     from msgspec.structs import replace
 
     from toolbound import mcp
+    from toolbound.blocking import wait_for
     from toolbound.cli.lock import say_changes
     from toolbound.evals.lock import Lock, changes, snapshot
+    from toolbound.mcp.readers import Readers, is_reader
     from toolbound.mcp.selection import Selection
 
     if config is None:
@@ -220,8 +222,9 @@ def lock(
     path = Path(file or policy.lock or "toolbound.lock").expanduser()
     agents = Lock.load(path).agents if path.exists() and path.stat().st_size else {}
     with mcp.load(config, user=Principal(user, tenant=tenant)) as client:
-        chosen = Selection(client, policy.include, policy.exclude, policy.rules)
-        (now,) = snapshot(chosen).agents.values()
+        readers = Readers(client.upstreams(), policy.rules, tuple)  # a rule may name them
+        chosen = Selection([client, readers], policy.include, policy.exclude, policy.rules)
+        (now,) = snapshot([t for t in wait_for(chosen.tools) if not is_reader(t)]).agents.values()
     for name in names or ():
         if not any(fnmatchcase(tool, name) for tool in now.tools):
             raise ConfigurationError(f"{name!r} matches no tool")

@@ -10,6 +10,7 @@ from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.core.trust import addresses_in
 from toolbound.mcp import answers
+from toolbound.mcp.conditions import conditions_of
 from toolbound.mcp.remote import RemoteCall
 from toolbound.mcp.upstream import Upstream
 from toolbound.tools.context import Context
@@ -117,7 +118,8 @@ class Readers(ToolSource):
 
 def _is_guarded_read(tool: AnyTool) -> bool:
     has_rule = tool.options.approval == "always" or {"check", "approval"} & tool.hooks.keys()
-    return tool.effect == "read" and bool(has_rule)
+    has_condition = any(each.action != "allow" for each in conditions_of(tool))
+    return tool.effect == "read" and bool(has_rule or has_condition)
 
 
 def _blocks(result: JsonObject) -> list[Any]:

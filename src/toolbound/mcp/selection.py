@@ -14,6 +14,7 @@ from toolbound.core.principal import names
 from toolbound.mcp import conditions
 from toolbound.mcp.connection import ServerUnavailable
 from toolbound.mcp.pins import Pins
+from toolbound.mcp.readers import is_reader
 from toolbound.mcp.upstream import Upstream
 from toolbound.tools.declare import configure
 from toolbound.tools.sources import Tools, ToolSource, flattened
@@ -113,13 +114,16 @@ class Selection(ToolSource):
             if matched and (fault := conditions.misfit(self._conditions[pattern], matched)):
                 if not is_excused(pattern):
                     raise ConfigurationError(f"the rule {pattern!r} {fault}")
-                if not pattern.startswith(("*", "?", "[")):  # else an absent server may have it
+                if pattern.startswith(("*", "?", "[")):  # an absent server may have it
+                    log.warning("The rule %r %s at present", pattern, fault)
+                else:
                     log.error("Withholding the tools that match %r, whose rule %s", pattern, fault)
                     chosen -= set(_matching(tools, [pattern]))
         self._is_proven |= not absent
         kept = [self._judged(new) for tool, new in zip(tools, ruled, strict=True) if tool in chosen]
         kept = list(filter(self._is_still_guarded, kept))
         own = {item.name for item in self._given if not isinstance(item, ToolSource)}
+        own.update(tool.name for tool in kept if is_reader(tool))
         return self._pins.unchanged(kept, own) if self._pins else kept
 
     def _judged(self, tool: AnyTool) -> AnyTool:
