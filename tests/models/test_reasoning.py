@@ -149,6 +149,16 @@ async def test_commentary_alone_is_no_answer(serve, streamed):
     assert server.seen[1].body["input"][-1] == progress
 
 
+@each_form
+@pytest.mark.parametrize(
+    ("text", "read"), [("<think>Hm</think>42", ("42", "Hm", "end")), (CALL, ("", "", "malformed"))]
+)
+async def test_markup_from_a_responses_server_is_not_the_answer(serve, streamed, text, read):
+    server = await serve(responses(message(text, None), streamed=streamed))
+    turn = await ask(server.model("openai"), tools=OIL)
+    assert (turn.text, turn.reasoning, turn.stop) == read
+
+
 def read_chat(parts, tools=OIL):
     heard = Heard()
     reader = ChatReader(offer_for(Toolset(tools), "plain", True).by_wire_name, heard)

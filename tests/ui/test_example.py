@@ -10,7 +10,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from examples.chat import server
-from tests.console.test_browser import OFFLINE
+from tests.console.conftest import OFFLINE
 from tests.ui.shop import StreamingModel, Think
 from toolbound import ModelError
 from toolbound.testing import call

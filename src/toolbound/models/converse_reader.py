@@ -7,7 +7,6 @@ import msgspec
 
 from toolbound.core.messages import JsonObject, Stop, ToolCall, Usage
 from toolbound.models.base import Listener
-from toolbound.models.chat_markup import Content
 from toolbound.models.failures import failure
 from toolbound.models.offer import WireTool
 from toolbound.models.reader import Reader, count, has_content
@@ -220,10 +219,7 @@ class ConverseReader(Reader):
                 start = end
             elif not block.is_call and block.kind not in ("reasoningContent", "image"):
                 self._add_hosted(block)
-        if self._text and not self._citations:  # whose places count the text as it was written
-            content = Content(lambda _: None, self._think)
-            content.add("".join(self._text))
-            self._read_markup(content, [use.fields["name"] for use in self._uses])
+        self._read_markup_at_end([use.fields["name"] for use in self._uses])
         searches = self._hosted.count("nova_grounding")
         self.usage = msgspec.structs.replace(self.usage, web_searches=searches)
         return [replayed for block in self._blocks if (replayed := block.replayed())]

@@ -209,6 +209,12 @@ class Reader(ABC):
             self._text = [text] if text else []
             self._restart_listener()
 
+    def _read_markup_at_end(self, names: list[str]) -> None:
+        if self._text and not self._citations:  # whose places count the text as it was written
+            content = Content(lambda _: None, self._think)
+            content.add("".join(self._text))
+            self._read_markup(content, names)
+
     def _read_markup(self, content: Content, names: list[str]) -> None:
         """Take reasoning and calls out of the text. A call there may be quoted, so none is run.
 

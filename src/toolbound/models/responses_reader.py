@@ -174,6 +174,7 @@ class ResponsesReader(Reader):
         elif not text:
             self._items = []  # they lack what was said, so the turn is rebuilt from its text
         self._find_citations(answers)
+        self._read_markup_at_end([call.name for call in self._calls])
         if refusals := [part["refusal"] for part in _parts(messages, "refusal")]:
             self.stop, self.detail = "refusal", "".join(refusals)
         if commentary and self.stop == "end" and not (text.strip() or self._calls):
