@@ -65,6 +65,18 @@ def test_all_words_are_found_in_any_order_and_any_script(any_store, monkeypatch,
         records.runs(search=" ".join(map(str, range(101))))
 
 
+def test_parts_of_ids_and_other_spellings_of_numbers_are_found(any_store):
+    run = refunding(any_store, "Pay back 12.5 and 40.00, from 192.168.1.10", "ana", "ORD18492")
+    given = Agent(ScriptedModel(["Hi."]), store=any_store).run("Hello", run_id="ticket-4821")
+    records, call_id = Records(any_store), run.calls[0].id
+    parts = [run.id[:-3], run.id[4:], run.id[-8:].upper(), call_id[:-3], call_id[-10:]]
+    for words in (*parts, "18492", "ord-18492", "ORD18492", "12.50", "40.0"):
+        assert [found.id for found in records.runs(search=words)] == [run.id], words
+    assert [found.id for found in records.runs(search="4821")] == [given.id]
+    assert records.runs(search="192.168.1.1") == records.runs(search="1849") == []
+    assert records.runs(search=run.id[4:], user=Principal("bo")) == []
+
+
 def test_a_secret_leaves_the_index_as_soon_as_it_is_known(any_store):
     agent = helpdesk.build(store=any_store)
     agent.run("My kettle's password is hunter2", conversation="chat")

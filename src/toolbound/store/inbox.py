@@ -87,15 +87,16 @@ def _may_decide(reach: Reach, approvers: str) -> bool:
 
 def _source(sql: Sql, reach: Reach, wanted: Wanted) -> tuple[str, list[Any]]:
     user, now = reach.user, time.time()
+    terms, is_rare, id_like = plan(sql, wanted.search)
     condition, values = where(
         {
             "tenant IN (?)": user and (user.tenant or ""),
             "user_id IN (?)": user.id if user and not user.scopes else None,
             "tool = ?": wanted.filter.tool,
+            "call_id || ' ' || root LIKE ?": id_like,
             **wanted.filter.conditions(),
         }
     )
-    terms, is_rare = plan(sql, wanted.search)
     if is_rare:
         having = "SELECT conversation FROM journal_words WHERE term = ?"
         condition += f" AND conversation + 0 IN ({having})"  # the sum keeps it from leading

@@ -1,5 +1,6 @@
 """The conditions by which a list asks the index of words."""
 
+import re
 from typing import Any, NamedTuple
 
 from toolbound.core.errors import ConfigurationError
@@ -13,11 +14,17 @@ _HAS_TERM = (
     "EXISTS (SELECT 1 FROM journal_words AS has WHERE has.term = ? "
     "AND has.conversation = {conversation} AND has.run = {run}{part})"
 )
+_ID_PART = r"(run|call)_[0-9a-f]{1,22}|[0-9a-f]{8,23}"  # fewer digits would match by chance
+_WITH_ID = (
+    "runs.id IN (SELECT root FROM runs WHERE id IN (SELECT id FROM runs WHERE id LIKE ? UNION "
+    "SELECT run FROM calls WHERE id IN (SELECT id FROM calls WHERE id LIKE ?)))"
+)
 
 
 class Search(NamedTuple):
     terms: list[str]  # the rarest first
     is_rare: bool
+    id_like: str | None = None  # in the place of terms, a pattern for a run's or a call's id
 
     def tables(self) -> tuple[str, list[Any]]:
         """Return what to select from in the place of `runs`, with its values."""
@@ -31,6 +38,8 @@ class Search(NamedTuple):
 
     def on_runs(self) -> tuple[str, list[Any]]:
         """Return the condition that goes with `tables`, and its values."""
+        if self.id_like:
+            return _WITH_ID, [self.id_like] * 2
         joined = "runs.conversation = found_in AND runs.seq = found_at" if self.is_rare else "1 = 1"
         run = ("found_in", "found_at") if self.is_rare else ("runs.conversation", "runs.seq")
         rest = self.terms[self.is_rare :]
@@ -54,4 +63,6 @@ def plan(sql: Sql, text: str | None) -> Search:
     query = f"SELECT COUNT(*) FROM (SELECT 1 FROM journal_words WHERE term = ? LIMIT {RARE}) AS few"
     sent = {term: sql.execute(query, (term,)) for term in terms}
     counts = sorted((cursor.fetchone()[0], term) for term, cursor in sent.items())
+    if not counts[0][0] and re.fullmatch(_ID_PART, part := text.strip().lower()):
+        return Search([], False, f"%{part}%")
     return Search([term for _, term in counts], counts[0][0] < RARE)

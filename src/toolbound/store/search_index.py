@@ -14,6 +14,7 @@ from toolbound.core import facts
 from toolbound.core.errors import DamagedRecord
 from toolbound.core.facts import Fact
 from toolbound.core.history import attachments_in
+from toolbound.core.ids import age_of
 from toolbound.core.principal import Principal
 from toolbound.core.redaction import MASK, Redactor, texts_in
 from toolbound.store import reading
@@ -104,7 +105,8 @@ def _terms_of(
             files = [each.name for each in attachments_in(fact.parts)]
             named = "" if conversation == f"(run {fact.run})" else conversation
             yield REQUEST, masked(fact.prompt, *files) | terms_in(f"{who} {fact.agent} {named}")
-            yield REQUEST, terms_asked(fact.run)
+            is_given = age_of(fact.run) == float("inf")  # by the application, as "ticket-4821" is
+            yield REQUEST, terms_in(fact.run) if is_given else terms_asked(fact.run)
         case facts.RunSubmitted():
             yield ELSEWHERE, terms_asked(fact.run)
         case facts.HandedOff():

@@ -2,7 +2,8 @@
 
 A text is indexed under each word, and under each pair of words that touch: "ORD-7" under "ord",
 "7" and "ord 7". A search asks for the pairs where it has any, so it finds neither ORD-77 nor ORD-8
-with an amount of 7. In scripts that have no spaces, each character counts as a word.
+with an amount of 7. "ORD123" is two words as well. In scripts that have no spaces, each character
+counts as a word.
 """
 
 import itertools
@@ -21,6 +22,8 @@ _INDIC = "\u0900-\u0963\u0966-\u0dff"  # with their vowel signs, which \w leaves
 # These take milliseconds to compile, so `re` does that on first use.
 _WORD = f"[{_UNSPACED}]|(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+"
 _TOUCHING = f"[\\w{_UNSPACED}{_INDIC}\u2010-\u2013\u2019./:@+#'-]+"
+_LETTERS_AND_NUMBER = r"(?<![a-z0-9])([a-z]+)([0-9]{3,})(?![a-z0-9])"
+_AMOUNT_WITH_ZEROS = r"(?<![0-9.])([0-9]+)\.(?:([1-9])0|00?)(?!\.?[0-9])"  # 12.50 is stored as 12.5
 # Accents, Hebrew and Arabic vowel marks, and characters that have no shape.
 _IGNORED = "[\xad\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u200b-\u200f\u2060\ufeff]"
 
@@ -45,5 +48,6 @@ def _groups(text: str) -> Iterator[list[str]]:
         text = unicodedata.normalize(
             "NFC", re.sub(_IGNORED, "", unicodedata.normalize("NFKD", text))
         )
-    for group in re.findall(_TOUCHING, text.casefold()):
+    text = re.sub(_LETTERS_AND_NUMBER, r"\1-\2", text.casefold())
+    for group in re.findall(_TOUCHING, re.sub(_AMOUNT_WITH_ZEROS, r"\1.\2", text)):
         yield [word[:LONGEST_WORD] for word in re.findall(_WORD, group)]
