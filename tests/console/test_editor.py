@@ -1,22 +1,26 @@
 """Changing a call before approving it, in a browser."""
 
+from typing import Literal
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.async_api import expect
+from pydantic import SecretStr
 
-from tests.cli.helpdesk import asking, effects
+from tests.cli.helpdesk import apply, asking, effects
 from tests.console.browsing import (
     LEE,
     approve_edit,
     button,
     field,
+    letter,
     open_editor,
     refreshed,
     refunding,
     shop,
 )
-from toolbound import AsyncAgent
+from toolbound import AsyncAgent, tool
 from toolbound.console.editor import Editor
 from toolbound.core.fact_parts import Checked
 from toolbound.core.visible import visible
@@ -40,6 +44,9 @@ async def test_a_wrong_edit_is_refused_and_a_right_one_is_previewed_and_then_sho
         await expect(button(card, "Approve")).to_be_hidden()
         assert len(await agent.pending()) == 1
 
+    await button(card, "Discard changes").click()
+    await expect(card.get_by_role("alert", include_hidden=True)).to_be_empty()
+    await expect(card.locator(".review")).to_be_hidden()
     await amount.fill("13")
     await amount.press("Enter")
     await expect(card.locator(".review")).to_contain_text("Pay back 13 for ORD-7")
@@ -103,6 +110,45 @@ async def test_an_edit_that_is_refused_elsewhere_comes_back_with_its_typing(page
     await expect(card.get_by_text("Approved by")).to_have_count(2)
     await agent.resume(run.id)
     assert effects() == [["refund", "ORD-7", "5"]]
+
+
+async def test_unions_take_each_of_their_types_and_a_new_secret_stays_text(page, visit):
+    @tool.write(approval="always")
+    def issue(
+        uses: int | Literal["any"],
+        cap: float | Literal["none"],
+        mail: bool | str,
+        pin: SecretStr | None = None,
+    ) -> str:
+        return apply(uses, cap, mail, pin and pin.get_secret_value())
+
+    agent = shop(issue)
+    await agent.run(asking(issue={"uses": 5, "cap": "none", "mail": True}))
+    await visit(agent)
+    await open_editor(page)
+    for name, typed in {"uses": "any", "cap": "2.50", "mail": "bo@example.com"}.items():
+        await field(page, f"{name}, as JSON").fill(typed)
+    await field(page, "pin").fill("774211")
+    await page.reload()  # which keeps no secret
+    await button(page, "Review changes").click()
+    await expect(page.get_by_role("alert")).to_contain_text("pin: type its value")
+    await field(page, "pin").fill("774211")
+    await approve_edit(page)
+    await expect(page.locator(".record .verdict")).to_contain_text("Applied")
+    assert effects() == [["any", 2.5, "bo@example.com", "774211"]]
+
+
+async def test_an_edit_is_not_made_twice_when_its_call_is_asked_anew(page, visit):
+    agent = shop()
+    run = await agent.run(asking(letter={"body": "Hi", "tags": ["a", "b"]}))
+    await visit(None)
+    await open_editor(page)
+    await field(page, "How to give tags, item").first.select_option("Remove")
+    await approve_edit(page)
+    await agent.replace(tools=[letter.with_options(version=2)]).resume(run.id)
+    await expect(page.locator("article")).to_contain_text("the tool has changed")
+    await expect(field(page, "How to give tags, item")).to_have_value("value")
+    await expect(button(page, "Approve")).to_be_visible()
 
 
 JSON = st.recursive(

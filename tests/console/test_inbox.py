@@ -171,6 +171,22 @@ async def test_like_calls_are_decided_together_after_each_is_shown(page, visit):
     assert len(await agent.pending()) == 3
 
 
+async def test_enter_only_unticks_a_call_and_back_does_not_tick_it_again(page, visit):
+    agent = shop()
+    ids = [(await agent.run(asking(refunding(order)))).pending[0].id for order in "AB"]
+    base = await visit(agent)
+    await page.goto(f"{base}/together?id={ids[0]}&id={ids[1]}")
+    await page.get_by_role("checkbox").first.press("Enter")
+    async with page.expect_navigation():
+        await page.get_by_role("link", name="View run").first.click()
+    await page.go_back()
+    await button(page, "Approve the ticked calls").click()
+    await expect(page.locator(".record .verdict")).to_contain_text(["Applied"])
+    assert effects() == [["refund", "B", "5"]]
+    await page.goto(f"{base}/?q={ids[0][-9:]}")
+    await expect(page.locator(".preview")).to_have_text(["Pay back 5 for A"])
+
+
 async def test_the_calls_of_a_programs_loop_are_decided_together(page, visit):
     code = 'for order in ["A", "B", "C"]:\n    await refund(order=order, amount=5)\n'
     model = ScriptedModel([call("run_program", code=code), "Done."])

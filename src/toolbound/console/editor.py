@@ -67,7 +67,9 @@ class Editor:
     def __init__(self, checked: Checked, schema: JsonObject, mask: Callable[[Any], Any]) -> None:
         self.schema, self._mask = schema, mask
         root = Place([schema], schema, {})
-        self.fields = self._properties("a", root, checked.arguments, 0)
+        # Named for the values, so that a draft is not applied again to the call that it has made.
+        shown = [mask(v) for name, v in checked.arguments.items() if name not in checked.secret]
+        self.fields = self._properties(digest(as_json(shown))[:6], root, checked.arguments, 0)
         for each in self.fields:
             if each.name in checked.secret:
                 each.kind, each.text, each.children = "secret", "", []
@@ -126,7 +128,7 @@ def _choices(place: Place, value: Any) -> list[Any]:
         part.get("type", "null") != "null" and not part.keys() & {"enum", "const"}
         for part in place.parts
     )
-    if place.types - {"null"} == {"boolean"} or isinstance(value, bool):
+    if place.types - {"null"} == {"boolean"} or (isinstance(value, bool) and not _is_mixed(place)):
         return [True, False]
     choices = [] if is_open else [each for some in listed for each in some if each is not None]
     return choices if value in (None, ABSENT, *choices) else []
@@ -145,12 +147,21 @@ def _kind(place: Place, value: Any, depth: int) -> Kind:
         if is_large or depth > (DEEPEST if is_given else DEEPEST - 1):
             return "json"
         return "array" if only == "array" else "object" if place.properties else "json"
+    if _is_mixed(place):
+        return "json"
     return "text" if only == "string" else "number" if only in ("integer", "number") else "json"
 
 
 def _is_decimal(place: Place) -> bool:
     """Tell whether it takes a number also as text, which is how a `Decimal` keeps every digit."""
-    return place.types - {"null"} == {"number", "integer", "string"}
+    is_listed = any(part.keys() & {"enum", "const"} for part in place.parts)
+    return place.types - {"null"} == {"number", "integer", "string"} and not is_listed
+
+
+def _is_mixed(place: Place) -> bool:
+    """Tell whether it is a union such as `int | Literal["all"]`, which no one field can hold."""
+    is_declared = place.types != set(JSON_TYPES.values())
+    return is_declared and len(place.types & {"string", "integer", "boolean"}) > 1
 
 
 def _read_properties(fields: list[Field], form: Form, path: str) -> JsonObject:
@@ -187,8 +198,11 @@ def _parsed(one: Field, typed: str) -> Any:
         return one.choices[int(typed)]
     if one.kind == "number":
         return _number(typed.strip(), one)
+    if one.kind == "secret" and not typed:  # as after a reload, which keeps only its mode
+        raise ValueError("type its value")
     text = _unspelt(typed, isinstance(one.value, str) and _has_only_crlf(one.value))
-    if one.kind == "text" or (one.kind == "secret" and isinstance(one.value, str)):
+    is_string = isinstance(one.value, str) or one.place.types - {"null"} == {"string"}
+    if one.kind == "text" or (one.kind == "secret" and is_string):
         return text
     try:
         return decode(text)

@@ -1,7 +1,7 @@
 // Keeps a page current by fetching it again, and sends forms without leaving it.
 // All markup comes from the server, and every page can be read and used without this script.
 
-import { restoreDraft } from "./drafts.js";
+import { restoreDraft, restoreTicks } from "./drafts.js";
 import { morph } from "./morph.js";
 
 const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
@@ -167,6 +167,13 @@ document.addEventListener("submit", (event) => {
   if (!form.dataset.confirm || confirm(form.dataset.confirm)) send(form, event.submitter);
 });
 
+// A browser would press the form's first button, and so decide, for someone who meant to tick.
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || !event.target.matches(".question [type=checkbox]")) return;
+  event.preventDefault();
+  event.target.click();
+});
+
 // A button that the keyboard reaches is shown together with the call that it decides.
 document.addEventListener("focusin", ({ target }) => {
   if (!target.matches(".question button:focus-visible")) return;
@@ -187,5 +194,6 @@ document.addEventListener("visibilitychange", () => {
 });
 
 localizeTimes(document);
+restoreTicks();
 all(".question").forEach(restoreDraft);
 schedule();

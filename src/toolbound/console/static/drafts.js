@@ -55,7 +55,20 @@ export function restoreDraft(card) {
   noteEdit(card);
 }
 
+// Back and a reload tick only what was ticked, and so no call that has been asked anew since.
+const ticks = () => [...document.querySelectorAll("[name^='tick:']")];
+
+function saveTicks() {
+  history.replaceState({ ticked: ticks().filter((box) => box.checked).map((box) => box.id) }, "");
+}
+
+export function restoreTicks() {
+  for (const box of ticks()) box.checked = history.state?.ticked?.includes(box.id) ?? true;
+  if (ticks().length) saveTicks();
+}
+
 document.addEventListener("input", ({ target }) => {
+  if (ticks().includes(target)) saveTicks();
   const card = target.closest(".question");
   if (!card) return;
   if (target.closest(".fields")) {
@@ -76,6 +89,7 @@ document.addEventListener("click", ({ target }) => {
 document.addEventListener("reset", ({ target }) => {
   const card = target.closest(".question");
   for (const item of target.querySelectorAll("[data-is-added]")) item.remove();
+  card.querySelector(".reply").replaceChildren();
   setTimeout(() => {  // the fields are reset only after this event
     noteEdit(card);
     save(card);
