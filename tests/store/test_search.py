@@ -61,8 +61,12 @@ def test_all_words_are_found_in_any_order_and_any_script(any_store, monkeypatch,
     }.items():
         assert [run.id for run in records.runs(search=words)] == [runs[n].id for n in found], words
     assert records.runs(search="ORD-7", user=Principal("bo")) == []
-    with pytest.raises(ConfigurationError, match="at most 100 words"):
-        records.runs(search=" ".join(map(str, range(101))))
+    with pytest.raises(ConfigurationError, match="at most 1,000 words"):
+        records.runs(search=" ".join(map(str, range(1001))))
+    message = "".join(map(chr, range(0x4E00, 0x4F00)))
+    pasted = refunding(any_store, message, "bo", "ORD-9")
+    assert [run.id for run in records.runs(search=message)] == [pasted.id]
+    assert records.runs(search=f"{message} kettle") == []
 
 
 def test_parts_of_ids_and_other_spellings_of_numbers_are_found(any_store):

@@ -7,7 +7,8 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.store.database import Sql
 from toolbound.store.words import terms_asked
 
-MOST_TERMS = 100
+MOST_TERMS = 1000
+TERMS_USED = 100  # the rarest, as each is a condition for the database to plan
 RARE = 20_000  # with fewer entries than this, a term's runs are quicker to sort than to look for
 
 _HAS_TERM = (
@@ -59,10 +60,10 @@ def plan(sql: Sql, text: str | None) -> Search:
         return Search([], False)
     terms = terms_asked(text) or {""}
     if len(terms) > MOST_TERMS:
-        raise ConfigurationError(f"a search has at most {MOST_TERMS} words")
+        raise ConfigurationError(f"a search has at most {MOST_TERMS:,} words")
     query = f"SELECT COUNT(*) FROM (SELECT 1 FROM journal_words WHERE term = ? LIMIT {RARE}) AS few"
     sent = {term: sql.execute(query, (term,)) for term in terms}
     counts = sorted((cursor.fetchone()[0], term) for term, cursor in sent.items())
     if not counts[0][0] and re.fullmatch(_ID_PART, part := text.strip().lower()):
         return Search([], False, f"%{part}%")
-    return Search([term for _, term in counts], counts[0][0] < RARE)
+    return Search([term for _, term in counts[:TERMS_USED]], counts[0][0] < RARE)
