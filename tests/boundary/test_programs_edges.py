@@ -4,9 +4,10 @@ from decimal import Decimal
 
 import pytest
 
-from tests.boundary.common import recorder, skip_ahead
-from tests.boundary.test_programs import Order, outcome, running
+from tests.boundary.common import recorder, scripted, skip_ahead
+from tests.boundary.test_programs import Order, outcome, program, running
 from toolbound import Agent, Tool, Toolbox, ToolError, tool
+from toolbound.evals import evaluate
 from toolbound.testing import ScriptedModel, call
 
 ON, OFF, FAIL = "await switch(to='on')\n", "await switch(to='off')\n", "int('x')"
@@ -119,3 +120,50 @@ await plain(amount=Decimal('19.5')) + 0.5"""
 
 def test_a_result_that_cannot_be_written_says_why():
     assert "digits" in outcome("10 ** 5000", recorder()[0]).error.message
+
+
+def test_a_duplicate_in_a_program_comes_with_the_first_result():
+    assert outcome(ON + ON, recorder("switch")[0]).error.message.endswith("first_result: 1")
+
+
+def test_a_program_in_an_eval_can_read_the_result_of_a_write_that_is_not_run():
+    @tool.write(trusted=True)
+    def make(total: int) -> Order:
+        raise AssertionError
+
+    agent, _ = running("await make(total=(await make(total=5))['total'] + 1)", [make])
+    report = evaluate(agent, [{"request": "Go.", "expected_effects": [{"make": {"total": 1}}]}])
+    assert report.passed
+
+
+def test_arguments_may_come_from_a_dict():
+    @tool.read
+    def look(name: str, limit: int = 2) -> int:
+        return limit
+
+    assert outcome("[await look(**given) for given in [{'name': 'a'}]]", look).result == [2]
+
+
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_a_new_message_repeats_a_programs_write_only_after_its_result(is_finished, any_store):
+    (switch, states), (pay, _) = recorder("switch"), recorder("pay", approval="always")
+    box, chat = Toolbox([switch, pay], programs=True, store=any_store), {"conversation": "chat"}
+    code = {"code": ON + "await pay()"}
+    box.begin("Go.", **chat)
+    paused = box.call("run_program", code, **chat)
+    assert "took effect: switch (line 1)" in paused.content
+    if is_finished:
+        box.approve(paused.pending.id)
+        box.call("run_program", code, **chat)
+    box.begin("Again.", **chat)
+    asked = box.call("run_program", code, **chat).pending.tool
+    assert (asked, len(states)) == (("pay", 2) if is_finished else ("switch", 1))
+
+
+def test_a_new_message_repeats_no_write_of_a_program_that_goes_on_in_the_background():
+    switch, states = recorder("switch")
+    pay, _ = recorder("pay", approval="always", background=True)
+    steps = [program(ON + "await pay()"), "Soon.", call(switch, to="on")]
+    agent, _ = scripted(steps, [switch, pay], programs=True)
+    agent.run("Go.", conversation="chat")
+    assert (agent.run("Well?", conversation="chat").status, states) == ("waiting", ["on"])

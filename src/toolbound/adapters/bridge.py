@@ -20,6 +20,7 @@ from toolbound.models.offer import wire_name
 from toolbound.records import checked_user
 from toolbound.runs.proposals import record_hosted_calls
 from toolbound.runs.toolbox_runs import see_message
+from toolbound.runs.toolsets import Toolsets
 from toolbound.store.journal import Journal
 from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.tool import AnyTool
@@ -70,7 +71,16 @@ class Bridge:
 
     async def every_tool(self) -> list[AnyTool]:
         """List what any user may be offered, for a framework that wants its list in advance."""
-        return list((await self.box.registry.refresh()).by_name.values())
+        registry = await self.box.registry.refresh()
+        tools = dict(registry.by_name)
+        if runner := registry.program_runner:
+            # Its description holds stubs, which must name no tool that some user may not see.
+            user = Principal("anyone") if callable(self._user) else self.user(None)
+            _, toolset = await Toolsets.of(registry, user, None).opening("")
+            tools |= {
+                s.name: registry.declared_as(s) for s in toolset.specs if s.name == runner.name
+            }
+        return list(tools.values())
 
     async def open_run(self, context: Any, words: str, key: str, alias: str = "") -> str:
         """Return the run of a new message from the user, opening it at first sight.

@@ -18,6 +18,7 @@ from toolbound.evals.matching import as_json, fits
 from toolbound.models.base import Backend, Listener, Request
 from toolbound.runs.children import AgentTool
 from toolbound.runs.handoffs import Handoff
+from toolbound.runs.programs.stubs import example_result, result_schema
 from toolbound.runs.registry import ToolRegistry
 from toolbound.runs.turn import AgentConfig
 from toolbound.tools import callables
@@ -61,11 +62,13 @@ class Staging:
     live: tuple[str, ...]
     replay: bool
     has_scopes: bool = False  # the case names its user's, and its word is the last
+    has_programs: bool = False  # code may read a write's result, so that must have its shape
 
     def config(self, config: AgentConfig) -> AgentConfig:
         real = config.tools
+        staging = dataclasses.replace(self, has_programs=bool(real.programs))
         tools = ToolRegistry(
-            [self.tools(real.given), real.hosted],
+            [staging.tools(real.given), real.hosted],
             real.max_tools,
             real.search_mode,
             real.programs or False,
@@ -95,7 +98,8 @@ class Staging:
         is_real = tool.effect == "read" or any(fnmatchcase(tool.name, g) for g in self.live)
         if is_real and tool.name not in self.mocked:
             return tool
-        return _stand_in(tool, is_real and not isinstance(tool, RuntimeTool))
+        pretended = example_result(tool) if self.has_programs and result_schema(tool) else PRETENDED
+        return _stand_in(tool, is_real and not isinstance(tool, RuntimeTool), pretended)
 
 
 class _Source(ToolSource):
@@ -110,7 +114,7 @@ class _Source(ToolSource):
         return self._staged
 
 
-def _stand_in(tool: AnyTool, is_real: bool) -> AnyTool:
+def _stand_in(tool: AnyTool, is_real: bool, pretended: Any) -> AnyTool:
     """The tool with its rules. Its body and its check run only where `is_real` and the mocks
     allow, and its preview and reconcile hooks never."""
     double: Any = copy.copy(tool)
@@ -123,7 +127,9 @@ def _stand_in(tool: AnyTool, is_real: bool) -> AnyTool:
     double.hooks = {role: hook for role, hook in tool.hooks.items() if role in rules}
     double.hooks["check"] = partial(_check, tool)
     double.is_async = True
-    double.body = lambda arguments, context: partial(_body, tool, is_real, arguments, context)
+    double.body = lambda arguments, context: partial(
+        _body, tool, is_real, pretended, arguments, context
+    )
     return double  # type: ignore[no-any-return]
 
 
@@ -137,7 +143,9 @@ async def _check(tool: AnyTool, values: JsonObject, context: Context) -> Any:
     return await own(values, context) if own else None
 
 
-async def _body(tool: AnyTool, is_real: bool, arguments: Arguments, context: Context) -> Any:
+async def _body(
+    tool: AnyTool, is_real: bool, pretended: Any, arguments: Arguments, context: Context
+) -> Any:
     mock = script.get().take(tool.name, as_json(arguments.values))
     if mock and (error := mock.raises or mock.refuses):
         raise _error(error)
@@ -145,7 +153,7 @@ async def _body(tool: AnyTool, is_real: bool, arguments: Arguments, context: Con
         answer = Hook(f"the mock of {tool.name}", mock.returns, tool.contract.names)
         return await answer(arguments.values, context)
     if mock or not is_real:
-        return mock.returns if mock else PRETENDED
+        return mock.returns if mock else pretended
     value = await callables.run(tool.body(arguments, context), tool.is_async)
     select = tool.hooks.get("result")
     return await select(arguments.values, context, value) if select else value

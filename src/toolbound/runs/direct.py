@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from toolbound.calls.closing import CANCELLED, cut_short
 from toolbound.calls.decisions import ask_in_place
 from toolbound.calls.deferral import end_if_due
 from toolbound.calls.order import Predecessor, standing_after
 from toolbound.calls.process import ask_in_advance, process_call
-from toolbound.calls.results import approval_required, deferred, finished
+from toolbound.calls.program_writes import calls_in_words
+from toolbound.calls.results import approval_required, deferred, finished, refusal
 from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState, CallStatus
 from toolbound.core.errors import Code, DamagedRecord, StoreError
@@ -117,12 +120,28 @@ async def answer(call: CallState, journal: Journal) -> Answer:
         asked = question_of(call)
         if not asked and (inner := _with_status("deferred", call)):
             is_inside = inner is not call
-            return Answer(deferred(inner.id, is_inside=is_inside), None, call.notices, inner)
-        return Answer(approval_required(asked or call, asked is None), asked, call.notices)
+            waits = _with_progress(deferred(inner.id, is_inside=is_inside), call)
+            return Answer(waits, None, call.notices, inner)
+        waits = _with_progress(approval_required(asked or call, asked is None), call)
+        return Answer(waits, asked, call.notices)
     other = await journal.find_call(outcome.waits_for) if outcome.waits_for else None
     if outcome.error and outcome.error.code == Code.DEFERRED:
         return Answer(outcome, None, call.notices, other)
     return Answer(outcome, other if other and other.question else None, call.notices)
+
+
+def _with_progress(waits: Outcome, call: CallState) -> Outcome:
+    """Add to the answer of a program that has paused which writes it has made so far."""
+    child, error = call.child, waits.error
+    if not (child and child.program and error):
+        return waits
+    if not (done := [each for each in child.writes() if each.applied == "yes"]):
+        return waits
+    words = (
+        f"These writes took effect: {calls_in_words(done, not child.program.untrusted_at)}. It "
+        f"then came to a call that waits. {error.message}"
+    )
+    return replace(refusal(error.code, words), waits_for=waits.waits_for)
 
 
 async def deliver_notices(call: CallState, session: RunSession) -> None:

@@ -109,6 +109,8 @@ def index_call_guards(
     found: list[Statement] = []
     if not state.guards.taint and (taint := taint_from(place.seq, fact, call)):
         found.append(index_taint(place, taint.tool))
+    if isinstance(fact, facts.CallFinished) and call.child:
+        found += _inner_writes_told(place, fact, call)
     # Most calls are reads that end without a question, and there is no more to say of those.
     if isinstance(fact, facts.CallFinished) and not (
         call.started or call.question or call.deferral or fact.approval or fact.outcome.repeat_of
@@ -176,6 +178,8 @@ def _write_ended(place: Place, fact: facts.CallResult, call: CallState) -> State
     # An agent's history takes a notice in by itself. A Toolbox has to deliver it.
     has_notice = bool(fact.late_notice and place.top_call)
     is_told = not has_notice and (bool(fact.late_notice) or not is_settlement)
+    if (outer := _told_through(call)) and not outer.finished:
+        is_told = False
     return Statement(
         "UPDATE journal_writes SET status = ?, worker = ?, known_at = ?, told_at = ?, is_late = ?, "
         "has_notice = ?, seq = COALESCE(?, seq) WHERE call_id = ?",
@@ -185,6 +189,25 @@ def _write_ended(place: Place, fact: facts.CallResult, call: CallState) -> State
             *(None if is_settlement else place.seq, call.id),
         ),
     )
+
+
+def _told_through(call: CallState) -> CallState | None:
+    """Return the outer call that must end before any model can pass this one's result on."""
+    if call.top.is_direct:
+        return None if call.is_direct else call.top
+    return call.run.served if call.run.program else None
+
+
+def _inner_writes_told(place: Place, fact: facts.CallFinished, call: CallState) -> list[Statement]:
+    # Nothing tells a Toolbox's caller of a call that a new message has cut short.
+    if not call.child or (call.is_direct and not fact.attempts):
+        return []
+    text = (
+        "UPDATE journal_writes SET told_at = ? "
+        "WHERE call_id = ? AND told_at IS NULL AND is_late = 0"
+    )
+    told = [each for each in call.child.writes() if each.finished and _told_through(each) is call]
+    return [Statement(text, (place.seq, each.id)) for each in told]
 
 
 def _index_deferred(place: Place, fact: CallFact, call: CallState) -> Iterator[Statement]:

@@ -12,7 +12,7 @@ from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState
 from toolbound.core.fact_parts import ProgramCall
 from toolbound.core.messages import ToolCall
-from toolbound.core.results import content_as_json, to_json, unmarked
+from toolbound.core.results import content_as_json, first_result_of, to_json, unmarked
 from toolbound.core.values import leaves
 from toolbound.runs.programs.sandbox import Answer, raising, returning
 from toolbound.runs.programs.source import Site
@@ -75,7 +75,7 @@ class Translator:
         assert call.finished
         outcome, session = call.finished.outcome, self._session
         if outcome.error:
-            return raising(f"{outcome.error.code}: {outcome.error.message}")
+            return raising(raised_by(call))
         if outcome.size:
             whole = (await stored_result(session.store.database, call.id, None)).whole
             text = to_json(whole) if outcome.is_text else whole
@@ -89,6 +89,15 @@ class Translator:
             # A tool that repeats what it was given has only the program's word for that.
             self._references |= set(found) - set(leaves(msgspec.json.decode(call.raw_arguments)))
         return returning(text)
+
+
+def raised_by(call: CallState) -> str:
+    """Return the message that a call has raised in its program, or "" if it has not."""
+    if not (call.finished and (error := call.finished.outcome.error)):
+        return ""
+    first = first_result_of(call.finished.outcome)
+    more = "" if first is None else f" first_result: {to_json(first)}"
+    return f"{error.code}: {error.message}{more}"
 
 
 def _is_same(written: Any, given: Any) -> bool:

@@ -41,6 +41,7 @@ def sure_faults(report: str, source: Source) -> str:
         f"Line {int(line) - 1}: {words}"  # the checker was given one line more
         for line, words, rule in _FAULT.findall(report)
         if _is_sure(rule, words, source)
+        and not (rule == "invalid-argument-type" and _spreads_a_dict(source.code, int(line) - 1))
     )
 
 
@@ -52,6 +53,12 @@ def _is_sure(rule: str, words: str, source: Source) -> bool:
     if rule in _SURE_OF_ONE_TYPE or (rule == "invalid-argument-type" and is_of_a_tool):
         return not _ONE_OF_SEVERAL.search(_EXPECTED.sub("", words))
     return rule in _SURE
+
+
+def _spreads_a_dict(code: str, line: int) -> bool:
+    """Tell whether a line has `**given`, whose values the checker tries on every parameter."""
+    nodes = ast.walk(ast.parse(code))
+    return any(isinstance(n, ast.keyword) and n.arg is None and n.lineno == line for n in nodes)
 
 
 def _keys_written(code: str) -> set[object]:

@@ -13,6 +13,7 @@ from toolbound.core.call import CallState
 from toolbound.core.errors import CallError, Code
 from toolbound.core.fact_parts import Outcome, Trust
 from toolbound.runs.batch import is_ordered
+from toolbound.runs.programs.calls import raised_by
 from toolbound.runs.programs.sandbox import Report
 from toolbound.runs.programs.source import Source
 from toolbound.tools.annotations import holds_only
@@ -70,8 +71,7 @@ def _raised(report: Report, session: RunSession, limit: int) -> Outcome:
 
 
 def _error_of(call: CallState) -> str:
-    error = call.finished and call.finished.outcome.error
-    return f"{error.code}: {error.message}"[:2000] if error else ""
+    return raised_by(call)[:2000]
 
 
 def _safe_code(call: CallState) -> str:
