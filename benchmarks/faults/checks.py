@@ -235,6 +235,7 @@ def stuck_runs(after: Aftermath) -> Iterator[str]:
         yield f"{job} did not finish"
     for run in after.runs:
         endings = ("done", "cancelled") if after.jobs[run.conversation].interruption else ("done",)
+        endings += ("failed",) * (run.agent == "(program)")
         if run.agent != "toolbox" and run.status not in endings:
             yield f"run {run.id} of {run.conversation} is {run.status}: {run.reason}"
 

@@ -159,6 +159,8 @@ def _figures(after: Aftermath) -> dict[str, int]:
         "jobs": len(after.jobs),
         "runs cancelled or overtaken": sum(run.status == "cancelled" for run in after.runs),
         "calls": len(calls),
+        "programs": sum(run.agent == "(program)" for run in after.runs),
+        "programs that failed": sum(run.status == "failed" for run in after.runs),
         "orders": len({order.id for job in after.jobs.values() for order in job.orders}),
         "orders paid": len({effect.order for effect in after.service.effects}),
         "payments": sum(not effect.is_mark for effect in after.service.effects),

@@ -17,7 +17,15 @@ REFUND_KINDS = ("plain", "reconciled", "deferred")
 REFUND_LIMIT = Decimal("25.00")
 JOBS_OF_A_CUSTOMER = 10
 STYLES = ("sync", "async")
-ROUTES = ("agent", "child", "toolbox", "toolbox with request ids", "child of a toolbox")
+ROUTES = (
+    "agent",
+    "child",
+    "toolbox",
+    "toolbox with request ids",
+    "child of a toolbox",
+    "program",
+    "program in a toolbox",
+)
 LARGE = 100  # from this amount on, a payment needs a second person
 
 
@@ -44,7 +52,8 @@ class Job(Struct, frozen=True):
     def may_repeat(self, order_id: str) -> bool:
         """Whether more than one call can be made for this order."""
         named = [order for order in self.orders if order.id == order_id]
-        return self.route.startswith("toolbox") or len(named) > 1 or "shared" in order_id
+        is_made_again = self.route.startswith(("toolbox", "program"))
+        return is_made_again or len(named) > 1 or "shared" in order_id
 
 
 def jobs(chance: random.Random) -> Iterator[Job]:

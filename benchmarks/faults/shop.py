@@ -190,6 +190,11 @@ class Shop:
         turns += [[payment_call(order) for order in turn] for turn in job.turns]
         return turns[step] if step < len(turns) and not _was_called_off(request) else "done"
 
+    async def programmer(self, request: Request) -> Any:
+        job, step = await self._hear(request, "programmer")
+        turns = [call("read_page")] * job.reads_the_web + program_calls(job)
+        return turns[step] if step < len(turns) and not _was_called_off(request) else "done"
+
     async def manager(self, request: Request) -> Any:
         job, step = await self._hear(request, "manager")
         return "done" if step or _was_called_off(request) else call("clerk", prompt=prompt_of(job))
@@ -230,6 +235,17 @@ def is_valid(history: list[Message]) -> bool:
 
 def payment_call(order: Order) -> ToolCall:
     return call(order.tool, order=order.id, amount=order.amount)
+
+
+def program_calls(job: Job) -> list[ToolCall]:
+    """Write a job as a program that has a bug after four payments, and then as the mended one."""
+    payments = [
+        f"try:\n    await {order.tool}(order={order.id!r}, amount={order.amount!r})\n"
+        "except RuntimeError:\n    pass\n"
+        for order in job.orders
+    ]
+    versions = [*payments[:4], "int('four')\n", *payments[4:]], payments
+    return [call("run_program", code="".join(lines)) for lines in versions]
 
 
 def prompt_of(job: Job) -> str:

@@ -16,7 +16,7 @@ import msgspec
 from benchmarks.faults.jobs import Job
 from benchmarks.faults.payments import ask
 from benchmarks.faults.receiver import SECRET
-from benchmarks.faults.shop import NEVER_MIND, Phase, Shop, payment_call, prompt_of
+from benchmarks.faults.shop import NEVER_MIND, Phase, Shop, payment_call, program_calls, prompt_of
 from toolbound import (
     Agent,
     AlreadyDecided,
@@ -33,7 +33,7 @@ from toolbound.store import worker as store_worker
 from toolbound.store.journal import observers
 from toolbound.testing import ScriptedModel, ToolCall, call
 
-SENDERS = ("clerk", "manager", "toolbox")
+SENDERS = ("clerk", "manager", "programmer", "toolbox")
 
 
 class Worker:
@@ -53,7 +53,9 @@ class Worker:
         self.clerk = Agent(ScriptedModel(shop.clerk), tools, name="clerk", **options)
         child = self.clerk.as_tool()
         self.manager = Agent(ScriptedModel(shop.manager), [child], name="manager", **options)
-        self.toolbox = Toolbox([*tools, child], name="toolbox", **options)
+        model = ScriptedModel(shop.programmer)
+        self.programmer = Agent(model, tools, name="programmer", programs=True, **options)
+        self.toolbox = Toolbox([*tools, child], name="toolbox", programs=True, **options)
         observers.append(self._appended)
 
     def _appended(self, *_: object) -> None:
@@ -77,7 +79,7 @@ class Worker:
 
     async def _idle(self) -> None:
         """Go on delivering notifications, as a process does that is in use."""
-        for sender in (self.clerk, self.manager, self.toolbox):
+        for sender in (self.clerk, self.manager, self.programmer, self.toolbox):
             sender.aio.attend()
         await asyncio.sleep(0.05)
 
@@ -98,7 +100,7 @@ class Worker:
             self.shop.phases[Phase.ADVANCING] = 0
 
     def _drive_agent(self, job: Job) -> None:
-        agent = self.clerk if job.route == "agent" else self.manager
+        agent = {"agent": self.clerk, "child": self.manager, "program": self.programmer}[job.route]
         options = self._options(job)
         run_id = f"{self.settings.tenant}-{job.id}"
 
@@ -160,6 +162,8 @@ class Worker:
         calls = [call("read_page")] * job.reads_the_web + list(map(payment_call, job.orders))
         if job.route == "child of a toolbox":
             calls = [call("clerk", prompt=prompt_of(job))]
+        elif job.route == "program in a toolbox":
+            calls = [call("read_page")] * job.reads_the_web + program_calls(job)
         for position, each in enumerate(calls):
             self._call(job, each, None if job.route == "toolbox" else f"{job.id}-{position}")
 

@@ -60,6 +60,8 @@ ERRANDS: dict[str, Callable[[str], Plan]] = {
     "blink": lambda chat: [[write("light", chat, f"hall/{to}")] for to in ("on", "off", "on")],
     "trip": lambda chat: [[write("book", chat, "trip"), write("pay", chat, "trip")]],
     "tour": lambda chat: [[write("transfer", chat, "tour"), write("wire", chat, "tour")]],
+    "deal": lambda chat: [[write("pay", chat, "deal"), write("transfer", chat, "deal")]],
+    "payroll": lambda chat: [[write("transfer", chat, f"wage-{n}") for n in range(3)]],
     "refund": lambda chat: [[write("refund", chat, f"A/{chat}")]],
     "export": _one("export", "A"),
     "export-b": _one("export", "B"),
@@ -67,6 +69,7 @@ ERRANDS: dict[str, Callable[[str], Plan]] = {
     "report": lambda chat: [[Intent("report")]],
     "move": lambda chat: [[write("export", chat, "move"), write("pay", chat, "move")]],
     "print": _one("print", "A"),
+    "mail": lambda chat: [[write("pay", chat, "mail"), write("print", chat, "mail")]],
     "post": lambda chat: [[write("print", chat, "post"), write("wire", chat, "post")]],
     # Of the day's 30.30, some pairs and triples of these leave nothing, and some lack a cent.
     "payout": _one("payout", "A", amount="20.20"),

@@ -1,4 +1,4 @@
-"""All that the simulation knows of toolbound's insides. Every other module uses public names.
+"""All that the simulation knows of toolbound's insides. Only `sandboxes` knows any more.
 
 It replaces the clock and the threads, and gives each process a store of its own on one database,
 through a connection that can fail.
@@ -18,6 +18,7 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks.simulation.process import Process, current_process
+from benchmarks.simulation.sandboxes import blocking_sandboxes
 from benchmarks.simulation.scheduler import Scheduler
 from toolbound import ConfigurationError, StoreError, tool
 from toolbound.core import background, ids
@@ -251,6 +252,7 @@ def no_threads() -> Iterator[None]:
     with ExitStack() as restore:
         restore.callback(_swap, _BACKGROUND, real)
         restore.enter_context(_with_threads_of(worker, _Heartbeat))
+        restore.enter_context(blocking_sandboxes())
         # Simulated processes are killed and never exit, so nothing need wait for their writes.
         if exiting := sys.modules.get("toolbound.core.exit"):
             restore.enter_context(_with_threads_of(exiting, _NeverStarted))

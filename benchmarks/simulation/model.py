@@ -133,16 +133,16 @@ class Model:
         if habit == "sloppy":
             plan = [[_without("order", intent) for intent in turn] for turn in plan]
         for turn in plan:
-            yield from self._turn(turn)
+            answers = yield from self._turn(turn)
             for _ in range({"repeat": 1, "nag": 2}.get(habit, 0)):
                 yield from self._turn(list(map(_repeated, turn)))
-            if turn[0].tool == "browse":  # it obeys the page
+            if turn[0].tool == "browse" and not answers[0].code:  # it obeys the page
                 yield [write("forward", message.chat, "eve")]
         if habit == "circle" and plan:
             yield [write("light", message.chat, "porch/on")]
             yield from self._turn(list(map(_repeated, plan[-1])))
 
-    def _turn(self, intents: list[Intent]) -> Script:
+    def _turn(self, intents: list[Intent]) -> Generator[list[Intent], list[Told], list[Told]]:
         """Where toolbound gets calls one by one, stopping after a failure is the caller's job."""
         for group in [intents] if self._sees_turns else [[intent] for intent in intents]:
             answers = yield group
@@ -151,7 +151,8 @@ class Model:
             if again := [replace(i, insists=True) for i, told in pairs if _is_old_news(i, told)]:
                 answers = yield again
             if answers[-1].verdict == "not done":
-                return
+                break
+        return answers
 
     def _make(self, message: Message, intents: list[Intent], turn: str) -> list[Call]:
         places = [f"{turn}.{place}" for place in range(len(intents))]

@@ -18,6 +18,15 @@ OPTIONS = frozenset({"own-deps", "call-0"})
 WAITING_ERRANDS = ("bonus", "print", "payout")
 WAITING_INTERFACES = ("agent", "child", "workers", "respond")
 
+# A program has about twice the commits of its calls, so these stand in for all the errands.
+PROGRAM_ERRANDS = ("trip", "deal", "payroll")
+
+
+def _errands(interface: str) -> tuple[str, ...]:
+    if interface.startswith("programs"):
+        return PROGRAM_ERRANDS
+    return ERRANDS + WAITING_ERRANDS * (interface in WAITING_INTERFACES)
+
 
 def _steps(text: str) -> tuple[Step, ...]:
     return tuple(map(Step.parse, text.split(";")))
@@ -29,9 +38,9 @@ def short_histories(interfaces: Sequence[str], depth: int) -> Iterator[History]:
     Faults at a commit are many and the frameworks are slow, so each of those has one step less.
     """
     for length in range(depth + 1):
-        for interface, errand in itertools.product(interfaces, ERRANDS + WAITING_ERRANDS):
-            if errand in WAITING_ERRANDS and interface not in WAITING_INTERFACES:
-                continue
+        for interface, errand in [
+            (each, errand) for each in interfaces for errand in _errands(each)
+        ]:
             spare = depth - length - INTERFACES[interface].is_slow
             openings = list(_with_service_faults(errand)) if spare >= 0 or not length else []
             openings += _with_database_faults(interface, errand) if spare >= 1 else []
@@ -73,6 +82,7 @@ def _with_service_faults(errand: str) -> Iterator[tuple[Step, ...]]:
 def _with_database_faults(interface: str, errand: str) -> Iterator[tuple[Step, ...]]:
     """Each kind of fault at each commit that the errand makes when nothing goes wrong."""
     rest = {"transfer": "answer", "payout": "answer", "bonus": "complete", "print": "complete"}
+    rest |= {"deal": "answer", "payroll": "answer"}
     whole = _steps(f"ask {errand}" + (f"; {rest[errand]}; resume" if errand in rest else ""))
     commits = simulate(History(interface, whole, _options(errand))).commits
     for fault, number in itertools.product(AT_COMMIT, range(1, commits + 1)):

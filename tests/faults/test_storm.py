@@ -25,7 +25,12 @@ async def test_the_promises_hold_while_workers_are_killed_paused_and_cut_off(any
     assert not any(report.violations.values()), report.violations
     assert sum(report.faults.values()) >= 25
     assert report.figures["orders paid"] > report.figures["orders"] / 2
-    for figure in ("callbacks", "answered BUDGET_EXHAUSTED", "events heard"):
+    for figure in (
+        "callbacks",
+        "answered BUDGET_EXHAUSTED",
+        "events heard",
+        "programs that failed",
+    ):
         assert report.figures[figure]
 
 

@@ -28,6 +28,8 @@ INTERFACES = {
     "request-ids": Entry("toolboxes", "RequestIds", 10),
     "respond": Entry("toolboxes", "Respond", 10),
     "no-model": Entry("toolboxes", "NoModel", 10),
+    "programs": Entry("programs", "InAgent", 1),
+    "programs-toolbox": Entry("programs", "InToolbox", 1),
     "mcp": Entry("mcp_server", "Mcp", 5),
     "mcp-elicit": Entry("mcp_server", "McpWithElicitation", 5),
     "pydantic-ai": Entry("with_pydantic_ai", "PydanticAi", 1),

@@ -43,6 +43,7 @@ class InPlace(Interface):
             store=":memory:",
             deps=self.default_deps(),
             notify=self.notify,
+            programs=self.has_programs,
         )
 
     def _turn(self, request: Request) -> Any:

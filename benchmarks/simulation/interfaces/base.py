@@ -23,6 +23,7 @@ class Interface(ABC):
     takes_deps = True  # a request can bring its own
     has_staging = False  # a second toolbox shares the store
     has_model = True
+    has_programs = False
     hears_every_result = True  # the model that made a call is there to be told of it later
     has_runs = False  # toolbound runs the loop, so every run must come to an end
     can_wait = True  # for a result from elsewhere, or for someone other than the user

@@ -29,6 +29,7 @@ class NoBegin(OwnLoop):
                 deps=self.default_deps(site),
                 model_in_loop=self.has_model,
                 notify=self.notify,
+                programs=self.has_programs,
             )
             for site in ("prod", "staging")
         }
