@@ -5,6 +5,7 @@ import json
 import os
 import queue
 import threading
+from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -13,7 +14,7 @@ import standardwebhooks
 from tests.cli import backoffice
 from tests.cli.helpdesk import SHOWN, asking, effects, obey
 from tests.shared import ROOT
-from toolbound import Agent, Context, Principal, tool
+from toolbound import Agent, Context, Deferred, Principal, Toolbox, tool
 from toolbound.evals import evaluate
 from toolbound.testing import ScriptedModel
 
@@ -64,6 +65,20 @@ def test_complete_counts_once_and_says_what_is_wrong(agent, toolbound):
     assert "The last result" in toolbound(*words, "lee", "--scope", "approve", "--resume", APP)
     assert "already completed" in toolbound.refuses("complete", call, "--result", "{}")
     assert "Completed by lee" in toolbound("show", call)
+
+
+@pytest.mark.parametrize(
+    ("returns", "typed"), [(Decimal, "123456789012345678.91"), (str | None, "4200")]
+)
+def test_a_typed_result_arrives_as_it_was_typed(folder, toolbound, returns, typed):
+    def quote() -> returns:
+        raise Deferred
+
+    box = Toolbox([tool.read(quote)])
+    box.call("quote", {})
+    (waiting,) = box.deferred()
+    toolbound("complete", waiting.id, "--result", typed)
+    assert box.result(waiting.call_id) == typed
 
 
 def test_complete_with_an_error(agent, toolbound):

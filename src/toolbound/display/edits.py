@@ -9,6 +9,8 @@ from toolbound.core.call import CallState
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.redaction import MASK
+from toolbound.schema.places import Place
+from toolbound.tools.repair import decode
 
 
 def typed_changes(arguments: JsonObject, typed: Mapping[str, str]) -> JsonObject:
@@ -25,12 +27,13 @@ def typed_changes(arguments: JsonObject, typed: Mapping[str, str]) -> JsonObject
 def typed_result(call: CallState, text: str) -> Any:
     """JSON where it is JSON, except that "42" stays text for a tool that returns text."""
     value, schema = json_or_text(text), call.deferral.rules.schema if call.deferral else None
-    returns_text = bool(schema and schema.get("type") == "string")
-    return text if returns_text and not isinstance(value, str) else value
+    types = Place([schema], schema, {}).types if schema else frozenset()
+    is_read = isinstance(value, str) or (value is None and "null" in types)
+    return text if types - {"null"} == {"string"} and not is_read else value
 
 
 def json_or_text(text: str) -> Any:
     try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError:
+        return msgspec.to_builtins(decode(text))  # too long for a float, a number becomes text
+    except ValueError:
         return text
