@@ -29,7 +29,7 @@ class Mock:
         self.tools, self.answers, self.page, self.cursors = tools, answers or {}, page, cursors
         self.label, self.strict, self.later = label, strict, later
         self.calls, self.sessions, self.handshakes, self.headers = [], set(), 0, []
-        self.status = None
+        self.status, self.forgotten, self.line = None, 404, ""
 
     def answer(self, message, notify):
         method, params = message["method"], message.get("params", {})
@@ -80,6 +80,8 @@ class Mock:
             time.sleep(0.1)
         if order == "environment":
             return {"result": text(json.dumps(dict(os.environ)))}
+        if order == "raw":
+            return {"result": text(self.line)}
         if order == "pid":
             return {"result": text(str(os.getpid()))}
         if isinstance(order, dict):
@@ -106,7 +108,7 @@ class Handler(BaseHTTPRequestHandler):
         if message["method"] == "initialize":
             mock.sessions.add(session := os.urandom(8).hex())
         elif session not in mock.sessions:
-            return self.reply(404 if session else 400)
+            return self.reply(mock.forgotten if session else 400)
         if "id" not in message:
             return self.reply(202)
         if message["method"] == "tools/call":
@@ -149,7 +151,7 @@ def serve_stdio(mock):
         print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
     for line in sys.stdin:
-        message = json.loads(line)
+        message, mock.line = json.loads(line), line
         if "id" in message:
             answer = mock.answer(message, lambda method, params: send(method=method, params=params))
             if answer is None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 import time
@@ -10,19 +11,16 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
+from tests.mcp_support.reference import HOME, NODE, PROGRAMS, needs_reference, on_node, on_python
+from tests.mcp_support.test_gateway import BEHIND
 from toolbound import Context, Media, Tool, Toolbox, ToolError, mcp, tool
 
-HOME = Path(__file__).parents[2] / ".services/mcp"
-NODE, PROGRAMS = str(HOME / "node/bin/node"), HOME / "node_modules/.bin"
 SERVERS = {
-    "mcpServers": {
-        "everything": {"command": NODE, "args": [str(PROGRAMS / "mcp-server-everything"), "stdio"]},
-        "time": {"command": str(HOME / "python/bin/mcp-server-time")},
-    }
+    "mcpServers": {"everything": on_node("everything", "stdio"), "time": on_python("time")}
 }
 ZONES = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
 
-pytestmark = pytest.mark.skipif(not (HOME / "installed").exists(), reason="run .ci/mcp-tools first")
+pytestmark = needs_reference
 
 IMAGE = Media(b"\x89PNG\r\n\x1a\n", "image/png")
 NOTE = Media(b"An embedded note.", "text/plain")
@@ -78,6 +76,7 @@ def fixed_tools():
         "test_error_handling": fail,
         "test_tool_with_progress": work,
         "test_tool_with_logging": work,
+        "test_logging_tool": work,
     }
     schemas = {"json_schema_2020_12_tool": SCHEMA_2020, "test_custom_headers": MIRRORED}
     return [
@@ -92,53 +91,62 @@ def fixed_tools():
     ]
 
 
-@pytest.fixture(scope="module")
-def url():
-    with mcp.Server(fixed_tools(), store=":memory:").http() as url:
-        yield url
+# How many checks fail, all for want of a tool that calls the client's model or lists its roots.
+EXCEPTIONS = {
+    "2025-11-25": {"tools-call-sampling": 1},
+    "2026-07-28": {
+        "server-stateless": 2,
+        "input-required-result-basic-sampling": 1,
+        "input-required-result-basic-list-roots": 1,
+        "input-required-result-multiple-input-requests": 1,
+        "input-required-result-capability-check": 1,
+    },
+}
 
 
-CALLS = [
-    "simple-text",
-    "image",
-    "audio",
-    "embedded-resource",
-    "mixed-content",
-    "error",
-    "with-progress",
-]
-OF_BOTH = [
-    "tools-list",
-    *(f"tools-call-{c}" for c in CALLS),
-    "json-schema-2020-12",
-    "dns-rebinding-protection",
-]
-SCENARIOS = {
-    "2026-07-28": [*OF_BOTH, "http-header-validation", "http-custom-header-server-validation"],
-    "2025-11-25": [
+@pytest.mark.parametrize("revision", EXCEPTIONS)
+def test_the_server_conforms(revision, tmp_path):
+    # All scenarios share one conversation, and one gives a prompt an address.
+    policy = {"rules": {"b__prompts/get": {"approval": "never"}}}
+    with (
+        mcp.load({"mcpServers": {"b": BEHIND}}, namespaces=False) as behind,
+        mcp.Server([fixed_tools(), behind], policy=policy).http() as url,
+    ):
+        options = ["--url", url, "--suite", "all", "--spec-version", revision]
+        command = [NODE, PROGRAMS / "conformance", "server", *options]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    failures = dict(re.findall(r"(\S+): \d+ passed, (\d+) failed", done.stdout))
+    failed = {name: int(n) for name, n in failures.items() if int(n) and name != "Total"}
+    assert len(failures) > 30 and failed == EXCEPTIONS[revision], done.stdout
+
+
+OF_BOTH = ["tools_call", "json-schema-2020-12-preservation"]
+CLIENT_SCENARIOS = {
+    "2025-11-25": [*OF_BOTH, "initialize", "sse-retry", "elicitation-sep1034-client-defaults"],
+    "2026-07-28": [
         *OF_BOTH,
-        "server-initialize",
-        "server-session-lifecycle",
-        "ping",
-        "tools-call-elicitation",
-        "tools-call-with-logging",
+        "request-metadata",
+        "sep-2322-client-request-state",
+        "http-standard-headers",
+        "http-custom-headers",
+        "http-invalid-tool-headers",
+        "json-schema-ref-no-deref",
     ],
 }
 
 
 @pytest.mark.parametrize(
-    ("revision", "scenario"), [(r, s) for r, names in SCENARIOS.items() for s in names]
+    ("revision", "scenario"), [(r, s) for r, names in CLIENT_SCENARIOS.items() for s in names]
 )
-def test_the_server_conforms(url, revision, scenario, tmp_path):
-    options = ["--url", url, "--scenario", scenario, "--spec-version", revision]
-    done = subprocess.run(
-        [NODE, PROGRAMS / "conformance", "server", *options],
-        capture_output=True,
-        text=True,
-        cwd=tmp_path,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", done.stdout), done.stdout
+def test_the_client_conforms(revision, scenario, tmp_path):
+    # The suite's servers listen on all interfaces, so they get a network of their own.
+    alone = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    client = shlex.join([sys.executable, str(Path(__file__).with_name("conforming_client.py"))])
+    options = ["--command", client, "--scenario", scenario, "--spec-version", revision]
+    command = [*alone, NODE, PROGRAMS / "conformance", "client", *options]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    told = done.stdout + done.stderr
+    assert done.returncode == 0 and re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", told), told
 
 
 def test_the_reference_servers_work_through_the_client(monkeypatch):

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 from decimal import Decimal
 
 import httpx2
@@ -148,3 +150,30 @@ async def test_a_read_is_cancelled_when_its_client_leaves():
         async with asyncio.timeout(20):
             while not (await records.get((await records.runs())[0].id)).calls[0].error:
                 await asyncio.sleep(0.02)
+
+
+SLOW = """
+import decimal, time, toolbound
+
+@toolbound.tool.write
+def pay(ctx: toolbound.Context, amount: decimal.Decimal, number: int) -> str:
+    ctx.progress("started")
+    time.sleep(0.3)
+    return f"{amount} {number}"
+"""
+
+
+async def test_on_stdio_a_write_keeps_its_digits_and_ends_although_its_client_has_gone(tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW)
+    amount, number = "12345678901234567.89", "1234567890" * 3
+    line = calling("pay", f'{{"amount":{amount},"number":{number}}}', progressToken=1)["content"]
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}
+    command = [sys.executable, "-m", "toolbound", "mcp", "slow:pay"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    server = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, **pipes)
+    server.stdin.write(f"{line}\n".encode())
+    assert b"started" in await server.stdout.readline()
+    await server.communicate(f"{json.dumps(cancel)}\n".encode())
+    records = AsyncRecords()
+    (call,) = (await records.get((await records.runs())[0].id)).calls
+    assert (server.returncode, call.applied, call.result) == (0, "yes", f"{amount} {number}")

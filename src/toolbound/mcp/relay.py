@@ -31,11 +31,12 @@ class Relay:
     def questions(self) -> dict[str, JsonObject]:
         return {key: asked for key, (asked, answer) in [*self._open.items()] if not answer.done()}
 
-    async def ask(self, question: JsonObject) -> JsonObject:
+    async def ask(self, question: JsonObject, key: str = "") -> JsonObject:
         """Return the user's answer to an elicitation. If none comes, it is dismissed."""
         if question.get("mode", "form") not in (self.modes or ()):
             return DISMISSED
-        key, answer = new_id("question"), Future[JsonObject]()
+        key = key if key and key not in self._open else new_id("question")
+        answer = Future[JsonObject]()
         self._open[key] = question, answer
         try:
             self._loop.call_soon_threadsafe(self._asked.set)

@@ -135,16 +135,16 @@ class RemoteCall:
         return answers.value_of(result, self.fails_cleanly)
 
     async def answers_to(self, requests: Any) -> JsonObject:
-        async def answer(request: Any) -> JsonObject:
+        async def answer(key: str, request: Any) -> JsonObject:
             match request:
                 case {"method": "elicitation/create", "params": dict(question)} if self.relay:
-                    return await self.ask(question)
+                    return await self.ask(question, key)
             raise OutcomeUnknown("The server stopped to ask a question that nobody can answer.")
 
         asked = requests if isinstance(requests, dict) else {"": None}
-        return dict(zip(asked, await asyncio.gather(*map(answer, asked.values())), strict=True))
+        return dict(zip(asked, await asyncio.gather(*map(answer, asked, asked.values())), strict=True))
 
-    async def ask(self, question: JsonObject) -> JsonObject:
+    async def ask(self, question: JsonObject, key: str = "") -> JsonObject:
         """Put a server's question to the gateway's user. The call's clock stops meanwhile."""
         if not self.relay:
             return DISMISSED
@@ -153,7 +153,7 @@ class RemoteCall:
         began = time.time()
         self.ctx.deadline += ANSWER_SECONDS
         try:
-            return await self.relay.ask(question)
+            return await self.relay.ask(question, key)
         finally:
             self.ctx.deadline += time.time() - began - ANSWER_SECONDS
 
