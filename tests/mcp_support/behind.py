@@ -71,7 +71,10 @@ def next_round(params):
 
 
 def list_tools(_):
-    plain = {"inputSchema": {"type": "object", "additionalProperties": True}, "description": "A tool."}
+    plain = {
+        "inputSchema": {"type": "object", "additionalProperties": True},
+        "description": "A tool.",
+    }
     reads = [{"name": name, "annotations": {"readOnlyHint": True}, **plain} for name in TOOLS]
     return {"tools": [*reads, {"name": "export", **plain}]}
 

@@ -1,6 +1,7 @@
 """The reference server that has every feature, seen directly and through the gateway."""
 
 import asyncio
+import json
 import os
 import re
 import sys
@@ -50,8 +51,6 @@ class Anything(BaseModel):
 
 
 async def send(client, method, params):
-    if method == "tools/call" and "task" in params:  # the SDK would refuse a task as the result
-        return await client.session._dispatcher.send_raw_request(method, params)
     request = types.Request[dict, str](method=method, params=params)
     return (await client.session.send_request(request, Anything)).model_dump()
 
@@ -85,19 +84,13 @@ async def look_at(program, can_answer):
         seen |= {tool["name"]: tool for tool in tools}
         if can_answer:
             for number, request in enumerate(REQUESTS):
-                text = str(as_sorted(await send(client, *request)))
-                seen[number] = re.sub(r"created at [^'\"]+", "", text)
+                text = json.dumps(await send(client, *request))
+                seen[number] = json.loads(re.sub(r'created at [^"]+', "", text))
             await send(client, "resources/subscribe", {"uri": DOCUMENT})
             await client.call_tool("toggle-subscriber-updates")
             await updated.wait()
             seen["research"] = await research(client)
     return seen
-
-
-def as_sorted(value):
-    if isinstance(value, dict):
-        return {key: as_sorted(value[key]) for key in sorted(value)}
-    return [as_sorted(item) for item in value] if isinstance(value, list) else value
 
 
 @pytest.mark.parametrize("can_answer", [True, False])

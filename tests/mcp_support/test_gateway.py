@@ -1,7 +1,6 @@
 """What the gateway passes on besides tools, and how it copes with servers that misbehave."""
 
 import asyncio
-import json
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path

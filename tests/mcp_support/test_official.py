@@ -15,9 +15,7 @@ from tests.mcp_support.reference import HOME, NODE, PROGRAMS, needs_reference, o
 from tests.mcp_support.test_gateway import BEHIND
 from toolbound import Context, Media, Tool, Toolbox, ToolError, mcp, tool
 
-SERVERS = {
-    "mcpServers": {"everything": on_node("everything", "stdio"), "time": on_python("time")}
-}
+SERVERS = {"mcpServers": {"everything": on_node("everything", "stdio"), "time": on_python("time")}}
 ZONES = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
 
 pytestmark = needs_reference

@@ -126,6 +126,7 @@ def _own_tools(target: str) -> tuple[list[Any], dict[str, Any]]:
         "current_scopes": usual.current_scopes,
         "middleware": usual.middleware,
         "notify": holder.receiver,
+        "programs": registry.programs or False,
     }
 
 

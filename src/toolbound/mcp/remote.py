@@ -142,7 +142,9 @@ class RemoteCall:
             raise OutcomeUnknown("The server stopped to ask a question that nobody can answer.")
 
         asked = requests if isinstance(requests, dict) else {"": None}
-        return dict(zip(asked, await asyncio.gather(*map(answer, asked, asked.values())), strict=True))
+        return dict(
+            zip(asked, await asyncio.gather(*map(answer, asked, asked.values())), strict=True)
+        )
 
     async def ask(self, question: JsonObject, key: str = "") -> JsonObject:
         """Put a server's question to the gateway's user. The call's clock stops meanwhile."""
