@@ -5,10 +5,11 @@ import json
 import os
 import re
 import sys
+from contextlib import AsyncExitStack
 
 import pytest
-from mcp import Client, StdioServerParameters, types
-from pydantic import BaseModel, ConfigDict
+from mcp import ClientSession, StdioServerParameters, stdio_client, types
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from tests.mcp_support.reference import needs_reference, on_node
 
@@ -46,23 +47,14 @@ REQUESTS = [
 ]
 
 
-class Anything(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-
-async def send(client, method, params):
-    request = types.Request[dict, str](method=method, params=params)
-    return (await client.session.send_request(request, Anything)).model_dump()
-
-
-async def research(client):
+async def research(send):
     given = {"topic": "python", "ambiguous": True}
     params = {"name": "simulate-research-query", "arguments": given, "task": {}}
-    named = {"taskId": (await send(client, "tools/call", params))["task"]["taskId"]}
-    while (await send(client, "tasks/get", named))["status"] != "input_required":
+    named = {"taskId": (await send("tools/call", params))["task"]["taskId"]}
+    while (await send("tasks/get", named))["status"] != "input_required":
         await asyncio.sleep(0.1)
-    report = (await send(client, "tasks/result", named))["content"]
-    return report, (await send(client, "tasks/get", named))["status"]
+    report = (await send("tasks/result", named))["content"]
+    return report, (await send("tasks/get", named))["status"]
 
 
 async def look_at(program, can_answer):
@@ -78,18 +70,21 @@ async def look_at(program, can_answer):
             updated.set()
 
     options = {"message_handler": hear, "elicitation_callback": answer if can_answer else None}
-    async with Client(program, mode="legacy", **options) as client:
-        seen["instructions"] = client.instructions
-        tools = (await send(client, "tools/list", {}))["tools"]
+    async with AsyncExitStack() as stack:
+        dispatcher = JSONRPCDispatcher(*await stack.enter_async_context(stdio_client(program)))
+        client = await stack.enter_async_context(ClientSession(dispatcher=dispatcher, **options))
+        send = dispatcher.send_raw_request  # the SDK's models would drop fields, and refuse a task
+        seen["instructions"] = (await client.initialize()).instructions
+        tools = (await send("tools/list", {}))["tools"]
         seen |= {tool["name"]: tool for tool in tools}
         if can_answer:
             for number, request in enumerate(REQUESTS):
-                text = json.dumps(await send(client, *request))
+                text = json.dumps(await send(*request))
                 seen[number] = json.loads(re.sub(r'created at [^"]+', "", text))
-            await send(client, "resources/subscribe", {"uri": DOCUMENT})
+            await send("resources/subscribe", {"uri": DOCUMENT})
             await client.call_tool("toggle-subscriber-updates")
             await updated.wait()
-            seen["research"] = await research(client)
+            seen["research"] = await research(send)
     return seen
 
 
