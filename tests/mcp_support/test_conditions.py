@@ -148,8 +148,11 @@ def test_a_denied_file_is_denied_under_any_name(project, glob, name):
                 "file://docs.example/etc/passwd",
                 "ana@docs.example, bo@other.example",
                 "cdn.example",
+                "docs.example/ana@other.example",
+                "https://docs.example/,bo@other.example",
             ],
         ),
+        ({"host": "cdn.example"}, ["https://cdn.example/@ana/kit@1.2.0"], ["cdn.example#@b.io"]),
         ({"host": "10.0.0.0/8"}, ["http://10.1.2.3/", "http://0xa.1"], ["http://11.0.0.1"]),
         ({"min": 1, "max": 19.99}, [1, 19.99, "5"], [0, 19.991, True, "1,5", "NaN", [5, 50]]),
         ({"is": ["dev", 3, False]}, ["dev", 3.0, False], ["prod", "DEV", 0, True]),
@@ -160,6 +163,32 @@ def test_globs_hosts_ranges_and_constants(test, allowed, others):
     rule = {"allow": {"value": test}}
     assert [v for v in allowed if after_untrusted_text(rule, value=v) != "runs"] == []
     assert [v for v in others if after_untrusted_text(rule, value=v) != "asks"] == []
+
+
+@pytest.mark.parametrize(
+    "test",
+    [{"glob": glob} for glob in ("**/keys/**", "**/keys/", "~/shop/keys/", "keys/*", "keys/")]
+    + [{"under": "~/shop/keys"}],
+)
+def test_a_denied_folder_is_denied_however_it_is_written_and_wherever_it_leads(project, test):
+    (project / "keys").mkdir()
+    (project / "keys/old").symlink_to("../../private")
+    box = guarded({"deny": {"value": test}}, "read")
+    assert outcome(box, value=f"{project}/keys/a") == "denied"
+    assert outcome(box, value=f"{project}/keys/old/a") == "denied"
+    assert outcome(box, value=f"{project}/monkeys/a") == "runs"
+
+
+def test_nothing_passes_a_condition_by_being_null_or_left_out_of_an_object():
+    target = {"type": "object", "properties": {"stage": {"default": "prod"}}}
+    listed = {"type": "array", "items": {"$ref": "#/$defs/target"}}
+    schema = {"type": "object", "properties": {"value": listed}, "$defs": {"target": target}}
+    box = guarded({"deny": {"value.stage": {"is": "prod"}}}, "read", schema)
+    assert outcome(box, value=[{"stage": "dev"}]) == "runs"
+    assert outcome(box, value=[{"stage": "dev"}, {}]) == "denied"
+    assert outcome(box, value=[{"stage": None}]) == "asks"
+    rule = {"allow": {"value.stage": {"is": "dev"}}}
+    assert after_untrusted_text(rule, value=[{"stage": "dev"}, {"run": "all"}]) == "asks"
 
 
 def test_a_denial_beats_a_question_which_beats_an_allowance():

@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from toolbound.calls.trust import field_names
 from toolbound.core.errors import Code, ConfigurationError, ToolError
+from toolbound.core.messages import JsonObject
 from toolbound.core.results import to_json
 from toolbound.mcp.matchers import Answers, Matcher, all_of, matcher
+from toolbound.schema.walk import parts
 from toolbound.tools.callables import Hook
 from toolbound.tools.encoding import encode_arguments
 from toolbound.tools.tool import AnyTool
@@ -30,9 +32,9 @@ class Clause:
 
     def answers(self, arguments: Mapping[str, Any]) -> Answers:
         values = [value for name in self.names for value in _values(arguments, name)]
-        if not values:
-            return {None if self.needs_value else False}
-        return {answer for value in values for answer in self.test(value)}
+        absent: Answers = {None if self.needs_value else False}
+        found = (absent if value is None else self.test(value) for value in values)
+        return {answer for answers in found for answer in answers} or absent
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +77,10 @@ def _clauses(given: Any, folder: str) -> tuple[Clause, ...]:
 
 
 def _values(value: Any, name: str) -> Iterator[Any]:
+    """Yield the values under a name, and None for each item of a list that has none."""
     if isinstance(value, list):
         for item in value:
-            yield from _values(item, name)
+            yield from list(_values(item, name)) or [None]
     elif name and isinstance(value, Mapping):
         first, _, rest = (name, "", "") if name in value else name.partition(".")
         yield from _values(value.get(first), rest)
@@ -85,14 +88,31 @@ def _values(value: Any, name: str) -> Iterator[Any]:
         yield {} if name else value  # no test can judge an object
 
 
+def _with_defaults(value: Any, schemas: list[Any], root: JsonObject) -> Any:
+    """Fill in what is left out, at any depth. A null may or may not stand for the default."""
+    if not isinstance(value, list | dict) or not (shapes := list(parts(schemas, root))):
+        return value
+    if isinstance(value, list):
+        return [_with_defaults(item, [s.get("items") for s in shapes], root) for item in value]
+    filled = dict(value)
+    for shape in shapes:
+        for name, declared in shape.get("properties", {}).items():
+            default = declared.get("default") if isinstance(declared, dict) else None
+            if value.get(name) is not None:
+                filled[name] = _with_defaults(filled[name], [declared], root)
+            elif default is not None:
+                filled[name] = {} if name in value else default  # no test can judge an object
+    return filled
+
+
 @dataclass(frozen=True, slots=True)
 class _Judge:
     conditions: tuple[Condition, ...]
-    defaults: Mapping[str, Any]
+    schema: JsonObject
 
     def __call__(self, /, **arguments: Any) -> Literal["allow", "ask"] | None:
         """Let a denial beat a question, and a question an allowance, in whatever order."""
-        values = {**self.defaults, **parse(encode_arguments(arguments))}
+        values = _with_defaults(parse(encode_arguments(arguments)), [self.schema], self.schema)
         is_allowed = is_asked = False
         for condition in self.conditions:
             answers = all_of(clause.answers(values) for clause in condition.clauses)
@@ -115,10 +135,8 @@ def with_conditions(tool: AnyTool, conditions: Iterable[Condition]) -> AnyTool:
     """Return the tool under those of the conditions whose arguments it has."""
     if not (fitting := [condition for condition in conditions if condition.fits(tool)]):
         return tool
-    declared = tool.schema.get("properties", {}).items()
-    defaults = {n: s["default"] for n, s in declared if isinstance(s, dict) and "default" in s}
     judged = tool.with_options()
-    judge = _Judge((*conditions_of(tool), *fitting), defaults)
+    judge = _Judge((*conditions_of(tool), *fitting), tool.schema)
     judged.hooks["conditions"] = Hook("conditions", judge, ())
     return judged
 

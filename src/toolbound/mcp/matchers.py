@@ -18,12 +18,13 @@ from pathlib import PurePath
 from typing import Any
 
 from toolbound.core.errors import ConfigurationError
-from toolbound.mcp.paths import glob_pattern, readings
+from toolbound.mcp.paths import as_written, glob_pattern, readings
 from toolbound.mcp.variables import expanded
 from toolbound.schema.loose import Numeral
 
 Answers = set[bool | None]
 Matcher = Callable[[Any], Answers]
+_Hosts = str | ipaddress.IPv4Network | ipaddress.IPv6Network
 
 _TESTS = ("under", "glob", "host", "min", "max", "is", "not")
 _NUMBER = re.compile(r"[-+]?\d{1,100}(?:\.\d{1,100})?(?:[eE][-+]?\d{1,3})?", re.ASCII)
@@ -34,6 +35,7 @@ _URL = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _MAILBOX = re.compile(rf"[\w.+-]+@{_HOST}(?::[\w/~.-]+)?", re.IGNORECASE | re.ASCII)
+_MAIL_HOST = re.compile(r"@([\w.-]+\.[^\W\d][\w-]*|\[[^\]]*\])")
 
 
 def all_of(parts: Iterable[Answers]) -> Answers:
@@ -110,10 +112,14 @@ def _is_under(folder: str, base: str | None, value: str) -> Answers:
             continue
         answers.add(any(map(path.is_relative_to, roots)))
         answers.add(any(PurePath(_folded(path)).is_relative_to(_folded(root)) for root in roots))
+    if PurePath(_folded(as_written(value, base))).is_relative_to(_folded(folder)):
+        answers.add(True)
     return answers
 
 
 def _glob_test(glob: str, folder: str, base: str | None) -> Matcher:
+    if glob.endswith("/") and "://" not in glob:
+        glob += "**"  # a folder, as in .gitignore
     if glob.startswith(("~/", "./", "../")) or os.path.isabs(glob):
         glob = PurePath(_whole(glob, folder)).as_posix()
     elif not glob.startswith("**/"):
@@ -132,8 +138,8 @@ def _fits_text(glob: str, base: str | None, value: str) -> Answers:
         texts |= {file.removeprefix(f"{start}/") if start else file for file in files}
     answers: Answers = {fnmatchcase(text, glob) for text in texts}
     answers |= {fnmatchcase(_folded(text), _folded(glob)) for text in texts}
-    if any(fnmatchcase(_folded(os.path.basename(text)), _folded(glob)) for text in texts):
-        answers.add(is_path or True in answers or None)  # `.env` may mean one in any folder
+    if any(fnmatchcase(_folded(f"/{text}"), _folded(f"*/{glob}")) for text in texts):
+        answers.add(is_path or True in answers or None)  # `.git/*` may mean one in any folder
     return answers | {None} if ".." in re.split(r"[/\\]", value) else answers
 
 
@@ -148,8 +154,8 @@ def _fits_path(glob: str, base: str | None, value: str) -> Answers:
         else:
             text = path.as_posix()
             answers |= {bool(exact.fullmatch(text)), bool(loose.fullmatch(_folded(text)))}
-    if None in answers and loose.fullmatch(_folded(os.path.normpath(value[-4096:]))):
-        answers.add(True)  # `.env` fits `**/.env` wherever it starts
+    if glob_pattern(_folded(glob)).fullmatch(_folded(as_written(value, base))):
+        answers.add(True)  # also `.env`, which fits `**/.env` wherever it starts
     return answers
 
 
@@ -167,19 +173,26 @@ def _host_test(given: str) -> Matcher:
     return partial(_is_on_host, name)
 
 
-def _is_on_host(wanted: str | ipaddress.IPv4Network | ipaddress.IPv6Network, value: str) -> Answers:
+def _is_on_host(wanted: _Hosts, value: str) -> Answers:
     if not (found := _URL.fullmatch(value) or _MAILBOX.fullmatch(value)):
         return {None}
-    host = found[1].lower().rstrip(".").strip("[]")
+    answer = _is_among(wanted, found[1])
+    # To a mail server, a.example/x@b.example is an address at b.example.
+    is_clear = all(_is_among(wanted, host) == answer for host in _MAIL_HOST.findall(value))
+    return {answer} if is_clear else {answer, None}
+
+
+def _is_among(wanted: _Hosts, host: str) -> bool:
+    host = host.lower().rstrip(".").strip("[]")
     if isinstance(wanted, str):
-        return {fnmatchcase(host, wanted)}
+        return fnmatchcase(host, wanted)
     with suppress(OSError):
         host = socket.inet_ntoa(socket.inet_aton(host))  # 0x7f.1 is 127.0.0.1
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
-        return {False}
-    return {(getattr(address, "ipv4_mapped", None) or address) in wanted}
+        return False
+    return (getattr(address, "ipv4_mapped", None) or address) in wanted
 
 
 def _number(value: Any) -> Decimal | None:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import PurePath
 
 LONGEST_PATH = 4096
@@ -28,6 +29,13 @@ def readings(path: str, base: str | None = None) -> set[PurePath | None]:
     except (OSError, ValueError):
         found.add(None)
     return found
+
+
+def as_written(path: str, base: str | None = None) -> str:
+    """Return the whole path with no link followed. A denial of it holds wherever it leads."""
+    with suppress(ValueError):
+        path = os.path.expanduser(path[-LONGEST_PATH:])
+    return PurePath(os.path.normpath(os.path.join(base or "", path))).as_posix()
 
 
 def _resolved(path: str) -> Iterator[str]:
