@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -15,6 +16,7 @@ from toolbound import ConfigurationError, Toolbox, mcp
 from toolbound.evals.lock import snapshot
 from toolbound.files import parse_data, read_data
 from toolbound.mcp import jsonedit
+from toolbound.mcp.servers import read_servers
 
 TOOLS = [definition("look", read=True, path="string"), definition("burn", path="string")]
 
@@ -96,6 +98,48 @@ def test_init_names_a_broken_file_and_goes_on_with_the_others(home):
     assert done.returncode == 1 and ".mcp.json, line 1" in done.stderr
     assert list(read_data(cursors)["mcpServers"]) == ["toolbound"]
     assert "Locked 2 tools" in toolbound("mcp", "lock", "--yes").stdout  # of that gateway
+
+
+def test_the_starter_policy_guards_each_path_of_the_filesystem_server(home):
+    tools = [
+        *TOOLS,
+        definition("look_at_all", read=True, paths="array"),
+        definition("move", source="string", destination="string"),
+    ]
+    disk = entry(tools) | {"description": "@modelcontextprotocol/server-filesystem"}
+    file = saved(home / "shop/.mcp.json", {"mcpServers": {"disk": disk}})
+    assert toolbound("mcp", "init", "--yes").returncode == 0
+    gateway = read_data(file)["mcpServers"]["toolbound-project"]
+    policy, secret = Path(option(gateway, "--policy")), str(home / "shop/.env")
+    examples = policy.read_text().partition("# rules:")[2].partition("\n\n")[0]
+    policy.write_text("lock: tools.lock\nrules:" + examples.replace("\n# ", "\n"))
+    toolbound("mcp", "lock", "--config", option(gateway, "--config"), "--yes")  # finds the policy
+    with mcp.load(option(gateway, "--config")) as client:
+        box = Toolbox(mcp.Server(client, policy=policy).toolbox.registry.given, store=":memory:")
+        assert box.call("disk__look_at_all", {"paths": [secret]}).error.code == "FORBIDDEN"
+        move = {"source": secret, "destination": str(home / "shop/a")}
+        assert box.call("disk__move", move).error.code == "FORBIDDEN"
+
+
+def test_init_passes_over_an_empty_file_and_leaves_the_gateways_path_alone(home):
+    saved(home / "shop/.cursor/mcp.json", "")
+    shed = entry(TOOLS) | {"env": {"PATH": "/opt/bin:${PATH}", "DATA": "${HOME}/${KEY}"}}
+    file = saved(home / "shop/.mcp.json", {"mcpServers": {"shed": shed}})
+    assert toolbound("mcp", "init", "--yes").returncode == 0
+    assert read_data(file)["mcpServers"]["toolbound-project"]["env"] == {"KEY": "${KEY}"}
+
+
+def test_a_gateway_given_its_clients_own_file_does_not_start_itself(home):
+    own = {"command": "/venv/bin/toolbound", "args": ["mcp", "--config", ".mcp.json"]}
+    other = own | {"args": ["mcp", "--config", "other.json"]}
+    file = saved(home / "shop/.mcp.json", {"mcpServers": {"own": own, "other": other}})
+    assert list(read_servers(file).usable) == ["other"]
+
+
+def test_an_argument_may_name_a_variable_of_the_entrys_own_env():
+    words = ["mcp-remote", "--header", "Authorization:${CRM_HEADER}"]
+    crm = {"command": "npx", "args": words, "env": {"CRM_HEADER": "Bearer abc"}}
+    assert list(read_servers({"mcpServers": {"crm": crm}}).usable["crm"].address.args) == words
 
 
 @given(

@@ -217,7 +217,9 @@ def lock(
                 f"name the file of servers with --config:{listed}".rstrip(":;")
             )
         config = str(found_files[0])
-        policy_file = policy_file or str(found_files[0].with_name("policy.yaml"))
+    given = Path(config).expanduser().resolve()
+    if given in map(Path.resolve, _files_of_init()):
+        policy_file = policy_file or str(given.with_name("policy.yaml"))
     policy = mcp.Policy.read(policy_file) if policy_file else mcp.Policy()
     path = Path(file or policy.lock or "toolbound.lock").expanduser()
     agents = Lock.load(path).agents if path.exists() and path.stat().st_size else {}

@@ -44,7 +44,9 @@ def known_files() -> dict[Path, str]:
         here / ".vscode" / "mcp.json": "VS Code",
         apps / "Code" / "User" / "mcp.json": "VS Code",
     }
-    return {path: client for path, client in files.items() if path.is_file()}
+    return {
+        path: client for path, client in files.items() if path.is_file() and path.stat().st_size
+    }
 
 
 def places_in(path: Path) -> list[Place]:

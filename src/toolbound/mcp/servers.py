@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,8 @@ def _servers(data: Any, source: str, workspace: str | None, beside: list[Setting
         try:
             entry = read_entry(given)
             listed = entry and _listed(name, entry, [data, *beside], known, workspace)
+            if listed and _is_gateway_of(source, listed.address):
+                listed = None  # it would start itself without end
         except ConfigurationError as error:
             found.faults[name] = f"{source}, server {name!r}: {error}"
         else:
@@ -86,6 +89,17 @@ def _servers(data: Any, source: str, workspace: str | None, beside: list[Setting
         faults = "; ".join(found.faults.values())
         raise ConfigurationError(faults or f"{source} names no server that is switched on")
     return found
+
+
+def _is_gateway_of(source: str, address: Address) -> bool:
+    """Tell whether a server is `toolbound mcp --config` with the very file that lists it."""
+    if not isinstance(address, Program) or "mcp" not in address.args:
+        return False
+    words = [part for word in address.args for part in word.split("=", 1)]
+    files = (os.path.expanduser(word) for flag, word in pairwise(words) if flag == "--config")
+    own = os.path.realpath(os.path.expanduser(source))
+    is_ours = any("toolbound" in os.path.basename(word) for word in (address.command, *words))
+    return is_ours and any(os.path.realpath(Path(address.cwd or "", each)) == own for each in files)
 
 
 def _listed(
@@ -118,16 +132,19 @@ def _address(entry: Entry, known: dict[str, str], workspace: str | None) -> Addr
     for name, value in entry.env.items():
         if value is not None:
             env[name] = fill(value) if isinstance(value, str) else str(value).lower()
-        elif name in _inherited():
+        elif name in inherited_variables():
             env[name] = ""  # the SDK hands these few on, and can only be told another value
         else:
             env.pop(name, None)
     command = os.path.expanduser(fill(entry.command))
-    arguments = tuple(fill(str(argument)) for argument in entry.args)
+    # A program such as mcp-remote fills in the variables of its own `env` by itself.
+    own = {name: f"${{{name}}}" for name in env if name not in os.environ}
+    arguments = tuple(expanded(str(argument), own | known) for argument in entry.args)
     return Program(command, arguments, env, located(entry.cwd) if entry.cwd else workspace)
 
 
-def _inherited() -> Mapping[str, str]:
+def inherited_variables() -> Mapping[str, str]:
+    """Return the few variables that clients hand on to every server."""
     from mcp.client.stdio import get_default_environment
 
     return get_default_environment()

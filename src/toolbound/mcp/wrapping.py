@@ -21,7 +21,7 @@ from toolbound.mcp.entries import read_entry
 from toolbound.mcp.logins import own_folder
 from toolbound.mcp.places import Place
 from toolbound.mcp.restrictions import Settings, restrictions_on, settings_beside
-from toolbound.mcp.servers import object_at
+from toolbound.mcp.servers import inherited_variables, object_at
 from toolbound.mcp.variables import VARIABLE, editor_variables, input_variable
 
 _WORKSPACE = "TOOLBOUND_WORKSPACE"
@@ -117,7 +117,7 @@ def apply(plan: Plan) -> Path:
 
 def _passed_variables(entries: Mapping[str, Any], place: Place) -> dict[str, str]:
     """Have the client go on filling in what only it knows, and hand that to the gateway."""
-    passed = {}
+    passed, inherited = {}, inherited_variables()
     for variable in VARIABLE.finditer(json.dumps(entries, ensure_ascii=False)):
         kind, _, name = variable[1].partition(":")
         if kind == "input":
@@ -126,7 +126,8 @@ def _passed_variables(entries: Mapping[str, Any], place: Place) -> dict[str, str
             passed[_WORKSPACE] = "${workspaceFolder}"
         elif kind == "env":
             passed[name] = variable[0]
-        elif kind not in editor_variables(""):
+        # Claude Desktop fills in nothing, and "${PATH}" as it stands would stop every server.
+        elif kind not in editor_variables("") and kind not in inherited:
             passed[kind] = f"${{{kind}:-}}" if variable[2] is not None else variable[0]
     return passed
 
