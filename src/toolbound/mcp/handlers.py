@@ -158,9 +158,12 @@ class Handlers:
                 parts.append(heading * bool(server.prefix) + server.news.instructions)
         return "\n\n".join(parts)
 
+    def tool_named(self, name: str) -> AnyTool | None:
+        return self._registry.by_name.get(name)
+
     def _mirrored_schema(self, name: str) -> JsonObject | None:
         """Return a tool's schema if it has arguments that must agree with headers."""
-        if not (tool := self._registry.by_name.get(name)):
+        if not (tool := self.tool_named(name)):
             return None
         if tool not in self._has_marks:
             self._has_marks[tool] = bool(inbound.x_mcp_header_map(tool.schema))

@@ -9,7 +9,9 @@ from typing import Any
 
 import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Receive, Scope, Send
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from starlette.datastructures import Headers
+from starlette.types import Message, Receive, Scope, Send
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
@@ -19,6 +21,7 @@ from toolbound.mcp.request import Context, Outline, outline_of, sending_user
 
 PATH = "/mcp"
 MAX_BODY_BYTES = 20_000_000
+QUICK_SECONDS = 30.0
 SESSION_IDLE_SECONDS = 24 * 3600.0
 
 
@@ -51,21 +54,42 @@ class Application:
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Started by the first request, because a mounted application is told of no lifespan.
         if not self._running or self._running.done():
-            self._sessions = asyncio.Future[StreamableHTTPSessionManager]()
+            self._sessions = asyncio.Future[list[StreamableHTTPSessionManager]]()
             self._running = asyncio.create_task(self._run(), context=contextvars.Context())
         sending_user.set(self._gate.user_of(scope))
-        sessions = await asyncio.shield(self._sessions)
-        await sessions.handle_request(scope, receive, send)
+        streaming, plain = await asyncio.shield(self._sessions)
+        unread = [await receive()] if self._is_quick_call(Headers(scope=scope)) else []
+
+        async def receive_all() -> Message:
+            return unread.pop() if unread else await receive()
+
+        # An answer that needs no stream costs the SDK much less.
+        is_whole = bool(unread) and not unread[0].get("more_body")
+        is_plain = is_whole and b"progressToken" not in unread[0].get("body", b"")
+        await (plain if is_plain else streaming).handle_request(scope, receive_all, send)
+
+    def _is_quick_call(self, headers: Headers) -> bool:
+        """Tell whether a request has no session, and will end before a proxy takes it for dead."""
+        is_modern = headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS
+        if not is_modern or headers.get("mcp-method") != "tools/call":
+            return False
+        tool = self.handlers.tool_named(headers.get("mcp-name", ""))
+        return tool is not None and not tool.is_builtin and tool.options.timeout <= QUICK_SECONDS
 
     async def _run(self) -> None:
-        sessions = StreamableHTTPSessionManager(
-            self._server,
-            security_settings=self._gate.security,
-            session_idle_timeout=SESSION_IDLE_SECONDS,
-            max_request_body_size=MAX_BODY_BYTES,
+        streaming, plain = (
+            StreamableHTTPSessionManager(
+                self._server,
+                json_response=is_plain,
+                json_cancel_on_disconnect=is_plain,
+                security_settings=self._gate.security,
+                session_idle_timeout=SESSION_IDLE_SECONDS,
+                max_request_body_size=MAX_BODY_BYTES,
+            )
+            for is_plain in (False, True)
         )
-        async with sessions.run():
-            self._sessions.set_result(sessions)
+        async with streaming.run(), plain.run():
+            self._sessions.set_result([streaming, plain])
             await asyncio.Event().wait()
 
     async def _sender(self, context: Context) -> tuple[Principal, Outline | None]:
