@@ -75,6 +75,7 @@ def test_random_histories_do_only_what_people_wanted(interface):
         "begin-named: hurry; fault crash-after-effect; ask export; fault cut-after-commit; again",
         "begin-named notify: chat; fault lost-answer; ask pay on=1 next_after=0.0; restart on=1",
         "respond: fault crash-after-effect; ask engrave; ask export",
+        "programs: fault late-effect; ask post habit=nag",
         "programs timing=2: ask mail; again",
         "programs: ask payroll; answer; fault crash-after-commit n=5; resume",
         "programs-toolbox named timing=1: ask deal; again",

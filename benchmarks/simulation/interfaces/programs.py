@@ -85,7 +85,7 @@ class Programmer:
         """Return the receipts of the writes of programs that have failed in the background."""
         return [
             self._listed(each.intent, notice, since)
-            for name, notice in _ENDED.findall(text)
+            for name, notice in _ENDED.findall(text.replace("\\", ""))
             for calls, since in [self._written[name]]
             for each in calls
         ]
@@ -136,17 +136,23 @@ class InAgent(InPlace):
         """Yield the history as if each program's calls had been made directly."""
         callbacks: set[str] = set()
         for place, entry in enumerate(history):
-            yield self._programmer.receipts_in_notices(str(entry).replace('\\"', '"'))
+            yield self._programmer.receipts_in_notices(str(entry))
             if not (code := _code_before(history, place)):
-                yield entry
+                is_notice = getattr(entry, "is_notice", False)
+                yield "".join(_news(entry.text, callbacks)) if is_notice else entry
                 continue
-            result = entry.items[0].content
-            for callback in callbacks if "were not repeated" in result else ():
-                result = result.replace(callback, "")  # a replay quotes it, which is no news
-            callbacks.update(re.findall(r"callback-\d+ ", result))
+            result = "".join(_news(entry.items[0].content, callbacks))
             answers = self._programmer.read(code, result)
             items = [SimpleNamespace(content=answer) for answer in answers]
             yield answers if self._programmer.mend(code, result) else SimpleNamespace(items=items)
+
+
+def _news(text: str, callbacks: set[str]) -> Iterator[str]:
+    """Yield a text without the known callbacks that a mended program quotes, and note the rest."""
+    for part in re.split("(?=The call run_program)", text):
+        known = callbacks if "were not repeated" in part else ()
+        yield re.sub(r"callback-\d+ ", lambda found, k=known: found[0] * (found[0] not in k), part)
+        callbacks.update(re.findall(r"callback-\d+ ", part))
 
 
 def _code_before(history: list[Any], place: int) -> str | None:
