@@ -28,6 +28,18 @@ def test_a_write_that_a_failed_program_has_undone_is_not_taken_for_done(codes, o
     assert (states, [each.arguments for each in run.pending]) == (["on", "off"], [{"to": "on"}])
 
 
+@pytest.mark.parametrize("options", [{}, {"repeatable": True}])
+def test_a_mended_program_hears_of_later_writes_that_it_has_left_out(options):
+    switch, states = recorder("switch", **options)
+    box = Toolbox([switch], programs=True)
+    box.call("run_program", {"code": ON + OFF + FAIL})
+    assert (
+        "went on to these writes: switch (line 2)" in box.call("run_program", {"code": ON}).content
+    )
+    again = box.call("run_program", {"code": ON})
+    assert (states, again.pending.arguments) == (["on", "off"], {"to": "on"})
+
+
 def test_each_try_of_a_program_may_get_further_than_the_last():
     switch, states = recorder("switch")
     run = running([ON + FAIL, ON + OFF + FAIL, ON + OFF], [switch])[0].run("Go.")

@@ -271,7 +271,7 @@ async def test_calls_that_meet_a_running_twin_all_get_its_result():
 
     box = AsyncToolbox([pay])
     calls = [asyncio.create_task(box.call("pay")) for _ in range(5)]
-    while not paid or (await box.runs())[0].calls < 5:
+    while not paid or len((await box.get((await box.runs())[0].id)).calls) < 5:
         await asyncio.sleep(0.001)
     gate.set()
     results = await asyncio.gather(*calls)

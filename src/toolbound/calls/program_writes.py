@@ -1,5 +1,6 @@
 """A program's writes: telling the model of them, and finding them again when it is mended."""
 
+import itertools
 from collections.abc import Iterable
 
 from toolbound.calls.binding import changed_bindings
@@ -42,6 +43,23 @@ def writes_in_words(program: RunState, *, with_arguments: bool, is_mendable: boo
 def is_replayed(call: CallState) -> bool:
     outcome = call.outcome
     return outcome is not None and outcome.repeat_of is not None and not outcome.error
+
+
+async def writes_after_replayed(session: RunSession) -> list[CallState]:
+    """List what failed programs wrote after the writes that a mended one took as done.
+
+    Those that it took as done too are left out. The rest may have undone what it relies on.
+    """
+    calls = session.run.calls.values()
+    taken = {call.outcome.repeat_of for call in calls if call.outcome and is_replayed(call)}
+    earlier = [await session.journal.find_call(call_id) for call_id in taken if call_id]
+    programs = {call.run.id: call.run for call in earlier if call and call.run.program}
+    return [
+        write
+        for _, program in sorted(programs.items())
+        for write in itertools.dropwhile(lambda each: each.id not in taken, program.writes())
+        if write.id not in taken and write.applied != "no"
+    ]
 
 
 def calls_in_words(calls: Iterable[CallState], with_arguments: bool) -> str:

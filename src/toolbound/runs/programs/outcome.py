@@ -6,7 +6,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from toolbound.calls.program_writes import calls_in_words, is_replayed, writes_in_words
+from toolbound.calls.program_writes import (
+    calls_in_words,
+    is_replayed,
+    writes_after_replayed,
+    writes_in_words,
+)
 from toolbound.calls.results import failure, success
 from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState
@@ -27,7 +32,7 @@ _WITHHELD = (
 _UNAWAITED = re.compile(r'(?<!\\)"<(coroutine [\w .<>]+|gather\(\d+\))>"')  # as a whole value
 
 
-def outcome_of(report: Report, source: Source, session: RunSession, limit: int) -> Outcome:
+async def outcome_of(report: Report, source: Source, session: RunSession, limit: int) -> Outcome:
     """Make the outcome of a program that has ended by itself. `session` is its own."""
     if report.faults:
         words = f"Nothing was run. {report.faults}"
@@ -41,7 +46,7 @@ def outcome_of(report: Report, source: Source, session: RunSession, limit: int) 
         return halted(Code.TOOL_FAILED, f"{what} was never awaited, so did not run", session, limit)
     if report.printed:
         value = {"result": value, "printed": _printed(report, limit)}
-    return _returned(value, source, session, limit)
+    return await _returned(value, source, session, limit)
 
 
 def halted(code: Code, reason: str, session: RunSession, limit: int) -> Outcome:
@@ -98,7 +103,7 @@ def _printed(report: Report, limit: int) -> str:
     return text if len(text) == report.printed_size else f"{text} [cut from {report.printed_size}]"
 
 
-def _returned(value: Any, source: Source, session: RunSession, limit: int) -> Outcome:
+async def _returned(value: Any, source: Source, session: RunSession, limit: int) -> Outcome:
     run = session.run
     assert run.program and run.served
     has_words = not holds_only(value, frozenset())
@@ -120,12 +125,17 @@ def _returned(value: Any, source: Source, session: RunSession, limit: int) -> Ou
         ],
     }
     told = [f"{k}: {calls_in_words(v, shows)}." for k, v in notes.items() if v]
+    if later := await writes_after_replayed(session):
+        told.append(
+            "What was not repeated may no longer hold, because the failed program went on to these "
+            f"writes: {calls_in_words(later, with_arguments=False)}. If so, make them again."
+        )
     if unreached := _unreached_writes(source, made, session):
         told.append(f"It never came to these writes: {unreached}.")
     return replace(
         success(value, trust, limit, session.tools.reader, run.served.id),
         notice=" ".join(told),
-        is_partial=bool(missed),
+        is_partial=bool(missed or later),
         is_secret=_has_secrets(session),
     )
 

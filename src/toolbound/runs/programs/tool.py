@@ -148,7 +148,7 @@ class ProgramRunner(RuntimeTool):
             report = await Driver(source, tools, self.limits, own).drive()
         except Halted as halt:
             return halted(halt.code, str(halt), own, self.limits.output)
-        return outcome_of(report, source, own, self.limits.output) if report else None
+        return await outcome_of(report, source, own, self.limits.output) if report else None
 
     async def _end(self, own: RunSession, outcome: Outcome) -> None:
         run = own.run
