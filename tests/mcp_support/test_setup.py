@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import stat
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mcp import Client, StdioServerParameters
 
 from tests.mcp_support.commands import saved, toolbound
 from tests.mcp_support.mock import Mock, definition, entry
@@ -119,6 +121,28 @@ def test_the_starter_policy_guards_each_path_of_the_filesystem_server(home):
         assert box.call("disk__look_at_all", {"paths": [secret]}).error.code == "FORBIDDEN"
         move = {"source": secret, "destination": str(home / "shop/a")}
         assert box.call("disk__move", move).error.code == "FORBIDDEN"
+
+
+async def test_an_approval_in_one_project_is_none_in_another_but_untrusted_text_counts(home):
+    def gateway_of(project):
+        file = saved(home / project / ".mcp.json", {"mcpServers": {"db": entry(TOOLS)}})
+        assert toolbound("mcp", "init", file, "--yes").returncode == 0
+        given = read_data(file)["mcpServers"]["toolbound-project"]
+        env = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+        return Client(StdioServerParameters(command=given["command"], args=given["args"], env=env))
+
+    async def burn(client):
+        return (await client.call_tool("db__burn", {"path": "a"})).content[0].text
+
+    store = ["--store", home / ".toolbound/store.db"]
+    async with gateway_of("dev") as dev, gateway_of("prod") as prod:
+        await dev.call_tool("db__look", {"path": "a"})
+        request = re.search(r"call_\w+", await burn(dev))[0]
+        assert toolbound("approve", request, *store).returncode == 0
+        assert "APPROVAL_REQUIRED" in await burn(prod)
+        assert (await burn(dev)).startswith("burn")
+        assert toolbound("mcp", "--reset", *store).returncode == 0
+        assert (await burn(prod)).startswith("burn")
 
 
 def test_init_passes_over_an_empty_file_and_leaves_the_gateways_path_alone(home):

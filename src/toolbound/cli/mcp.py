@@ -50,6 +50,10 @@ def mcp(
     scope: ScopeOption = None,
     tenant: TenantOption = None,
     store: StoreOption = None,
+    name: Annotated[
+        str | None,
+        _option("--name", "NAME", "Keep approvals and repeats apart from others in the store."),
+    ] = None,
     notify: NotifyOption = None,
     only_list: Annotated[
         bool, _option("--list", None, "Show the tools under their rules, and exit.")
@@ -81,6 +85,7 @@ def mcp(
         if config:
             tools.append(stack.enter_context(closing(protocol.load(config, user=person))))
         options |= {"store": store} if store else {}
+        options |= {"name": name} if name else {}
         options |= {"notify": receiver} if receiver else {}
         server = protocol.Server(tools, policy=policy, user=person, **options)
         if only_list:

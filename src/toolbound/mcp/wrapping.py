@@ -139,6 +139,7 @@ def _client_file(plan: Plan, passed: dict[str, str]) -> bytes:
     files = {"--config": folder / "servers.json", "--policy": folder / "policy.yaml"}
     files["--store"] = own_folder() / "store.db"  # shared, so that untrusted text counts in all
     words = [str(word) for pair in files.items() for word in pair]
+    words += ["--name", folder.name]  # or a yes for one project's `db` would hold for another's
     # -P, or the project's own modules would stand in for ours.
     fresh = {"type": "stdio", "command": sys.executable, "args": ["-P", "-m", "toolbound", "mcp"]}
     gateway = entries.get(place.gateway) or {**fresh, "args": [*fresh["args"], *words]}
