@@ -8,8 +8,9 @@ demo: .venv/.demo
 	@$(BIN)/toolbound demo $(ARGS)
 
 # No key, no model download. Tests that need a server or a browser say so when they skip.
+# Many wait for other processes, so even two cores keep four workers busy.
 test: .venv/.dev
-	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-model: .venv/.dev
 	$(BIN)/pytest -m model --timeout 900 $(ARGS)

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -13,6 +14,9 @@ os.environ.update(
     TOOLBOUND_SEARCH="lexical",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+
+# A shell starts a background job with Ctrl-C ignored, which the tests' processes would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = ["tests.services"]
 

@@ -23,9 +23,9 @@ async def test_a_run_is_followed_decided_and_awaited_from_outside(setup, tmp_pat
         run_id = await shop.build(tmp_path, store).submit("order")
         events = [event async for event in records.follow(run_id)]
         assert [type(event).__name__ for event in events] == [
-            *("RunStarted", "CallFinished", "CallFinished", "ApprovalNeeded", "RunFinished")
+            *("RunStarted", *("CallStarted", "CallFinished") * 2, "ApprovalNeeded", "RunFinished")
         ]
-        await records.approve(events[3].pending.id)
+        await records.approve(events[-2].pending.id)
         assert (await records.wait(run_id)).output == "Done."
         worker.send_signal(signal.SIGTERM)
         assert worker.wait() == 0

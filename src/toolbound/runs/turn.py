@@ -72,7 +72,7 @@ async def take_turn(
     try:
         turn = await _ask_within_window(config, session, toolset, last, step, listener)
     finally:
-        del session.journal.under_way[run.id]
+        session.journal.under_way.pop(run.id, None)  # a second caller may have taken the turn too
     if turn is None:
         return
     budgets = session.caller.cost_budgets
