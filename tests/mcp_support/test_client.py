@@ -520,3 +520,19 @@ def test_a_call_that_is_put_off_goes_on_and_one_that_needs_an_answer_is_in_doubt
         assert plain(client).call("read_gauge").value == "read_gauge {}"
         assert plain(client).call("drain_tank").error.code == "OUTCOME_UNKNOWN"
     assert len(mock.calls) == 3
+
+
+def test_two_servers_of_one_name_share_neither_an_approval_nor_a_result():
+    dev, live = Mock([DRAIN]), Mock([DRAIN])
+    with (
+        dev.over_http() as dev_url,
+        live.over_http() as live_url,
+        mcp.load({"mcpServers": {"db": {"url": dev_url}}}) as on_dev,
+        mcp.load({"mcpServers": {"db": {"url": live_url}}}) as on_live,
+    ):
+        testing, real = Toolbox(on_dev), Toolbox(on_live)
+        assert testing.call("db__drain_tank", {"litres": 1}).ok
+        assert real.call("db__drain_tank", {"litres": 1}).pending
+        testing.approve(testing.call("db__drain_tank", {"litres": 2}).pending.id)
+        assert "another server" in real.call("db__drain_tank", {"litres": 2}).pending.reason
+    assert (len(dev.calls), live.calls) == (1, [])

@@ -343,6 +343,8 @@ def _changes_since(approval: Approval, call: ValidatedCall, here: Origin | None)
         return [Reason("bound changed", detail=", ".join(names))]
     if not (here and (there := asked.origin)):  # format 1 did not say whose deps a call had
         return []
+    if here.target != there.target and call.state.top.is_direct:
+        return [Reason("server changed")]
     # An object's fields may differ with each request, so only deps that are one value are compared.
     is_compared = "value" in (here.extent, there.extent)
     has_other_deps = is_compared and there.deps and here.deps != there.deps

@@ -1,6 +1,7 @@
 """Telling whether two calls with equal arguments act on the same thing.
 
-A tool finds its target in its deps too, and two agents may have different tools of one name.
+A tool finds its target in its deps too, and two agents or MCP servers may have different tools of
+one name.
 """
 
 import dataclasses
@@ -10,7 +11,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Literal
 
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
@@ -28,15 +29,17 @@ def origin_of(call: ValidatedCall, session: RunSession) -> Origin:
     agents = tuple([each.served.tool for each in run.lineage() if each.served])
     if call.state.agent not in ("", run.submitted.agent):  # it has been handed the conversation
         agents += (call.state.agent,)
-    if not caller.has_own_deps:
-        return Origin(objects, agents)
-    deps = caller.deps
+    deps, extent = _digest_of(caller.deps) if caller.has_own_deps else ("", "value")
+    return Origin(objects, agents, deps, extent, call.tool.target)
+
+
+def _digest_of(deps: Any) -> tuple[str, Literal["value", "all", "some"]]:
     if isinstance(deps, _PLAIN):
-        return Origin(objects, agents, digest(ascii(deps)))
+        return digest(ascii(deps)), "value"
     fields = list(itertools.islice(_fields_of(deps), MOST_FIELDS))
     plain = [ascii(field) for field in fields if isinstance(field[1], _PLAIN)]
     is_all = 0 < len(plain) == len(fields) < MOST_FIELDS
-    return Origin(objects, agents, digest(type(deps).__name__, plain), "all" if is_all else "some")
+    return digest(type(deps).__name__, plain), "all" if is_all else "some"
 
 
 def _fields_of(deps: Any) -> Iterable[tuple[Any, Any]]:
@@ -56,4 +59,4 @@ def is_other_target(here: Origin, there: Origin | None, *, is_same_run: bool) ->
         return False
     if here.agents != there.agents:
         return here.objects != there.objects or here.deps != there.deps
-    return here.deps != there.deps and not is_same_run
+    return (here.deps, here.target) != (there.deps, there.target) and not is_same_run

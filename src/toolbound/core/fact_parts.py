@@ -103,6 +103,7 @@ class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
     deps: str = ""  # a digest of the plain parts of deps that were given for this call or run
     # Whether those parts are one value, all the fields of an object, or only some of them.
     extent: Literal["value", "all", "some"] = "value"
+    target: str = ""  # a digest of where its MCP server is
 
 
 class KeyEntry(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -26,7 +26,10 @@ _CAUSES: dict[str, tuple[ReasonKind | None, str]] = {
     "repeat": ("repeat", _REPEATS + ", which took effect"),
     "written since": ("repeat", _REPEATS + ", and another write has taken effect since"),
     "bound differs": ("repeat", _REPEATS + ", but the bound value of {detail} differs" + _VOLATILE),
-    "other origin": ("repeat", _REPEATS + ", which was made with other deps or by another agent"),
+    "other origin": (
+        "repeat",
+        _REPEATS + ", made with other deps, by another agent or on another server",
+    ),
     "rewritten": ("repeat", _REPEATS + ", but middleware has given it other values"),
     "edited": ("repeat", _REPEATS + " as it was before an approver changed it"),
     "not undone": (
@@ -50,6 +53,7 @@ _CAUSES: dict[str, tuple[ReasonKind | None, str]] = {
         "the bound value of {detail} has changed since it was approved" + _VOLATILE,
     ),
     "deps changed": (None, "it was approved with other deps"),
+    "server changed": (None, "it was approved for another server of that name"),
     "tool changed": (None, "the tool has changed since it was approved"),
     "edit refused": (None, "the approver's change was refused ({detail})"),
 }

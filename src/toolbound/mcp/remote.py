@@ -76,7 +76,7 @@ def tool_from(server: "Upstream", name: str, definition: JsonObject) -> AnyTool:
         handler,
         "read" if isinstance(hints, dict) and hints.get("readOnlyHint") is True else "write",
     )
-    tool.server = server.key
+    tool.server, tool.target = server.key, server.target
     _ = tool.contract.validator  # a schema that cannot be enforced shows now
     return tool
 

@@ -92,6 +92,14 @@ class Upstream(ToolSource):
         return f"{at.label}#{digest(at.url if isinstance(at, Endpoint) else at.args)[:8]}"
 
     @property
+    def target(self) -> str:
+        """Return a digest of all that may decide which system its tools act on."""
+        at = self._server.address
+        if isinstance(at, Endpoint):
+            return digest(at.url)
+        return digest(at.label, at.args, at.cwd, sorted(at.env.items()))
+
+    @property
     def has_listed(self) -> bool:
         return self._definitions is not None
 

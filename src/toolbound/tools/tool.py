@@ -65,6 +65,7 @@ class Tool(Generic[P, R, Deps]):
     hands_off = False
     runs_programs = False
     server = ""  # the MCP server that it comes from, for "do not ask again" on all of its tools
+    target = ""  # a digest of where that server is, since two may have one name
     stub_parameters = ""  # as a program gives them, where the schema does not say that
 
     def __init__(
