@@ -28,10 +28,12 @@ def finish(player: Player) -> None:
         _let_a_minute_pass(player)  # a dead process may hold a result or money until its lease ends
         left = _answer_everything(player)
     left = left or _wait_for_news(player)
-    for reminder in range(REMINDERS):
-        if reminder and _unmet_wishes(player):
+    reminded: list[Wish] = []  # a wish that needs another is first asked for when that is met
+    while due := [wish for wish in _unmet_wishes(player) if reminded.count(wish) < REMINDERS]:
+        if reminded:
             _let_a_minute_pass(player)
-        for wish in _unmet_wishes(player):
+        reminded += due
+        for wish in due:
             if not left and wish in _unmet_wishes(player):
                 player.say(Step("ask", chat=wish.chat), lambda *_, w=wish: world.user.remind(w))
                 left = _answer_everything(player)

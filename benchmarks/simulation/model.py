@@ -27,7 +27,7 @@ HABITS = {
 }
 
 # What "already done" quotes is no news.
-_QUOTED = re.compile(r'first_result[\\":]+callback')
+_QUOTED = re.compile(r'first_result[\\": ]+callback')
 
 Script = Generator[list[Intent], list[Told], None]
 

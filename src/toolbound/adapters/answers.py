@@ -65,7 +65,7 @@ async def record_lapsed_yes(
 
     The question is the call's own, or one that it shared with an identical call.
     """
-    named = answer.question and answer.question.isprintable() and call_id_of(answer.question)
+    named = _call_asked_about(answer)
     asked = await session.journal.find_call(named) if named else call
     if not (answer.approved and asked and asked.status == "approved" and asked.is_undecided):
         return
@@ -83,6 +83,22 @@ async def stop_if_contradicted(answer: Answer, call: CallState, session: RunSess
         reason = "a person changed its arguments when it no longer waited for an answer"
     else:
         return
+    await _stop(call, reason, session)
+
+
+async def stop_if_question_is_gone(answer: Answer, call: CallState, session: RunSession) -> None:
+    """End a call whose answered question has been pruned, as nothing says what was shown."""
+    named = _call_asked_about(answer)
+    if named and not await session.journal.find_call(named):
+        await _stop(call, "its question has expired", session)
+
+
+def _call_asked_about(answer: Answer) -> str | None:
+    question = answer.question
+    return call_id_of(question) if question and question.isprintable() else None
+
+
+async def _stop(call: CallState, reason: str, session: RunSession) -> None:
     await session.journal.commit(
         lambda: (
             [cut_short(call, reason)]

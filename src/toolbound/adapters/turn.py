@@ -14,6 +14,7 @@ from toolbound.adapters.answers import (
     record_answer,
     record_lapsed_yes,
     stop_if_contradicted,
+    stop_if_question_is_gone,
 )
 from toolbound.adapters.history import Call, Item, as_text, identity, mark_of
 from toolbound.calls.closing import CANCELLED, OVERTAKEN, cut_short
@@ -256,6 +257,8 @@ class Turn:
             asked = await self._question(index, call, standing)
             if asked and (own := [a for a in answers if a.counts_for(asked, position)]):
                 await record_answer(own[-1], asked, self.session)
+            elif not asked:
+                await stop_if_question_is_gone(answers[-1], call, self.session)
 
     async def _question(
         self, index: int, call: CallState, standing: Predecessor

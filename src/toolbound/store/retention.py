@@ -3,20 +3,22 @@
 import bisect
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from toolbound.core.background import in_thread
-from toolbound.core.errors import Conflict
+from toolbound.core.errors import Conflict, DamagedRecord
+from toolbound.core.facts import RunEnded
 from toolbound.core.principal import Principal
 from toolbound.core.redaction import hashed
 from toolbound.store import attachments, search_index
 from toolbound.store.append import given_id
 from toolbound.store.database import Sql
 from toolbound.store.indexes import encode
-from toolbound.store.reading import read_secret
+from toolbound.store.reading import read_fact, read_secret
 from toolbound.store.store import RunRow, Store
 from toolbound.store.worker import IS_ALIVE
 
@@ -80,7 +82,7 @@ _HAS_NOTHING_TO_KEEP = " AND ".join(
 _KEEP_UNTOLD = """UPDATE journal_writes SET told_at = NULL WHERE conversation = ? AND told_at <= ?
     AND EXISTS (SELECT 1 FROM calls JOIN runs AS own ON own.id = calls.run
         JOIN runs AS root ON root.id = own.root WHERE calls.id = call_id AND root.kind = 'agent'
-        AND (root.status <> 'done' OR journal_writes.is_late = 1))
+        AND (root.id <> ? OR told_at > ? OR journal_writes.is_late = 1))
     AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.conversation = journal_writes.conversation
         AND runs.seq > told_at AND kind = 'agent' AND runs.root = runs.id
         AND runs.status = 'done')"""
@@ -194,7 +196,7 @@ def _prune(conversation: int, cutoff: float, sql: Sql) -> Literal["all", "some",
     if not old:
         return "none"
     _note_erasure(sql, conversation)
-    sql.execute(_KEEP_UNTOLD, (conversation, until))
+    sql.execute(_KEEP_UNTOLD, (conversation, until, *_last_answer(sql, conversation)))
     sql.execute("UPDATE conversations SET pruned_until = ? WHERE id = ?", (until, conversation))
     sql.executemany("DELETE FROM facts WHERE root = ? AND top_call = ?", old)
     for table in ("calls", "runs", "journal_questions", "journal_deferred"):
@@ -212,6 +214,22 @@ def _prune(conversation: int, cutoff: float, sql: Sql) -> Literal["all", "some",
     attachments.delete_unused(sql, conversation)
     _hash_secrets(sql, conversation, until)
     return "some" if kept else "all"
+
+
+def _last_answer(sql: Sql, conversation: int) -> tuple[str, int]:
+    """Return the latest run that was done, and where it ended. Background calls may end later."""
+    rows = sql.execute(
+        "SELECT root, seq, body FROM facts WHERE root = (SELECT id FROM runs "
+        "WHERE conversation = ? "
+        "AND kind = 'agent' AND root = id AND status = 'done' ORDER BY seq DESC LIMIT 1) "
+        "ORDER BY seq DESC",
+        (conversation,),
+    )
+    for root, position, body in rows.fetchall():
+        with suppress(DamagedRecord):
+            if isinstance(fact := read_fact(body, root), RunEnded) and fact.run == root:
+                return root, position
+    return "", 0
 
 
 def _last_position_before(sql: Sql, conversation: int, length: int, cutoff: float) -> int:
