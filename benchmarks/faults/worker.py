@@ -62,6 +62,8 @@ class Worker:
         self.shop.phases[Phase.ADVANCING] = self.is_busy
 
     def work(self) -> None:
+        # A store that was never reached is refused at once, so no job is taken before that.
+        self.clerk.runs(limit=1)
         while True:
             text = ask(self.settings.port, "next", pid=os.getpid())
             self._pass_on_callbacks()
