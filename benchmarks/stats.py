@@ -10,7 +10,7 @@ import time
 from datetime import timedelta
 
 from toolbound import Records
-from toolbound.evals.stats import measure
+from toolbound.stats import measure
 
 CODES = [None] * 16 + ["INVALID_ARGUMENTS", "TIMEOUT", "FORBIDDEN", "DUPLICATE"]
 

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from toolbound.core.errors import ConfigurationError
@@ -303,3 +304,10 @@ class _Builder:
 
     def _fault(self, event: Any, problem: str) -> ConfigurationError:
         return self._source.fault(event.start_mark.line, problem)
+
+
+def write_file(path: str | os.PathLike[str], data: bytes) -> None:
+    """Write a file, and make its folder if need be."""
+    target = Path(path).expanduser()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(data)

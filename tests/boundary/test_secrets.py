@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from tests.boundary.common import ANA, page, recorder, scripted, skip_ahead
 from toolbound import Agent, Context, Records, Toolbox, ToolError, tool
 from toolbound.display.timeline import load_timeline
-from toolbound.evals.export import audit_trail, training_examples
+from toolbound.export import audit_trail, training_examples
 from toolbound.testing import ScriptedModel, call
 
 PASSWORD = 'hunter"2024'

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from toolbound import Agent, ConfigurationError, Deferred, Principal, Records, Toolbox, tool
-from toolbound.evals.stats import measure
+from toolbound.stats import measure
 from toolbound.testing import ScriptedModel, call
 
 CASES = [  # the state is decided by `how`, so each case is in every list

@@ -25,7 +25,7 @@ from tests.console.browsing import (
 )
 from toolbound import AsyncAgent, AsyncToolbox, Media, ModelError, Usage, tool
 from toolbound.core.messages import Citation, HostedCall
-from toolbound.evals.stats import measure_async
+from toolbound.stats import measure_async
 from toolbound.testing import ScriptedModel, Turn, call
 
 ZONE = ZoneInfo("Asia/Kolkata")

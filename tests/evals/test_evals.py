@@ -9,7 +9,7 @@ import pytest
 from toolbound import Agent, ConfigurationError, Principal, ToolSource, Usage, openapi, tool
 from toolbound.evals import Report, assert_passes, case_from_run, compare, evaluate
 from toolbound.evals.comparison import objections
-from toolbound.evals.report import Rate
+from toolbound.evals.findings import Rate
 from toolbound.testing import ScriptedModel, Turn, call
 
 ORDER = call("get_order", order_id="A")

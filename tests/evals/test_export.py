@@ -4,7 +4,7 @@ from openai.types.chat import ChatCompletionMessageParam
 from pydantic import TypeAdapter
 
 from toolbound import AsyncAgent, AsyncToolbox, Principal, tool
-from toolbound.evals.export import audit_trail, training_examples
+from toolbound.export import audit_trail, training_examples
 from toolbound.testing import ScriptedModel, call
 
 ORDER = call("get_order", order_id="A")

@@ -4,8 +4,8 @@ import pytest
 
 from tests.shared import shared_data
 from toolbound import Agent, Tool, Toolbox
-from toolbound.evals.lint import review
-from toolbound.evals.lock import Lock, changes, run_versions, snapshot
+from toolbound.lint import review
+from toolbound.lock import Lock, changes, run_versions, snapshot
 from toolbound.testing import ScriptedModel
 
 TEXT = {"type": "string"}

@@ -4,9 +4,9 @@ from datetime import timedelta
 import pytest
 
 from toolbound import Agent, ConfigurationError, Principal, Toolbox, ToolError, Usage, tool
-from toolbound.evals.figures import percentile
-from toolbound.evals.stats import measure
 from toolbound.models.pricing import price_of
+from toolbound.stats import measure
+from toolbound.stats.figures import percentile
 from toolbound.testing import ScriptedModel, Turn, call
 
 

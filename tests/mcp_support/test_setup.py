@@ -15,8 +15,8 @@ from tests.mcp_support.commands import saved, toolbound
 from tests.mcp_support.mock import Mock, definition, entry
 from tests.mcp_support.test_files import json_values
 from toolbound import ConfigurationError, Toolbox, mcp
-from toolbound.evals.lock import snapshot
 from toolbound.files import parse_data, read_data
+from toolbound.lock import snapshot
 from toolbound.mcp import jsonedit
 from toolbound.mcp.servers import read_servers
 

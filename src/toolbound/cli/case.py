@@ -14,8 +14,7 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.visible import visible
 from toolbound.evals.cases import load_cases
 from toolbound.evals.recording import case_from_run
-from toolbound.evals.sources import write_file
-from toolbound.files import parse_data
+from toolbound.files import parse_data, write_file
 
 _MISREAD = r"[-+.\d“„‘]|(null|true|false)$|([\w$-]+:)?[^\S ]"
 

@@ -20,8 +20,9 @@ from toolbound.cli.terminal import one_line, print_json, print_table, room_for_j
 from toolbound.core.errors import ConfigurationError
 from toolbound.evals.cases import Case
 from toolbound.evals.comparison import FEWEST_FOR_SIGN_TEST, Comparison, masked_like, objections
+from toolbound.evals.findings import LABELS, Trial
 from toolbound.evals.page import facts_of
-from toolbound.evals.report import LABELS, Report, Trial
+from toolbound.evals.report import Report
 
 LOG_SECONDS = 15  # between lines of progress, where there is no terminal for a bar
 

@@ -15,7 +15,7 @@ from toolbound.cli import periods
 from toolbound.cli.options import StoreOption, existing_store
 from toolbound.cli.terminal import say
 from toolbound.display.wording import counted
-from toolbound.evals.export import Selection, audit_trail, training_examples
+from toolbound.export import Selection, audit_trail, training_examples
 
 
 class Kind(StrEnum):

@@ -9,7 +9,7 @@ from toolbound.cli.loading import load
 from toolbound.cli.options import JsonOption
 from toolbound.cli.terminal import one_line, print_json, print_table, room_for_json, say
 from toolbound.display.wording import NOTHING, counted
-from toolbound.evals.lint import Review, review
+from toolbound.lint import Review, review
 
 _DATA = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 FEW_TOOLS = 30  # up to this many, each one's cost is listed unasked

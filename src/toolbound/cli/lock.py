@@ -11,7 +11,7 @@ from toolbound.cli.options import JsonOption, StoreOption, existing_store
 from toolbound.cli.terminal import one_line, print_json, print_table, room_for_json, say
 from toolbound.core.errors import ConfigurationError
 from toolbound.display.wording import NOTHING, counted
-from toolbound.evals.lock import Change, Lock, changes, run_versions, snapshot
+from toolbound.lock import Change, Lock, changes, run_versions, snapshot
 
 
 def lock(

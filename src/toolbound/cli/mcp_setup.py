@@ -206,7 +206,7 @@ def lock(
     from toolbound import mcp
     from toolbound.blocking import wait_for
     from toolbound.cli.lock import say_changes
-    from toolbound.evals.lock import Lock, changes, snapshot
+    from toolbound.lock import Lock, changes, snapshot
     from toolbound.mcp.readers import Readers, is_reader
     from toolbound.mcp.selection import Selection
 

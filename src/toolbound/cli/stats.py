@@ -10,8 +10,8 @@ from toolbound.cli import periods
 from toolbound.cli.options import JsonOption, StoreOption, existing_store
 from toolbound.cli.terminal import Piece, print_json, print_table, say
 from toolbound.display.wording import NOTHING, counted, dollars, duration, percent
-from toolbound.evals.figures import CallFigures, RunFigures
-from toolbound.evals.stats import Stats, measure_async
+from toolbound.stats import Stats, measure_async
+from toolbound.stats.figures import CallFigures, RunFigures
 
 _OF_CALLS = ("calls", "valid", "forbidden", "failed", "retries", "duplicate", "p50", "p95", "p99")
 

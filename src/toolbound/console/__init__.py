@@ -3,7 +3,6 @@
 from toolbound.core.errors import MissingExtra
 
 try:
-    import jinja2  # noqa: F401
     import python_multipart  # noqa: F401
     import starlette  # noqa: F401
 except ImportError as error:

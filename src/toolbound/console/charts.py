@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from toolbound.display.wording import brief, dollars, duration
-from toolbound.evals.stats import Period, Stats
+from toolbound.stats import Period, Stats
 
 GAP = 0.22  # between columns, as a share of each one's room
 FEWEST_SLOTS = 12  # so that a lone column does not fill its chart

@@ -10,8 +10,8 @@ from typing import Any, Literal
 from toolbound.console.access import Viewer
 from toolbound.core.background import start_task, start_thread
 from toolbound.core.views import Run
-from toolbound.evals.stats import Stats, measure_async
 from toolbound.records import AsyncRecords
+from toolbound.stats import Stats, measure_async
 
 PATIENCE_SECONDS = 0.1
 REST_PER_SECOND_COUNTED = 10  # so that open pages keep a large store busy a tenth of the time

@@ -1,19 +1,16 @@
-"""Pages from templates. Every value is escaped, and its hidden characters are spelt out."""
+"""The console's pages and links, and the page that a refusal gets."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import jinja2
-from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from toolbound.core import errors
-from toolbound.core.visible import visible
 from toolbound.display import waiting, wording
+from toolbound.display.templates import templates_of
 
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # not SVG, which can hold a script
 
@@ -59,18 +56,7 @@ def message_page(
     return response
 
 
-def _as_text(value: object) -> object:
-    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("toolbound.console"),
-    autoescape=True,
-    finalize=_as_text,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
+_templates = templates_of("toolbound.console")
 _templates.globals.update(
     tones=wording.RUN_TONES,
     follow_up=wording.FOLLOW_UP,
@@ -79,16 +65,4 @@ _templates.globals.update(
     refusals={},
     typed={},
 )
-_templates.filters.update(
-    budget_words=waiting.budget_words,
-    duration=wording.duration,
-    dollars=wording.dollars,
-    counted=wording.counted,
-    as_json=wording.as_json,
-    as_text=wording.as_text,
-    listed=wording.listed,
-    percent=wording.percent,
-    brief=wording.brief,
-    grouped="{:,}".format,
-    utc=lambda at: datetime.fromtimestamp(at, UTC),
-)
+_templates.filters.update(budget_words=waiting.budget_words)

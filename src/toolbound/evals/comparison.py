@@ -5,13 +5,16 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from toolbound.core.redaction import MASK
-from toolbound.evals.lock import Change, changes
+from toolbound.evals.findings import CaseResult, Findings
 from toolbound.evals.masking import hidden_parts, masked, redactor_of
-from toolbound.evals.report import CaseResult, Report
+from toolbound.lock import Change, changes
+
+F = TypeVar("F", bound=Findings)
 
 # With repeats, one lost trial in five is as likely luck as a fault.
 CLEAR_SHIFT = Fraction(1, 2)
@@ -96,7 +99,7 @@ def _pairs(old: Sequence[CaseResult], new: Sequence[CaseResult]) -> dict[int, in
     return pairs
 
 
-def masked_like(baseline: Report, report: Report) -> Report:
+def masked_like(baseline: Findings, report: F) -> F:
     """Return a report that also masks what its baseline shows to be secret in the requests."""
     secrets = [
         secret
@@ -110,7 +113,7 @@ def masked_like(baseline: Report, report: Report) -> Report:
     return replace(report, cases=cases)
 
 
-def compare(baseline: Report, report: Report) -> Comparison:
+def compare(baseline: Findings, report: Findings) -> Comparison:
     baseline, report = masked_like(report, baseline), masked_like(baseline, report)
     comparison = Comparison(changes(baseline.versions, report.versions))
     earlier, pairs = dict(enumerate(baseline.cases)), _pairs(baseline.cases, report.cases)
@@ -131,7 +134,7 @@ def compare(baseline: Report, report: Report) -> Comparison:
 
 
 def objections(
-    report: Report, *, minimum: float | None = None, baseline: Report | None = None
+    report: Findings, *, minimum: float | None = None, baseline: Findings | None = None
 ) -> list[str]:
     """Why a build should fail. With neither a minimum nor a baseline, every trial must pass."""
     report = masked_like(baseline, report) if baseline else report

@@ -15,6 +15,7 @@ from toolbound.core.results import to_json
 from toolbound.core.run import RunState
 from toolbound.core.views import Run
 from toolbound.evals.cases import Answer, Case, RecordedCall, RecordedTurn, Wanted
+from toolbound.evals.findings import Failure
 from toolbound.evals.matching import (
     as_json,
     compiled,
@@ -25,7 +26,6 @@ from toolbound.evals.matching import (
     searchable,
     with_numbers,
 )
-from toolbound.evals.report import Failure
 from toolbound.runs.content import all_calls, proposed_arguments
 from toolbound.tools.tool import AnyTool
 

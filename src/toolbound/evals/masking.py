@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from toolbound.core.redaction import MASK, SHORTEST_RESULT, Redactor, as_secrets, texts_in
 from toolbound.evals.cases import Case, opening
-from toolbound.evals.report import CaseResult, Trial
+from toolbound.evals.findings import CaseResult, Trial
 from toolbound.tools.tool import AnyTool
 
 

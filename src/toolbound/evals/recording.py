@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+from toolbound.blocking import wait_for
 from toolbound.calls.validate import NOT_AVAILABLE
 from toolbound.core.call import CallState
 from toolbound.core.errors import Code, ConfigurationError
@@ -13,10 +14,10 @@ from toolbound.core.redaction import MASK, Redactor
 from toolbound.core.run import RunState
 from toolbound.core.values import leaves
 from toolbound.evals.judge import code_of
-from toolbound.evals.recorded import Recorded, read_conversation
-from toolbound.evals.sources import Source, blocking, store_of
 from toolbound.runs.content import all_calls, proposed_arguments
+from toolbound.store.recorded import Recorded, read_conversation
 from toolbound.store.results import stored_result
+from toolbound.store.source import Source, store_of
 from toolbound.store.store import Store
 
 # A replay comes to these by itself, or shows that it no longer does.
@@ -34,7 +35,7 @@ def case_from_run(
     store: Source, run_id: str, *, results: bool = True, user: Principal | None = None
 ) -> JsonObject:
     """A case that expects what the run did. With `results`, its tools are mocked as recorded."""
-    return blocking(lambda: _case(store_of(store), run_id, results, user))
+    return wait_for(lambda: _case(store_of(store), run_id, results, user))
 
 
 async def _case(store: Store, run_id: str, results: bool, user: Principal | None) -> JsonObject:

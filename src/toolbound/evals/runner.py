@@ -24,14 +24,15 @@ from toolbound.core.run import RunState
 from toolbound.core.views import Pending, Run
 from toolbound.evals.cases import Case, Cases, load_cases, read_mocks
 from toolbound.evals.comparison import masked_like, objections
+from toolbound.evals.findings import Failure, SeenCall, Trial
 from toolbound.evals.judge import Judge, code_of
-from toolbound.evals.lock import snapshot_async
 from toolbound.evals.masking import masked_result, redactor_of, stated_secrets
 from toolbound.evals.rehearsal import Script, Staging, script
-from toolbound.evals.report import Failure, Report, SeenCall, Trial
-from toolbound.evals.toolsets import members
+from toolbound.evals.report import Report
+from toolbound.lock import snapshot_async
 from toolbound.runs.batch import cancel_all
 from toolbound.runs.content import all_calls, proposed_arguments, shown_result
+from toolbound.runs.members import members
 from toolbound.runs.turn import AgentConfig
 from toolbound.store.store import open_store
 from toolbound.tools.tool import AnyTool
