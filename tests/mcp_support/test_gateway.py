@@ -329,6 +329,23 @@ async def test_do_not_ask_again_covers_one_server_and_one_kind_of_question():
     ]
 
 
+@pytest.mark.parametrize("tick", ["remember", "remember_server"])
+async def test_do_not_ask_again_does_not_cover_another_server_of_that_name(
+    tick, tmp_path, monkeypatch
+):
+    asked, counts = [], []
+    options = {"elicitation_callback": answering("accept", asked, **{tick: True})}
+    for number, project in enumerate(("shop", "bank", "shop")):
+        (tmp_path / project).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / project)  # the same command, on another folder
+        servers = {"mcpServers": {"db": entry([definition("put", n="integer")])}}
+        async with mcp.load(servers) as db, served(db, **options) as client:
+            for n in (2 * number, 2 * number + 1):
+                assert code(await client.call_tool("db__put", {"n": n})) == "ok"
+        counts.append(len(asked))
+    assert counts == [1, 2, 2]
+
+
 async def test_the_idempotent_hint_lifts_the_repeat_question_and_nothing_else():
     hinted = shed("put", "cut", hints={"idempotentHint": True}, answers={"cut": "drop"})
     policy = {"rules": {"a__put": {"trusted": True}, "a__cut": {"trusted": True}}}

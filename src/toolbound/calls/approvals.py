@@ -234,7 +234,8 @@ async def _remaining_reasons(
 
     def holds(reason: Reason) -> bool:
         if reason.kind != "unknown":
-            return not journal.state.guards.remembers(reason.kind, call, question.server)
+            target = question.origin.target if question.origin else ""
+            return not journal.state.guards.remembers(reason.kind, call, question.server, target)
         if not (write := writes.get(reason.subject)):  # deleted, or not named by format 1
             return bool(reason.subject) or is_any_in_doubt
         is_passed = write.is_passed and reason.cause == "other write"

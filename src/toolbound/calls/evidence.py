@@ -189,8 +189,8 @@ def _twin_in_background(call: ValidatedCall, session: RunSession) -> str | None:
 
 
 def _remembered(call: ValidatedCall, session: RunSession) -> list[ReasonKind]:
-    guards = session.journal.state.guards
-    return [kind for kind in REMEMBERABLE if guards.remembers(kind, call.state, call.tool.server)]
+    guards, server, target = session.journal.state.guards, call.tool.server, call.tool.target
+    return [kind for kind in REMEMBERABLE if guards.remembers(kind, call.state, server, target)]
 
 
 async def _is_twin_running(

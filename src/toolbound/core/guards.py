@@ -40,12 +40,18 @@ def taint_from(position: int, fact: CallFact, call: CallState) -> Taint | None:
 def remembered_from(fact: facts.CallDecided, call: CallState) -> list[Remembered]:
     kinds = REMEMBERABLE.intersection(call.question.questions if call.question else ())
     server = call.question.server if call.question and fact.is_for_server else ""
-    subject = _all_tools_of(server) if server else call.tool
+    target = call.question.origin.target if call.question and call.question.origin else ""
+    subject = _at(target, _all_tools_of(server) if server else call.tool)
     return [Remembered(call.run.root.scope, subject, k) for k in kinds if fact.remember]
 
 
 def _all_tools_of(server: str) -> str:
     return f"(server {server})"
+
+
+def _at(target: str, subject: str) -> str:
+    """Keep apart two MCP servers of one name, such as each project's own `db`."""
+    return f"{subject} at {target}" if target else subject
 
 
 class Guards(Struct, eq=False):
@@ -66,10 +72,11 @@ class Guards(Struct, eq=False):
         """Name the tool that first gave the model untrusted text, if any had by then."""
         return self.taint.tool if self.taint and self.taint.position < position else None
 
-    def remembers(self, kind: ReasonKind | None, call: CallState, server: str) -> bool:
+    def remembers(self, kind: ReasonKind | None, call: CallState, server: str, target: str) -> bool:
         """Tell whether a person has asked not to get this kind of question on such a call."""
         subjects = (call.tool, _all_tools_of(server)) if server else (call.tool,)
-        return any((call.run.root.scope, each, kind) in self.remembered for each in subjects)
+        scope = call.run.root.scope
+        return any((scope, _at(target, each), kind) in self.remembered for each in subjects)
 
     def may_have_precedent(self, identity: str) -> bool:
         return self.has_earlier_writes or bool(self._in_doubt) or identity in self._changed

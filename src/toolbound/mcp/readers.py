@@ -112,7 +112,7 @@ class Readers(ToolSource):
         _, about, schema = _READERS[action]
         definition = {"name": reader_name(server, action), "description": about}
         tool = Tool.from_schema(definition | {"inputSchema": schema}, handler, "read")
-        tool.server = server.key
+        tool.server, tool.target = server.key, server.target
         return tool.with_options(approval="never") if action == READ else tool
 
 

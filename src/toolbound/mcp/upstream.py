@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import dataclasses
 import logging
+import os
 import time
 import weakref
 from collections import Counter
@@ -91,13 +92,13 @@ class Upstream(ToolSource):
             return self.label
         return f"{at.label}#{digest(at.url if isinstance(at, Endpoint) else at.args)[:8]}"
 
-    @property
+    @cached_property
     def target(self) -> str:
         """Return a digest of all that may decide which system its tools act on."""
         at = self._server.address
         if isinstance(at, Endpoint):
-            return digest(at.url)
-        return digest(at.label, at.args, at.cwd, sorted(at.env.items()))
+            return digest(at.url, sorted(at.headers.items()))
+        return digest(at.command, at.args, os.path.abspath(at.cwd or ""), sorted(at.env.items()))
 
     @property
     def has_listed(self) -> bool:
