@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import random
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
@@ -24,6 +23,7 @@ from toolbound.calls.results import (
 from toolbound.calls.session import RunSession
 from toolbound.calls.validated import ValidatedCall
 from toolbound.core.background import in_thread, start_thread
+from toolbound.core.backoff import backoff
 from toolbound.core.errors import CallError, Code, Deferred, OutcomeUnknown, ToolError
 from toolbound.core.exit import WriteTask
 from toolbound.core.fact_parts import Applied, Outcome
@@ -178,8 +178,7 @@ def outcome_of_error(
 
 async def pause_before_retry(call: ValidatedCall, attempts: int, after_ms: int | None) -> bool:
     """Back off, and return True, if there is an attempt left and the wait is worth it."""
-    backoff = min(0.1 * 2 ** min(attempts - 1, 10), 5.0) * random.uniform(0.75, 1)
-    pause = backoff if after_ms is None else after_ms / 1000
+    pause = backoff(attempts, 0.1, 5.0) if after_ms is None else after_ms / 1000
     room = min(LONGEST_RETRY_WAIT, call.state.run.seconds_left(time.time()))
     if attempts > call.tool.options.retries or pause > room:
         return False

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from toolbound.core.background import on_shared_loop
+from toolbound.core.backoff import backoff
 from toolbound.core.errors import OutcomeUnknown, ToolError
 from toolbound.core.messages import JsonObject
 from toolbound.mcp import answers, following
@@ -115,7 +116,7 @@ class RemoteCall:
             if asked := result.get("inputRequests"):
                 going_on["inputResponses"] = await self.answers_to(asked)
             elif going_on:
-                await asyncio.sleep(min(0.02 * 2**rounds, 0.5))
+                await asyncio.sleep(backoff(rounds + 1, 0.02, 0.5))
             else:
                 break
         raise OutcomeUnknown("The server kept putting off its answer.")

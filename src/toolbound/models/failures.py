@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import random
 import re
 import time
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from toolbound.core.backoff import backoff
 from toolbound.core.errors import ContextOverflow, ModelError
 
 MAX_WAIT_SECONDS = 120.0
@@ -106,7 +106,7 @@ def retry_delay(error: ModelError, attempt: int) -> float | None:
         return None
     if error.retry_after is not None:
         return error.retry_after if error.retry_after <= MAX_WAIT_SECONDS else None
-    return 0.5 * (1 << min(attempt, 4)) * random.uniform(0.75, 1.0)
+    return backoff(attempt + 1, 0.5, 8.0)
 
 
 def error_fields(body: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 from toolbound.core.background import shared_loop, start_task
+from toolbound.core.backoff import backoff
 from toolbound.core.errors import DamagedRecord, NotFound, StoreError
 from toolbound.notify.notification import Notification, NotYet, notification_of
 from toolbound.store import outbox
@@ -101,7 +102,7 @@ class Courier:
                     return
             failures = failures + 1 if has_failed else 0
             if has_failed:  # a receiver that is down should not be sent the whole backlog at once
-                await asyncio.sleep(min(_pause_after(failures), 2))
+                await asyncio.sleep(backoff(failures, FIRST_PAUSE, 2))
             elif pause:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stirred.wait(), pause)
@@ -129,8 +130,9 @@ class Courier:
                 await outbox.put_off(database, entry._replace(attempts=0), news.seconds)
                 continue
             if news and not await self._send(news):
+                pause = backoff(entry.attempts, FIRST_PAUSE, LONGEST_PAUSE)
                 for later in entries[place:]:
-                    await outbox.put_off(database, later, _pause_after(later.attempts))
+                    await outbox.put_off(database, later, pause)
                 return place > 0
             await outbox.remove(database, entry)
             if time.monotonic() - began > CLAIM_SECONDS - TIMEOUT_SECONDS:
@@ -167,10 +169,6 @@ class Courier:
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
         else:
             await work
-
-
-def _pause_after(attempts: int) -> float:
-    return min(FIRST_PAUSE * 2.0 ** min(attempts - 1, 20), LONGEST_PAUSE)
 
 
 @atexit.register
