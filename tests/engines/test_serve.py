@@ -137,7 +137,7 @@ async def test_a_run_that_keeps_failing_is_tried_ever_less_often(setup, monkeypa
     agent = scripted(store, current_scopes=scopes)
     async with working(agent, temporal):
         assert (await agent.wait(run_id)).output == "done"
-    assert tries[3] - tries[0] >= 0.2 + 0.4 + 0.8
+    assert tries[3] - tries[0] >= 0.75 * (0.2 + 0.4 + 0.8)  # the most that jitter takes off
 
 
 @pytest.mark.parametrize("in_child", [False, True])
@@ -202,6 +202,46 @@ async def test_a_long_backlog_is_not_poured_into_temporal(own_store, temporal_ad
         await began.wait()
         await asyncio.sleep(0.5)
         assert len(await due.claim(agent.store.database, "agent", due.READY, 100)) > 0
+
+
+async def test_a_run_that_temporal_gave_to_a_silent_worker_is_taken_by_another(
+    own_store, temporal_address, monkeypatch
+):
+    from temporalio import activity
+    from temporalio.client import Client
+    from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+    from toolbound.engines.temporal import ADVANCE, RunWorkflow
+
+    given = asyncio.Event()
+
+    @activity.defn(name=ADVANCE)
+    async def do_nothing(run_id: str) -> None:
+        given.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(due, "CLAIM_SECONDS", 0.3)
+    send, sent = recorder()
+    agent = scripted(own_store, [call(send)], [send])
+    queue = run_id = await agent.submit("go")
+    client = await Client.connect(temporal_address)
+    async with Worker(
+        client,
+        task_queue=queue,
+        workflows=[RunWorkflow],
+        activities=[do_nothing],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        max_concurrent_activities=1,
+    ):
+        handle = await client.start_workflow(
+            RunWorkflow.run, run_id, id=f"{queue}/{run_id}", task_queue=queue
+        )
+        await given.wait()
+        async with working(agent, temporal_address, task_queue=queue):
+            assert (await agent.wait(run_id)).output == "done"
+        (held,) = (await handle.describe()).raw_description.pending_activities
+        await handle.terminate()
+    assert (held.attempt, len(sent)) == (1, 1)  # Temporal had not yet missed a heartbeat
 
 
 async def test_temporal_is_told_run_ids_and_nothing_else(postgres_url, temporal_address):

@@ -1,7 +1,6 @@
 """What a store promises, on each database. A rival is what another process would have."""
 
 import asyncio
-import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -263,25 +262,22 @@ async def test_each_due_run_is_claimed_by_one_rival(agent, rival):
     submitted = [await submitter.submit("go") for _ in range(20)]
     await agent(name="other").submit("go")
     claims = [due.claim(rival().database, "agent", due.READY, 5) for _ in range(24)]
-    claimed = [claim.run for found in await asyncio.gather(*claims) for claim in found]
+    claimed = [run for found in await asyncio.gather(*claims) for run in found]
     assert sorted(claimed) == sorted(submitted)
 
 
 async def test_only_the_first_in_a_conversation_is_claimed(agent):
     one = agent()
     first, *_ = [await one.submit("go", conversation="chat") for _ in range(3)]
-    assert [c.run for c in await due.claim(one.store.database, "agent", due.READY, 5)] == [first]
+    assert await due.claim(one.store.database, "agent", due.READY, 5) == [first]
 
 
-async def test_a_longer_claim_never_hides_a_decision(agent):
+async def test_a_claim_never_hides_a_decision(agent):
     send, _ = recorder(approval="always")
     one = agent([call(send)], [send])
     run_id, database = await one.submit("go"), one.store.database
-    claims = await due.claim(database, "agent", due.READY, 5)
-    await due.extend(database, claims, 600)
-    assert (await column(one.store, "SELECT wake_at FROM runs"))[0] > time.time() + 500
+    assert await due.claim(database, "agent", due.READY, 5) == [run_id]
     await one.approve((await one.resume(run_id)).pending[0].id)
-    await due.extend(database, claims, 600)
     assert len(await due.claim(database, "agent", due.READY, 5)) == 1
 
 

@@ -12,8 +12,8 @@ TAKEOVER_POLL_SECONDS = 0.5
 LARGEST_CLAIM = 200
 
 
-async def claim(runner: Runner, which: str, limit: int) -> list[due.Claim]:
-    """As `due.claim`, but a worker outlives any outage of its store."""
+async def claim(runner: Runner, which: str, limit: int) -> list[str]:
+    """Claim due runs, or none while the store is down, which a worker must outlive."""
     try:
         return await due.claim(
             runner.database, runner.agent.config.name, which, min(limit, LARGEST_CLAIM)
@@ -25,14 +25,14 @@ async def claim(runner: Runner, which: str, limit: int) -> list[due.Claim]:
 
 
 async def sweep(runner: Runner, *, only_interrupted: bool = False) -> None:
-    """Runs that were left half done go first, however long the queue of new ones is."""
+    """Start due runs until cancelled. Those left half done go before any queue of new ones."""
     mine: set[asyncio.Task[float | None]] = set()
     looked = float("-inf")
 
     async def start(which: str) -> bool:
         claims = await claim(runner, which, runner.concurrency - len(mine))
-        for found in claims:
-            mine.add(task := runner.start(found.run))
+        for run_id in claims:
+            mine.add(task := runner.start(run_id))
             task.add_done_callback(mine.discard)
         return bool(claims)
 
@@ -48,7 +48,7 @@ async def sweep(runner: Runner, *, only_interrupted: bool = False) -> None:
 
 
 async def _rest(tasks: "set[asyncio.Task[float | None]]") -> None:
-    """The end of a run may free the next in its conversation, so that cuts the rest short."""
+    """Wait a moment, or until a run ends, which may free the next in its conversation."""
     if tasks:
         await asyncio.wait(tasks, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
     else:

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from toolbound.agent import AsyncAgent
+from toolbound.core.backoff import backoff
 from toolbound.core.errors import NeedsCaller, NotFound, StoreError
 from toolbound.runs.batch import cancel_all
 from toolbound.store import due
@@ -30,16 +31,17 @@ class Runner:
         self._worker = agent.store.worker
         self._slots = asyncio.Semaphore(concurrency)
         self._tasks: set[asyncio.Task[float | None]] = set()
-        self._pauses: dict[str, float] = {}
+        self._failures: dict[str, int] = {}  # in a row, by run
 
     @property
-    def is_full(self) -> bool:
-        return self._slots.locked()
+    def room(self) -> int:
+        """Return how many more runs could start at once."""
+        return max(0, self.concurrency - len(self._tasks))
 
     def start(self, run_id: str) -> "asyncio.Task[float | None]":
-        """The task gives None once the run rests, or else the seconds until it is worth a retry.
+        """Advance a run in a task. Never cancel that: outside a drain, it cancels the run.
 
-        Never cancel it: outside a drain, that cancels the run.
+        The task gives None once the run rests, or else the seconds until it is worth a retry.
         """
         task = asyncio.create_task(self._advance(run_id))
         self._tasks.add(task)
@@ -61,7 +63,7 @@ class Runner:
                 return None
             except Exception as error:
                 return await self._back_off(run_id, error)
-        self._pauses.pop(run_id, None)
+        self._failures.pop(run_id, None)
         if run.status in ("queued", "running"):
             log.info("%s is left for another worker", run_id)
             return 0.0
@@ -74,10 +76,10 @@ class Runner:
             pause = due.CLAIM_SECONDS
         else:
             log.error("%s raised %s", run_id, type(error).__name__, exc_info=error)
-            pause = min(2 * self._pauses.pop(run_id, due.CLAIM_SECONDS / 2), LONGEST_PAUSE)
-            self._pauses[run_id] = pause
-            if len(self._pauses) > REMEMBERED_FAILURES:
-                del self._pauses[next(iter(self._pauses))]
+            failures = self._failures[run_id] = self._failures.pop(run_id, 0) + 1
+            pause = backoff(failures, due.CLAIM_SECONDS, LONGEST_PAUSE)
+            if len(self._failures) > REMEMBERED_FAILURES:
+                del self._failures[next(iter(self._failures))]
         with suppress(StoreError):
             await due.put_off(self.database, run_id, pause)
         return pause

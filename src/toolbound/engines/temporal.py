@@ -2,6 +2,10 @@
 
 Workers relay due runs from the store, so nobody else needs to know of Temporal. It is told run ids
 and nothing more. A workflow lasts until its run ends or waits: a waiting run is only a row.
+
+Takeover does not wait for Temporal's heartbeats, so they can be rare. The store shows within
+seconds that a worker is silent, or that a relayed run has not begun, and a worker with room then
+takes the run itself.
 """
 
 import asyncio
@@ -11,7 +15,7 @@ import time
 from contextlib import suppress
 from datetime import timedelta
 
-from toolbound.core.errors import ConfigurationError, MissingExtra, StoreError
+from toolbound.core.errors import ConfigurationError, MissingExtra
 from toolbound.core.ids import digest
 from toolbound.engines import local
 from toolbound.engines.runner import Runner, log
@@ -22,7 +26,11 @@ try:
     from temporalio.client import Client
     from temporalio.common import RetryPolicy
     from temporalio.envconfig import ClientConfig
-    from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+    from temporalio.exceptions import (
+        ApplicationError,
+        ApplicationErrorCategory,
+        WorkflowAlreadyStartedError,
+    )
     from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
     from temporalio.service import RPCError
     from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
@@ -30,37 +38,28 @@ except ImportError as error:
     raise MissingExtra("Temporal", "temporal") from error
 
 ADVANCE = "toolbound.advance"
-BEAT_SECONDS = 1.0
-SILENCE = timedelta(seconds=4)  # after this, a task in a dead worker's hands goes to another
+# Temporal Cloud bills each heartbeat and allows 500 a second. 10,000 runs under way send 83.
+HEARTBEAT_SECONDS = 120.0
+HEARTBEAT_TIMEOUT = timedelta(minutes=5)
+REQUEST_TIMEOUT = timedelta(seconds=4)
+QUIET_SECONDS = 1.0  # for a worker with room, after which the queue counts as empty
 RELAYED_AT_ONCE = 32
-RELAY_AGAIN_SECONDS = 60.0  # in case Temporal has lost the run
 
 
 @workflow.defn(name="toolbound.run")
 class RunWorkflow:
-    def __init__(self) -> None:
-        self._is_due = False
-
-    @workflow.signal
-    def wake(self) -> None:
-        self._is_due = True
-
     @workflow.run
     async def run(self, run_id: str) -> None:
-        while self._is_due:
-            self._is_due = False
-            await workflow.execute_activity(
-                ADVANCE,
-                run_id,
-                start_to_close_timeout=timedelta(days=30),
-                heartbeat_timeout=SILENCE,
-                # If these run out, the run is still due in the store and gets a new workflow.
-                retry_policy=RetryPolicy(
-                    timedelta(seconds=0.2),
-                    maximum_interval=timedelta(seconds=2),
-                    maximum_attempts=50,
-                ),
-            )
+        await workflow.execute_activity(
+            ADVANCE,
+            run_id,
+            start_to_close_timeout=timedelta(days=30),
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
+            # If these run out, the run is still due in the store and gets a new workflow.
+            retry_policy=RetryPolicy(
+                timedelta(seconds=0.2), maximum_interval=timedelta(seconds=2), maximum_attempts=50
+            ),
+        )
 
 
 @functools.cache
@@ -83,7 +82,6 @@ class Temporal:
             activities=[self._advance],
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_concurrent_activities=runner.concurrency,
-            max_heartbeat_throttle_interval=timedelta(seconds=BEAT_SECONDS),
             graceful_shutdown_timeout=timedelta(days=1),  # the runner keeps the time
             # Workflow tasks that a busy worker hoards time out, and come back as more work.
             max_concurrent_workflow_tasks=8,
@@ -116,44 +114,38 @@ class Temporal:
         # If Temporal gives this activity up, the run goes on here: the retry waits for its lease.
         task = self._runner.start(run_id)
         with suppress(asyncio.CancelledError):
-            while (await asyncio.wait([task], timeout=BEAT_SECONDS))[1]:
+            while (await asyncio.wait([task], timeout=HEARTBEAT_SECONDS))[1]:
                 activity.heartbeat()
         self._note(0)
         pause = task.result() if task.done() and not task.cancelled() else 0.0
         if pause is not None:
             raise ApplicationError(
                 "the run is unfinished; the worker's log says why",
-                next_retry_delay=timedelta(seconds=pause) if pause else None,
+                non_retryable=pause > 0,  # after that pause, the store has it relayed anew
                 category=ApplicationErrorCategory.BENIGN,
             )
 
     async def relay(self) -> None:
+        """Hand due runs to Temporal, until cancelled."""
         while True:
-            claims = await local.claim(self._runner, due.READY, self._room())
-            errors = await asyncio.gather(*(self._wake(claim.run) for claim in claims))
-            relayed = [claim for claim, error in zip(claims, errors, strict=True) if not error]
-            if relayed:
-                self._note(len(relayed))
-            with suppress(StoreError):
-                await due.extend(self._runner.database, relayed, RELAY_AGAIN_SECONDS)
+            runs = await local.claim(self._runner, due.READY, self._room())
+            errors = await asyncio.gather(*map(self._relay_one, runs))
             if error := next(filter(None, errors), None):
                 log.warning("Temporal did not take a run, and will be asked again: %s", error)
                 await asyncio.sleep(1)
-            elif len(claims) < RELAYED_AT_ONCE:
+            elif len(runs) < RELAYED_AT_ONCE:
                 await asyncio.sleep(local.POLL_SECONDS)
 
     def _room(self) -> int:
-        """A long backlog stays in the store. In Temporal, its runs would be taken for lost and
-        relayed again, faster than they are worked off."""
-        if not self._runner.is_full and time.monotonic() - self._stirred > BEAT_SECONDS:
-            self._ahead = 0  # the queue is empty: other workers were given them
+        """Return how many runs to relay now. A long backlog stays in the store."""
+        if self._runner.room and time.monotonic() - self._stirred > QUIET_SECONDS:
+            self._ahead = 0  # other workers were given them
         return min(RELAYED_AT_ONCE, self._runner.concurrency + RELAYED_AT_ONCE - self._ahead)
 
     def _note(self, relayed: int) -> None:
         self._ahead, self._stirred = max(0, self._ahead + relayed), time.monotonic()
 
-    async def _wake(self, run_id: str) -> RPCError | None:
-        """A start with a signal, so that it also reaches a workflow that is just ending."""
+    async def _relay_one(self, run_id: str) -> RPCError | None:
         name = run_id if len(run_id.encode()) <= 200 else digest(run_id)
         try:
             await self._client.start_workflow(
@@ -161,12 +153,18 @@ class Temporal:
                 run_id,
                 id=f"{self.queue}/{name}",
                 task_queue=self.queue,
-                start_signal="wake",
-                task_timeout=SILENCE,
-                rpc_timeout=SILENCE,
+                task_timeout=REQUEST_TIMEOUT,
+                rpc_timeout=REQUEST_TIMEOUT,
             )
+        except WorkflowAlreadyStartedError:
+            # While a worker has room, nothing stays in the queue. So this workflow is just
+            # ending, or its task went to a worker that has died.
+            if self._runner.room:
+                self._runner.start(run_id)
         except RPCError as error:
             return error
+        else:
+            self._note(1)
         return None
 
     def stop_polling(self) -> None:
@@ -174,5 +172,5 @@ class Temporal:
 
     async def close(self) -> None:
         """Give Temporal a moment to hear how the last activities ended."""
-        await asyncio.wait([self.polling], timeout=SILENCE.total_seconds())
+        await asyncio.wait([self.polling], timeout=REQUEST_TIMEOUT.total_seconds())
         self._stopping.cancel()

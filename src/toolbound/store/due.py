@@ -6,8 +6,6 @@ Claims only spread the work. It is the lease that keeps two workers out of one c
 """
 
 import time
-from collections.abc import Iterable
-from typing import NamedTuple
 
 from toolbound.core.ids import new_id
 from toolbound.store.database import Database, Sql
@@ -26,12 +24,7 @@ _IS_FREE = f"""(SELECT token IS NULL OR NOT {IS_ALIVE.format("conversations.work
     FROM conversations WHERE conversations.id = runs.conversation)"""
 
 
-class Claim(NamedTuple):
-    run: str
-    until: float
-
-
-async def claim(database: Database, agent: str, which: str, limit: int) -> list[Claim]:
+async def claim(database: Database, agent: str, which: str, limit: int) -> list[str]:
     """Some `READY` or `INTERRUPTED` runs that no live worker holds, longest due first."""
     query = (
         f"SELECT id FROM runs WHERE wake_at <= epoch_now() AND agent = ? AND {which} "
@@ -44,25 +37,18 @@ async def claim(database: Database, agent: str, which: str, limit: int) -> list[
             return []
         return [row[0] for row in sql.execute(query, (agent, limit)).fetchall()]
 
-    def take(sql: Sql) -> list[Claim]:
+    def take(sql: Sql) -> list[str]:
         rows = sql.execute(
             "UPDATE runs SET wake_at = epoch_now() + ? WHERE wake_at <= epoch_now() "
-            f"AND {which} AND id IN ({', '.join('?' * len(ids))}) RETURNING id, wake_at",
+            f"AND {which} AND id IN ({', '.join('?' * len(ids))}) RETURNING id",
             (CLAIM_SECONDS, *ids),
         )
-        return [Claim(*row) for row in rows.fetchall()]
+        return [row[0] for row in rows.fetchall()]
 
     while limit > 0 and (ids := await database.read(look)):
         if claims := await database.write(take):
-            return sorted(claims, key=lambda claim: ids.index(claim.run))
+            return sorted(claims, key=ids.index)
     return []
-
-
-async def extend(database: Database, claims: Iterable[Claim], seconds: float) -> None:
-    """Keep claims for longer, except on runs that have moved since."""
-    statement = "UPDATE runs SET wake_at = epoch_now() + ? WHERE id = ? AND wake_at = ?"
-    if rows := [(seconds, *claim) for claim in claims]:
-        await database.write(lambda sql: sql.executemany(statement, rows))
 
 
 async def put_off(database: Database, run: str, seconds: float) -> None:
