@@ -6,9 +6,10 @@ import contextlib
 import os
 import ssl
 import sys
+import threading
 import urllib.request
 from collections.abc import AsyncGenerator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import aiohttp
@@ -23,6 +24,7 @@ _Key = tuple[asyncio.AbstractEventLoop, bool, URL | None]
 _Pool = tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]
 _pools: dict[_Key, _Pool] = {}
 _contexts: dict[tuple[str | None, str | None], ssl.SSLContext] = {}
+_loading = threading.Lock()
 
 
 class NotConnected(aiohttp.ClientError):
@@ -50,7 +52,7 @@ async def request(
 
 
 def proxy_for(url: URL) -> URL | None:
-    """The proxy that the environment names."""
+    """Return the proxy that the environment names."""
     # aiohttp's own look-up costs a thread hop per request, and also sends .netrc passwords.
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
@@ -59,31 +61,40 @@ def proxy_for(url: URL) -> URL | None:
     return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
 
 
-async def _tls_context() -> ssl.SSLContext:
-    # aiohttp makes its own context on import, and so misses variables that are set later.
-    key = os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
-    if key not in _contexts:
-        _contexts.setdefault(key, await in_thread(lambda: _load_certificates(*key)))
-    return _contexts[key]
+async def _tls_context() -> ssl.SSLContext | bool:
+    """Return whom to trust. True stands for the context that aiohttp made on import."""
+    # That context misses variables that were set later, and the stores of macOS and Windows.
+    file, folder = os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
+    if not (file or folder) and _openssl_finds_the_store():
+        return True
+    if (file, folder) not in _contexts:
+        await in_thread(lambda: _load_once(file, folder))
+    return _contexts[file, folder]
+
+
+@cache
+def _openssl_finds_the_store() -> bool:
+    paths = ssl.get_default_verify_paths()
+    return sys.platform not in ("darwin", "win32") and bool(paths.cafile or paths.capath)
+
+
+def _load_once(file: str | None, folder: str | None) -> None:
+    with _loading:  # the first requests often come together
+        if (file, folder) not in _contexts:
+            context = _load_certificates(file, folder)
+            context.set_alpn_protocols(["http/1.1"])
+            _contexts[file, folder] = context
 
 
 def _load_certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
-    paths = ssl.get_default_verify_paths()
-    # Where OpenSSL finds the system's store, truststore would read it again at each handshake.
-    is_found = sys.platform not in ("darwin", "win32") and (paths.cafile or paths.capath)
-    if file or folder or is_found:
-        context = ssl.create_default_context()  # this reads both variables, and hides any error
-    else:
+    if not (file or folder):
         import truststore
 
-        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if file:
-        try:
-            context.load_verify_locations(file)
-        except OSError:
-            reason = f"SSL_CERT_FILE names {file!r}, from which no certificate can be read"
-            raise NotConnected(reason, retryable=False) from None
-    context.set_alpn_protocols(["http/1.1"])
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = ssl.create_default_context()  # this reads both variables, and hides any error
+    if file and not context.cert_store_stats()["x509"]:
+        reason = f"SSL_CERT_FILE names {file!r}, from which no certificate can be read"
+        raise NotConnected(reason, retryable=False)
     return context
 
 
