@@ -1,14 +1,10 @@
 """Who is looking, and what they may reach."""
 
 import hmac
-import inspect
 import secrets
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from urllib.parse import urlsplit
 
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -21,8 +17,7 @@ from toolbound.core.views import Pending
 from toolbound.display.waiting import is_over_budget, kind_of
 from toolbound.records import checked_user
 from toolbound.store.inbox import Reach
-
-Login = Callable[[Request], Principal | Awaitable[Principal | None] | None]
+from toolbound.web import Login, ask_login
 
 SHORTEST_TOKEN = 16
 
@@ -71,8 +66,7 @@ class LoginGate:
         self._login, self._auditors, self._login_url = login, auditors, login_url
 
     async def admit(self, request: Request) -> Viewer | Response:
-        found = await run_in_threadpool(self._login, request)
-        user = checked_user(await found if inspect.isawaitable(found) else found)
+        user = checked_user(await ask_login(self._login, request))
         if user:
             return Viewer(user, user, bool(self._auditors) and self._auditors <= user.scopes)
         if self._login_url and request.headers.get("sec-fetch-mode", "navigate") == "navigate":
@@ -111,16 +105,6 @@ class TokenGate:
             httponly=True,
         )
         return response
-
-
-def demand_same_origin(request: Request) -> None:
-    """No page can forge these headers. Another port of this host counts as another origin."""
-    if site := request.headers.get("sec-fetch-site"):
-        is_ours = site == "same-origin"
-    else:
-        is_ours = urlsplit(request.headers.get("origin", "")).netloc == request.url.netloc
-    if not is_ours:
-        raise HTTPException(403, "This request did not come from a page of the console.")
 
 
 def _same(given: str, secret: str) -> bool:

@@ -12,12 +12,13 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
 from toolbound.console import actions, files, inbox, pages, steering
-from toolbound.console.access import Login, LoginGate, TokenGate, demand_same_origin
+from toolbound.console.access import LoginGate, TokenGate
 from toolbound.console.desk import Desk, Source, log
 from toolbound.console.rendering import REFUSALS, message_page, sentence, status_of
 from toolbound.console.visit import Visit
 from toolbound.core import errors
 from toolbound.core.principal import Principal, names
+from toolbound.web import Login, is_from_own_page
 
 Handler = Callable[[Visit], Awaitable[Response]]
 
@@ -113,8 +114,8 @@ class Console:
 
     async def _answer(self, request: Request, handler: Handler) -> Response:
         try:
-            if request.method == "POST":
-                demand_same_origin(request)
+            if request.method == "POST" and not is_from_own_page(request):
+                raise HTTPException(403, "This request did not come from a page of the console.")
             viewer = await self._gate.admit(request)
             if isinstance(viewer, Response):
                 return viewer

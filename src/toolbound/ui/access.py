@@ -1,23 +1,18 @@
 """What a request must pass before it is read: the login, its origin and its size."""
 
-import inspect
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from toolbound.core.principal import Principal
-
-Login = Callable[[Request], Principal | Awaitable[Principal | None] | None]
+from toolbound.web import Login, ask_login, is_from_own_page
 
 
 async def signed_in(login: Login, request: Request) -> Principal:
     """Return the user of a request, or refuse it."""
-    is_async = inspect.iscoroutinefunction(login)
-    found = login(request) if is_async else await run_in_threadpool(login, request)
-    user = await found if inspect.isawaitable(found) else found
+    user = await ask_login(login, request)
     if user is None:
         raise HTTPException(401, "Sign in first.")
     if not isinstance(user, Principal):
@@ -26,16 +21,8 @@ async def signed_in(login: Login, request: Request) -> Principal:
 
 
 def demand_own_origin(request: Request, origins: Collection[str]) -> None:
-    """Refuse what another site has made a browser send, with its user's cookies.
-
-    No page can forge or drop these headers, so a request without both is not from a page.
-    """
-    origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
-    if site:
-        is_own = site == "same-origin"
-    else:
-        is_own = origin is None or origin.partition("://")[2] == request.url.netloc
-    if not is_own and origin not in origins:
+    """Refuse what another site has made a browser send, with its user's cookies."""
+    if is_from_own_page(request) is False and request.headers.get("origin") not in origins:
         raise HTTPException(403, "This request came from another site. See Chat(origins=).")
 
 

@@ -21,7 +21,7 @@ from toolbound.core.errors import ConfigurationError, NotFound
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.ui import agui_posts, vercel_posts
-from toolbound.ui.access import Login, demand_own_origin, is_origin, read_body, signed_in
+from toolbound.ui.access import demand_own_origin, is_origin, read_body, signed_in
 from toolbound.ui.agui import AgUiEncoder
 from toolbound.ui.encoder import FAILED, Encoder
 from toolbound.ui.posts import Post, checked_id
@@ -30,6 +30,7 @@ from toolbound.ui.runner import Runner
 from toolbound.ui.streaming import EventStream, Write, to_json
 from toolbound.ui.thread import PAGE, UNFINISHED, Thread
 from toolbound.ui.vercel import VercelEncoder
+from toolbound.web import Login
 
 LONGEST_PAGE = 200
 # Any other type is only downloaded, since it could be a page or a script of the uploader's.
