@@ -89,6 +89,12 @@ def test_a_nearly_equal_number_or_code_is_not_a_match():
         ("name LIKE 'жук!%' ESCAPE '!'", 1),
         ("lower(name) = 'müller'", 2),
         ("upper(name) IN ('MÜLLER', '7')", 3),
+        ("lower(trim(name)) = 'müller'", 2),
+        ("name = 'müller' COLLATE NOCASE", 2),
+        ("name collate\n nocase IN ('жуки', 'lower(')", 1),
+        ("name = 'BOB' COLLATE NOCASE OR lower(name) = 'bob'", 1),
+        ("name = 'Müller' AND upper(name) IN (SELECT name FROM people)", 1),
+        ("(SELECT count(DISTINCT name COLLATE NOCASE) FROM people) = 5 AND name = 7", 1),
     ],
 )
 def test_sqlite_ignores_letter_case_in_every_alphabet(tmp_path, condition, count):
@@ -96,7 +102,16 @@ def test_sqlite_ignores_letter_case_in_every_alphabet(tmp_path, condition, count
         people.executescript("""
             CREATE TABLE people (name);
             CREATE INDEX by_name ON people (lower(trim(name)));
+            CREATE INDEX in_any_case ON people (name COLLATE NOCASE);
+            INSERT INTO people VALUES ('Bob');
             INSERT INTO people VALUES ('MÜLLER'), ('Müller'), ('ЖУК%'), ('ЖУКИ'), (7), (NULL);
         """)
     query = {"sql": f"SELECT count(*) FROM people WHERE {condition}"}
     assert Toolbox(sql.load(tmp_path / "a.db")).call("sql_query", query).value["rows"] == [[count]]
+
+
+def test_sqlite_keeps_the_names_of_columns_and_the_text_of_literals(tmp_path):
+    sqlite3.connect(tmp_path / "a.db").close()
+    query = {"sql": "SELECT UPPER(lower), 'lower(Ü)' AS x FROM (SELECT char(252) AS lower)"}
+    found = Toolbox(sql.load(tmp_path / "a.db")).call("sql_query", query).value
+    assert found == {"columns": ["UPPER(lower)", "x"], "rows": [["Ü", "lower(Ü)"]]}

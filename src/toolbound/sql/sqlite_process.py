@@ -26,6 +26,18 @@ _SCHEMA_PAGE = 1
 _QUOTED = re.compile(
     r"""\"((?:[^"]|"")*+)"|'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?(?:\*/|\Z)""", re.S
 )
+_OURS = "every_alphabet_"
+_EQUALS_ASCII = r"(?:==?|!=|<>) \s* '[ -&(-~]*' (?!'|\s*\|\|)"
+# The names that `for_every_alphabet` replaces. A comparison with ASCII text is kept as it is, since
+# SQLite answers it rightly, and may have an index for it.
+_BY_CASE = re.compile(
+    rf"""(?P<kept> {_QUOTED.pattern}
+        | \b(?:lower|upper) \s* \( [\w."\s]+ \) \s* {_EQUALS_ASCII}
+        | \b collate \s+ nocase \s* {_EQUALS_ASCII}
+        | (?<![<>]) {_EQUALS_ASCII} \s* collate \s+ nocase
+    ) | \b(?:lower|upper)(?=\s*\() | (?P<collate>\bcollate\s+) nocase\b""",
+    re.S | re.I | re.VERBOSE,
+)
 
 
 class Refused(Exception):
@@ -106,8 +118,12 @@ def check_names(sql: str, guard: Guard) -> None:
                 raise Refused("name", told[:2000]) from None
 
 
-def know_every_alphabet(connection: sqlite3.Connection) -> None:
-    """Make LIKE, lower and upper treat Ü as they treat U. SQLite's own know only ASCII."""
+def for_every_alphabet(sql: str, connection: sqlite3.Connection) -> str:
+    """Return the query with lower, upper, NOCASE and LIKE treating Ü as they treat U.
+
+    SQLite's own know only ASCII, and its indexes were built with them. Ours get other names, so
+    that no such index is read by another rule than the one that made it.
+    """
     own = sqlite3.connect(":memory:")
 
     def in_case(name: str, value: Any) -> Any:
@@ -116,19 +132,33 @@ def know_every_alphabet(connection: sqlite3.Connection) -> None:
         return own.execute(f"SELECT {name}(?)", [value]).fetchone()[0]
 
     def like(*given: Any) -> Any:
-        # Letter by letter, since lower() makes two of İ and `_` stands for one.
-        values = [
-            "".join(c.lower()[0] for c in each)
-            if type(each) is str and not each.isascii()
-            else each
-            for each in given
-        ]
+        values = [folded(each) if type(each) is str else each for each in given]
         return own.execute(f"SELECT like({','.join('?' * len(values))})", values).fetchone()[0]
 
-    for count in (2, 3):
-        connection.create_function("like", count, like, deterministic=True)
+    def compare(one: str, other: str) -> int:
+        one, other = folded(one), folded(other)
+        return (one > other) - (one < other)
+
+    connection.create_collation(f"{_OURS}nocase", compare)
     for name in ("lower", "upper"):
-        connection.create_function(name, 1, functools.partial(in_case, name), deterministic=True)
+        function = functools.partial(in_case, name)
+        connection.create_function(_OURS + name, 1, function, deterministic=True)
+    if any(not c.isascii() and c.lower() != c.upper() for c in sql):  # ours is slow, with no index
+        for count in (2, 3):
+            connection.create_function("like", count, like, deterministic=True)
+    return _BY_CASE.sub(renamed, sql)
+
+
+def renamed(found: re.Match[str]) -> str:
+    start = len(found["collate"] or "")
+    return found["kept"] or found[0][:start] + _OURS + found[0][start:]
+
+
+def folded(text: str) -> str:
+    """Drop letter case. One letter stays one, which ß and İ would not, since `_` stands for one."""
+    if text.isascii():
+        return text.lower()
+    return "".join(one if len(one := c.casefold()) == 1 else c.lower()[0] for c in text)
 
 
 def plain(value: Any, most: int) -> Any:
@@ -150,11 +180,10 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
     connection.text_factory = lambda text: text[: 4 * most].decode(errors="backslashreplace")
     if job["outline"] is not None:
         check_tables(job["sql"], job["outline"])
-    if any(not c.isascii() and c.lower() != c.upper() for c in job["sql"]):
-        know_every_alphabet(connection)  # only then, as it is slower and LIKE uses no index
+    sql = for_every_alphabet(job["sql"], connection)
     guard = Guard(connection, hides_internals=False)
-    check_names(job["sql"], guard)
-    cursor = guard.execute(job["sql"])
+    check_names(sql, guard)
+    cursor = guard.execute(sql)
     if cursor.description is None:
         raise Refused("write", "")
     rows, size = [], 0
@@ -163,7 +192,10 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
         if size > job["characters"]:
             break  # this row only shows that there are more
         size += sum(len(value) if isinstance(value, str) else 1 for value in rows[-1])
-    return {"columns": [column[0] for column in cursor.description], "rows": rows}
+    return {
+        "columns": [column[0].replace(_OURS, "") for column in cursor.description],
+        "rows": rows,
+    }
 
 
 def answer(job: dict[str, Any]) -> dict[str, Any]:
@@ -175,7 +207,7 @@ def answer(job: dict[str, Any]) -> dict[str, Any]:
         kind, message = "memory", "The query needs too much memory"
     except (sqlite3.Error, UnicodeError) as error:
         kind, message = getattr(error, "sqlite_errorname", ""), str(error)[:2000]
-    return {"error": kind, "message": message}
+    return {"error": kind, "message": message.replace(_OURS, "")}
 
 
 if __name__ == "__main__":
