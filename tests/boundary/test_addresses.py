@@ -75,6 +75,7 @@ def test_prose_times_and_filters_are_no_addresses(value):
         *("请总结{}。谢谢", "请看（{}）", "「{}」を要約して", "{}を読んで", "{}에서 찾아줘"),
         *("Lies „{}“.", "Lis «{}»", "Lies »{}«", "Lis «\xa0{}\xa0»", "看这个：{}，然后总结"),
         *("لخص \u200e{}\u200f، شكرا", "ดูที่{}ครับ", "{}। धन्यवाद", "先看这个。{}、再说", "👉{}"),
+        *("שלח ל-{} בבקשה", "פתח וב־{}.", "أرسل لـ{}"),
     ],
 )
 def test_a_url_or_a_recipient_is_vouched_for_beside_any_scripts_punctuation(prompt):
@@ -94,6 +95,11 @@ def test_a_url_or_a_recipient_is_vouched_for_beside_any_scripts_punctuation(prom
         ("Mail rené.bob@corp.example", "bob@corp.example"),
         ("Mail ébob@corp.example", "bob@corp.example"),
         ("Mail jim\xadbob@corp.example", "bob@corp.example"),
+        ("看https://a.example/wiki/東京", "https://a.example/wiki/"),
+        ("https://a.example/?q=서울 열어줘", "https://a.example/?q="),
+        ("https://a.example/2027_年度", "https://a.example/2027_"),
+        ("https://a.example/ל-bob", "bob"),
+        ("余额-4821", "4821"),
         ("发给张三丰", "张三"),
         ("发给 约翰·史密斯", "约翰"),
     ],
@@ -191,6 +197,12 @@ def test_another_spelling_of_the_same_text_vouches(text, value):
 def test_a_lookalike_or_a_part_in_another_script_does_not_vouch(text, value):
     assert write_is_asked(text, value)
     assert write_is_asked("Go.", value, trusted={"note": text})
+
+
+def test_a_url_with_letters_of_another_script_vouches_for_itself_and_not_for_its_start():
+    typed = "https://a.example/wiki/東京"
+    assert not read_is_asked(f"{typed} を読んで", typed)
+    assert read_is_asked(f"{typed} を読んで", "https://a.example/wiki/")
 
 
 def test_a_host_with_a_dotless_i_is_another_host():

@@ -1,22 +1,40 @@
 """Walking JSON values."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _NESTED = frozenset({dict, list})
 
 
-def leaves(value: Any) -> Iterator[str]:
-    """Each string and number in a JSON value, as text."""
+def nodes(value: Any, label: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield a JSON value and all that it holds, in order, each with the nearest key above it."""
+    yield label, value
     if isinstance(value, dict):
-        for item in value.values():
-            yield from leaves(item)
+        for key, item in value.items():
+            yield from nodes(item, key)
     elif isinstance(value, list):
         for item in value:
-            yield from leaves(item)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)
+            yield from nodes(item, label)
+
+
+def scalars(value: Any, label: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each string, number and boolean in a JSON value, with the nearest key above it."""
+    return (pair for pair in nodes(value, label) if not isinstance(pair[1], dict | list | None))
+
+
+def leaves(value: Any) -> Iterator[str]:
+    """Yield each string and number in a JSON value, as text."""
+    return (str(item) for _, item in scalars(value) if not isinstance(item, bool))
+
+
+def map_scalars(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Return a copy of a JSON value with `change` applied to all but its lists and objects."""
+    if isinstance(value, dict):
+        return {key: map_scalars(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_scalars(item, change) for item in value]
+    return change(value)
 
 
 def copied(value: Any) -> Any:
@@ -41,8 +59,4 @@ def from_base64(text: str) -> bytes:
 
 def comparable_json(value: Any) -> Any:
     """Return a JSON value in a form that is equal for equal values: 10 and 10.0 are one."""
-    if isinstance(value, dict):
-        return {key: comparable_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [comparable_json(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return map_scalars(value, lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)

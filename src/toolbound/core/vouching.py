@@ -10,7 +10,7 @@ from itertools import islice, takewhile
 from typing import Any
 
 from toolbound.core.unicode import plain_digits
-from toolbound.core.values import leaves
+from toolbound.core.values import scalars
 
 PLACES_TRIED = 50
 CONTEXT_CHARACTERS = 80
@@ -47,6 +47,7 @@ _WIDE_DOTS = "。．｡"
 # These join the parts of a name, an address or a number, though Unicode calls them punctuation.
 _JOINERS = "·・･‧／＼＠％＆＃׳״"
 _SUFFIX = re.compile(r"['’][^\W\dA-Z_]{1,4}(?![\w@/-]|\.\w)")  # bob's, 4821'i
+_OPEN_ENDS = tuple("/=?#&_-+:@.,~(")  # no address ends with one of these when a word touches it
 _ADDRESS_GOES_ON = re.compile(r"[.@/_=-][A-Za-z\d]")
 
 
@@ -88,18 +89,12 @@ def comparable(text: str) -> str:
 
 def texts_in(value: Any, label: str) -> Iterator[str]:
     """Yield the texts in a result. A short number keeps its label, lest a size pass for an id."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from texts_in(item, key)
-    elif isinstance(value, list):
-        for item in value:
-            yield from texts_in(item, label)
-    else:
-        for text in leaves(value):
-            if _SHORT_NUMBER.fullmatch(text):
-                word = "".join(_WORD.findall(label)[-1:]).lower()
-                # After "=", even a longer number needs its label to be the argument's name.
-                text = f"{'id' if word in ('number', 'numbers') else word}={text}"
+    for key, item in scalars(value, label):
+        if _SHORT_NUMBER.fullmatch(text := str(item)):
+            word = "".join(_WORD.findall(key)[-1:]).lower()
+            # After "=", even a longer number needs its label to be the argument's name.
+            yield f"{'id' if word in ('number', 'numbers') else word}={text}"
+        elif not isinstance(item, bool):
             yield text
 
 
@@ -190,6 +185,8 @@ def _opens(before: str, value: str) -> bool:
         return earlier.isalpha() or _is_caseless(earlier)
     if last == "#":
         return not earlier or earlier.isspace() or _is_caseless(earlier)
+    if last in "-־" and _is_right_to_left(earlier) and not _is_caseless(value[0]):
+        return _opens(before[:-1], value)  # Hebrew joins a prefix to a foreign word: ל-bob
     if last.isascii():
         return last in _ASCII_OPENERS
     has_scheme = "://" in value
@@ -215,9 +212,9 @@ def _closes(value: str, after: str) -> bool:
     if rest != after:
         return after[0] in ",;" and after[1].isalpha()
     if first.isalpha() and _is_caseless(first) and not _is_caseless(value[-1]):
-        # The script changes here, unless the address goes on after these letters.
+        # The script changes here, unless these letters are a part of the address, as in /wiki/東京.
         letters = len(list(takewhile(_is_caseless, after)))
-        return not _ADDRESS_GOES_ON.match(after, letters)
+        return not value.endswith(_OPEN_ENDS) and not _ADDRESS_GOES_ON.match(after, letters)
     return False
 
 
@@ -229,6 +226,10 @@ def _is_caseless(character: str) -> bool:
     if not character or character in "ªº" or "\u0300" <= character <= "\u036f":
         return False  # Latin ordinals and accents
     return unicodedata.category(character) in ("Lo", "Lm", "Mn", "Mc")
+
+
+def _is_right_to_left(character: str) -> bool:
+    return character.isalpha() and unicodedata.bidirectional(character) in ("R", "AL")
 
 
 def _is_separator(character: str) -> bool:
