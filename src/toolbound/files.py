@@ -5,13 +5,13 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from toolbound.core.errors import ConfigurationError
-from toolbound.schema.loose import Numeral
+from toolbound.schema.loose import Numeral, Word
 
 MAX_BYTES = 100_000_000
 MAX_DEPTH = 200
@@ -46,11 +46,13 @@ def read_data(
     max_bytes: int = MAX_BYTES,
     unique_keys: bool = True,
     keep_spelling: bool = False,
+    words_under: Collection[str] = (),
 ) -> Any:
     """Return a file's value, or raise `ConfigurationError` with the file, the line and the cause.
 
     Turn `unique_keys` off for a document that somebody else publishes: a repeated key and other
     likely slips then pass. With `keep_spelling`, a number such as 1.10 comes as a `Numeral`.
+    Under the keys in `words_under`, YAML's TRUE and NULL come as a `Word`.
     """
     name = os.fspath(path)
     try:
@@ -60,11 +62,18 @@ def read_data(
         raise ConfigurationError(f"cannot read {name}: {error.strerror}") from None
     if len(data) > max_bytes:
         raise ConfigurationError(f"{name} is larger than {max_bytes:,} bytes")
-    return parse_data(data, name, unique_keys=unique_keys, keep_spelling=keep_spelling)
+    return parse_data(
+        data, name, unique_keys=unique_keys, keep_spelling=keep_spelling, words_under=words_under
+    )
 
 
 def parse_data(
-    data: bytes, name: str, *, unique_keys: bool = True, keep_spelling: bool = False
+    data: bytes,
+    name: str,
+    *,
+    unique_keys: bool = True,
+    keep_spelling: bool = False,
+    words_under: Collection[str] = (),
 ) -> Any:
     """Parse JSON, JSON Lines (into a list) or YAML, by the name's ending or else by the text."""
     try:
@@ -76,7 +85,7 @@ def parse_data(
         ) from None
     # Files that were joined have a mark at each seam, and DOS tools end a file with Ctrl-Z.
     text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a\0")
-    source = _Source(name, text, unique_keys, keep_spelling)
+    source = _Source(name, text, unique_keys, keep_spelling, words_under)
     if fence := re.match(r"\s*```", text):
         raise source.fault(fence[0].count("\n"), f"it has {_FENCE}")
     suffix = os.path.splitext(name)[1].lower()
@@ -99,6 +108,7 @@ class _Source:
     text: str
     is_strict: bool
     keeps_spelling: bool
+    words_under: Collection[str]
 
     def number(self, spelling: str) -> Any:
         value = int(spelling) if spelling.lstrip("+-").isdigit() else float(spelling)
@@ -200,9 +210,11 @@ def _yaml(source: _Source) -> Any:
 
 
 class _Builder:
-    """Values from libyaml's events. PyYAML's own builder has no limits, drops the first of two
-    equal keys, and follows YAML 1.1, where `no` is false and a date is not a string. ruamel.yaml
-    takes six times as long, and its C parser refuses `{url: http://a.example}`."""
+    """Builds values from libyaml's events.
+
+    PyYAML's own builder has no limits, drops the first of two equal keys, and follows YAML 1.1,
+    where `no` is false. ruamel.yaml is slower, and its C parser refuses `{url: http://a.example}`.
+    """
 
     def __init__(self, events: Iterator[Any], source: _Source) -> None:
         self._events, self._source = events, source
@@ -222,7 +234,7 @@ class _Builder:
                 found = value if found is None else found
         return found
 
-    def _value(self, event: Any, depth: int) -> Any:
+    def _value(self, event: Any, depth: int, key: str = "") -> Any:
         kind, before = type(event).__name__, self._written + self._aliased
         self._written += 1
         value: Any
@@ -232,21 +244,21 @@ class _Builder:
             raise self._fault(event, f"the tag {event.tag} has no meaning; quote it if it is text")
         if kind == "ScalarEvent":
             is_text = event.style or str(event.tag).endswith(":str")
-            value = event.value if is_text else self._plain(event)
+            value = event.value if is_text else self._plain(event, key)
         elif depth >= MAX_DEPTH:
             raise self._fault(event, f"nested deeper than {MAX_DEPTH} levels")
         elif kind == "SequenceStartEvent":
-            value = [self._value(item, depth + 1) for item in self._until("SequenceEndEvent")]
+            value = [self._value(item, depth + 1, key) for item in self._until("SequenceEndEvent")]
         else:
             value = self._mapping(depth + 1, event.flow_style)
         if event.anchor:
             self._anchors[event.anchor] = (value, self._written + self._aliased - before)
         return value
 
-    def _plain(self, event: Any) -> Any:
+    def _plain(self, event: Any, key: str) -> Any:
         text: str = event.value
         if len(text) <= 5 and (word := text.lower()) in _WORDS:
-            return _WORDS[word]
+            return Word(text) if text != word and key in self._source.words_under else _WORDS[word]
         if _NUMBER.fullmatch(text):
             return self._source.number(text)
         odd = None if text.isascii() else re.match(rf"(?:-|[\w$-]+:)?{_ODD_SPACE}", text)
@@ -283,7 +295,7 @@ class _Builder:
             key = getattr(event, "value", key)  # as written: 200 and true are keys like any other
             if not isinstance(key, str):
                 raise self._fault(event, "a key must be text; quote it")
-            value = self._value(following := next(self._events), depth)
+            value = self._value(following := next(self._events), depth, key)
             is_bare = value is None and not getattr(following, "value", True)
             if is_bare and is_inline and key.isdigit() and self._source.is_strict:
                 raise self._fault(event, f"{key} has no value; quote a number with a comma in it")

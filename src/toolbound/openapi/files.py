@@ -1,5 +1,6 @@
 """The files of one document: its own, and those in its folder that its references name."""
 
+import functools
 import logging
 import os
 import posixpath
@@ -10,7 +11,9 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from toolbound.core.errors import ConfigurationError
+from toolbound.core.values import nodes
 from toolbound.files import read_data
+from toolbound.schema.keywords import VALUE_KEYWORDS
 from toolbound.schema.loose import Unusable
 
 MAX_FILES = 20_000
@@ -20,10 +23,11 @@ log = logging.getLogger("toolbound")
 
 def leniently(read: Callable[..., Any]) -> Any:
     """Read a document that may have slips. A repeated path hides the first, so each is told."""
+    read = functools.partial(read, keep_spelling=True, words_under=VALUE_KEYWORDS)
     try:
-        return read(unique_keys=True, keep_spelling=True)
+        return read(unique_keys=True)
     except ConfigurationError as slip:
-        content = read(unique_keys=False, keep_spelling=True)
+        content = read(unique_keys=False)
         log.warning("Reading on, though a part may be lost: %s", slip)
         return content
 
@@ -34,7 +38,7 @@ class Folder:
     def __init__(self, document: str | os.PathLike[str]) -> None:
         path = Path(document).expanduser()
         self._folder = path.parent.resolve()
-        self.root = leniently(lambda **how: read_data(document, **how))
+        self.root = leniently(functools.partial(read_data, document))
         self._by_path: dict[Path, Any] = {path.resolve(): self.root}
         self._by_address: dict[str, Any] = {}
 
@@ -61,7 +65,7 @@ class Folder:
                 raise ValueError("there is no such JSON or YAML file")
             if len(self._by_path) >= MAX_FILES:
                 raise ValueError(f"the document has more than {MAX_FILES:,} files")
-            self._by_path[path] = leniently(lambda **how: read_data(path, **how))
+            self._by_path[path] = leniently(functools.partial(read_data, path))
             _rebase(self._by_path[path], quote(posixpath.normpath(name)))
         return self._by_path[path]
 
@@ -71,14 +75,10 @@ def _is_url(address: str) -> bool:
 
 
 def _rebase(content: Any, own: str) -> None:
-    waiting, seen = [content], set()
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, dict | list) and id(node) not in seen:  # YAML's aliases share nodes
-            seen.add(id(node))
-            waiting += node.values() if isinstance(node, dict) else node
-            reference = node.get("$ref") if isinstance(node, dict) else None
-            if isinstance(node, dict) and isinstance(reference, str) and not _is_url(reference):
-                is_local = reference.startswith("#")
-                beside = posixpath.join(posixpath.dirname(own), reference)
-                node["$ref"] = own + reference if is_local else beside
+    """Make each reference in a file relative to the document's folder."""
+    # YAML's aliases share nodes, and each must be changed only once.
+    holders = {id(node): node for _, node in nodes(content) if isinstance(node, dict)}
+    for node in holders.values():
+        if isinstance(reference := node.get("$ref"), str) and not _is_url(reference):
+            beside = posixpath.join(posixpath.dirname(own), reference)
+            node["$ref"] = own + reference if reference.startswith("#") else beside

@@ -14,9 +14,10 @@ from typing import Any
 import jsonschema_rs
 
 from toolbound.core.messages import JsonObject
-from toolbound.core.values import clean
+from toolbound.core.values import clean, map_scalars
 from toolbound.schema.loose import (
     Numeral,
+    Word,
     is_true,
     items,
     shortened,
@@ -27,6 +28,7 @@ from toolbound.schema.loose import (
 from toolbound.schema.walk import JSON_TYPES
 
 MAX_DESCRIPTION = 1000
+VALUE_KEYWORDS = ("enum", "const", "default")
 
 _TYPES = {name: name for name in JSON_TYPES.values()} | {
     **dict.fromkeys(["int", "int32", "int64", "long"], "integer"),
@@ -131,6 +133,7 @@ def _parsed(value: str) -> Any:
 
 def _values(source: JsonObject, types: list[str], lost: list[str]) -> JsonObject:
     found: JsonObject = {}
+    source = source | _read_words(source, types)
     if options := {repr(v): v for each in items(source.get("enum")) for v in _fitted(each, types)}:
         found["enum"] = list(options.values())
     elif source.get("enum") and not (types == ["array"] and "items" in source):
@@ -143,8 +146,23 @@ def _values(source: JsonObject, types: list[str], lost: list[str]) -> JsonObject
     return found
 
 
+def _read_words(source: JsonObject, types: list[str]) -> JsonObject:
+    """Read each `Word` among a schema's values as text if that is meant, or else as YAML does."""
+    options = items(source.get("enum"))
+    is_text = "string" in types if types else any(type(each) is str for each in options)
+
+    def read(value: Any) -> Any:
+        if not isinstance(value, Word):
+            return value
+        is_left_open = value.value is None and value not in options  # as in `default: NULL`
+        is_meant = is_left_open or JSON_TYPES[type(value.value)] in types or not is_text
+        return value.value if is_meant else str(value)
+
+    return {key: map_scalars(source[key], read) for key in source.keys() & VALUE_KEYWORDS}
+
+
 def _fitted(value: Any, types: list[str]) -> list[Any]:
-    """The value in a list, as the declared type has it; an empty list if it cannot have it."""
+    """Return the value in a list, as the declared type has it, or nothing if it cannot."""
     if isinstance(value, Numeral):
         value = value.as_one_of(types)
     spellings = [value]

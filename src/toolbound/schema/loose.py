@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from toolbound.core.messages import JsonObject
-from toolbound.core.values import clean
+from toolbound.core.values import clean, map_scalars
 
 
 class Unusable(Exception):
@@ -24,13 +24,17 @@ class Numeral(str):
         return str(self) if is_text else self.number
 
 
+class Word(str):
+    """An unquoted TRUE, False or NULL, which YAML reads as no text though text may be meant."""
+
+    @property
+    def value(self) -> bool | None:
+        return {"true": True, "false": False}.get(self.lower())
+
+
 def without_spelling(value: Any) -> Any:
     """Return the value with a number in place of each `Numeral` in it."""
-    if isinstance(value, dict):
-        return {key: without_spelling(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(without_spelling, value))
-    return value.number if isinstance(value, Numeral) else value
+    return map_scalars(value, lambda item: item.number if isinstance(item, Numeral) else item)
 
 
 def mapping(value: Any) -> JsonObject:
@@ -54,7 +58,7 @@ def is_true(value: Any) -> bool:
 
 
 def shortened(words: str, limit: int) -> str:
-    """At most `limit` characters, ending with a sentence if one ends late enough."""
+    """Return at most `limit` characters, ending with a sentence if one ends late enough."""
     if len(words) <= limit:
         return words
     end = max(words.rfind(". ", 0, limit), words.rfind(".\n", 0, limit))
