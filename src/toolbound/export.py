@@ -100,7 +100,7 @@ def _fingerprints(toolset: Toolset) -> JsonObject:
             spec.name: {
                 "version": spec.version,
                 "description": fingerprint(spec.description),
-                "schema": fingerprint(spec.parameters),
+                "schema": fingerprint(spec.as_locked().parameters),
             }
             for spec in toolset.specs
             if not spec.builtin

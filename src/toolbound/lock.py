@@ -57,6 +57,7 @@ class ToolVersion(Struct, frozen=True):
 
     @classmethod
     def of(cls, spec: ToolSpec, rules: JsonObject | None = None) -> "ToolVersion":
+        spec = spec.as_locked()
         marks = fingerprint(spec.description), fingerprint(spec.parameters)
         return cls(spec.effect, spec.version, *marks, spec.description, spec.parameters, rules)
 
@@ -107,7 +108,7 @@ def _version(member: Member) -> AgentVersion:
         return AgentVersion("", fingerprint(""), "", tools)
     given = config.instructions or ""
     text = given if isinstance(given, str) else _source(given)
-    output = config.output.schema if config.output else None
+    output = config.output.baseline if config.output else None
     return AgentVersion(config.model.name, fingerprint(text), text, tools, output)
 
 

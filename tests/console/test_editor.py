@@ -1,5 +1,6 @@
 """Changing a call before approving it, in a browser."""
 
+from decimal import Decimal
 from typing import Literal
 
 import pytest
@@ -163,6 +164,18 @@ def as_a_browser_sends(fields):
         yield each.key, visible(each.text)
         yield f"{each.key}:mode", each.mode
         yield from as_a_browser_sends(each.children)
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "expected"),
+    [(float | str, "12.50", 12.5), (float | str, "auto", "auto"), (Decimal, "12.50", "12.50")],
+)
+def test_only_a_decimal_takes_a_typed_number_as_text(kind, typed, expected):
+    @tool.read
+    def scale(size: kind): ...
+
+    editor = Editor(Checked({"size": 1}), scale.schema, lambda value: value)
+    assert editor.read({editor.fields[0].key: typed}) == {"size": expected}
 
 
 @given(st.dictionaries(st.text(), JSON), st.text(st.sampled_from("a\r\n\xad\0⟨⟩U+0\\")))

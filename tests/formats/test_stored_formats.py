@@ -8,10 +8,12 @@ import pytest
 from starlette.testclient import TestClient
 
 from tests.boundary.common import skip_ahead
-from tests.formats import shop
+from tests.formats import shop, typed
 from tests.formats.write import ANA, LEE, build
 from toolbound import Toolbox
 from toolbound.console import Console
+from toolbound.lock import Lock, changes, run_versions, snapshot
+from toolbound.mcp.pins import Pins
 from toolbound.store.schema import FORMAT, MIGRATIONS
 
 
@@ -133,3 +135,15 @@ def test_every_toolbox_is_guarded_by_what_any_of_them_wrote_in_format_1(stored):
 def test_a_key_of_format_1_stays_taken_when_its_template_gets_other_words(stored):
     box, _ = shop.build(stored("format-1-shop.db"), [], "pay-{order}")
     assert not box.call("pay", {"order": 1}, user=shop.ANA, conversation="new").ok
+
+
+def test_a_tool_that_is_only_described_more_exactly_has_not_changed(stored):
+    done, path = [], Path(__file__).with_name("format-1-typed.lock")
+    agent = typed.build(stored("format-1-typed.db"), done)
+    assert changes(Lock.load(path), snapshot(agent)) == []
+    assert len(Pins(path).unchanged([typed.renting(done)], set())) == 1
+    agent.approve(agent.get("waiting").pending[0].id)
+    assert [agent.resume(run).status for run in ("waiting", "approved")] == ["done", "done"]
+    assert done == [12.5, 12.5]
+    new = agent.run("Rent it.")
+    assert changes(run_versions(agent, "waiting"), run_versions(agent, new.id)) == []

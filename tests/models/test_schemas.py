@@ -2,6 +2,7 @@
 
 import copy
 import json
+from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field
 from tests.models.loopback import PROVIDERS, spec
 from tests.models.schema_rules import check_schema, check_tools, nodes
 from tests.shared import shared_data
+from toolbound import tool as declare
 from toolbound.core.messages import ToolSpec
 from toolbound.models.base import Toolset
 from toolbound.models.exchange import convert_tools, read_reply, tool_definitions
@@ -108,6 +110,16 @@ def test_parameters_named_like_keywords_are_kept(provider):
     nested = schema["properties"]["inner"]
     assert list(nested["properties"]) == nested["required"] == names
     assert list(schema["properties"]) == schema["required"] == [*names[:4], "inner"]
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
+def test_the_pattern_of_a_decimal_costs_no_strict_mode(provider):
+    @declare.read
+    def quote(amount: Decimal): ...
+
+    (sent,) = convert_tools(provider, Toolset([quote.spec]))
+    assert sent.strict
+    assert ("pattern" in json.dumps(sent.schema)) == (provider != "gemini")
 
 
 def test_what_gemini_lacks_is_reported_and_said_in_words():

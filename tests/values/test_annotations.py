@@ -26,6 +26,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NaiveDatetime,
     RootModel,
     SecretStr,
     StrictInt,
@@ -35,7 +36,7 @@ from pydantic import (
 
 from tests.boundary.common import scripted
 from tests.values.drawing import JSON, assert_agrees
-from toolbound import tool
+from toolbound import Toolbox, tool
 from toolbound.tools.identity import comparable
 from toolbound.tools.validation import Invalid, parse
 
@@ -136,10 +137,15 @@ ANNOTATIONS = [
     Annotated[float, Field(ge=-1, lt=1)] | None,
     Annotated[str, Field(min_length=1, max_length=3, pattern="^[a-c]+$")],
     Annotated[list[bool], Field(min_length=1, max_length=2)],
+    *(Decimal, Decimal | None, AwareDatetime, NaiveDatetime, Ticket, list[Ticket]),
+    *(dict[int, str], dict[float, int], dict[bool, int], dict[Decimal, int]),
+    dict[Annotated[int, Field(ge=0)], int],
+    dict[Annotated[str, Field(pattern="^[a-c]+$")], int],
+    Annotated[Decimal, Field(ge=0)],
 ]
 FORMATS = {
     "uuid": st.uuids().map(str),
-    "duration": st.sampled_from(["P1D", "PT1H30S", "PT0.5S", "-P2W"]),
+    "date-time-local": st.datetimes().map(dt.datetime.isoformat),
     "path": st.just("a/b"),
 }
 QUICK = settings(
@@ -171,11 +177,31 @@ def test_what_the_schema_allows_is_taken_and_what_is_taken_fits_it(annotation):
     @given(from_schema(older, custom_formats=FORMATS), JSON)
     def check(allowed, other):
         assume(judge.is_valid(allowed))
-        assert comparable(declared.validate(allowed).given) == comparable(allowed)
+        # Only in Python does `$` also match before a closing line break.
+        assume('$"' not in json.dumps(older) or '\\n"' not in json.dumps(allowed))
+        taken = declared.validate(allowed)
+        is_rounded = any("rounded" in repair for repair in taken.repairs)
+        assert is_rounded or comparable(taken.given) == comparable(allowed)
         # This judge knows no formats, so for any other value it can only tell what must fail.
         assert_agrees(declared, judge, {"x": other}, checks_formats=False)
 
     check()
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        *((Decimal, "much"), (Annotated[Decimal, Field(decimal_places=2)], "1.234")),
+        *((dict[int, str], {"a": "b"}), (dict[bool, int], {"maybe": 1}), (Ticket, {"uses": 4})),
+        *((AwareDatetime, "2027-03-01T12:00"), (NaiveDatetime, "2027-03-01T12:00Z")),
+        *((dt.timedelta, "P1M"), (dt.timedelta, "P1Y"), (dt.timedelta, "PT")),
+    ],
+)
+def test_what_a_type_refuses_its_schema_refuses_too(annotation, value):
+    declared = taking(annotation)
+    assert not jsonschema.Draft202012Validator(declared.schema).is_valid({"x": value})
+    with pytest.raises(Invalid):
+        declared.validate({"x": value})
 
 
 @pytest.mark.parametrize(
@@ -199,6 +225,9 @@ def test_what_the_schema_allows_is_taken_and_what_is_taken_fits_it(annotation):
         (dt.date | str, '"2027-03-01"', "2027-03-01"),
         (list[int] | tuple[str, ...], '["1"]', ("1",)),
         (int, "1e23", 10**23),
+        (int | float, "9007199254740993", 2**53 + 1),
+        (float | Decimal, "9007199254740993", Decimal(2**53 + 1)),
+        (Decimal, '"+1_000"', Decimal(1000)),
         (Annotated[str, Field(pattern=r"\A\w+\Z")], '"José"', "José"),
         (Fraction | None, "0.1", Fraction(1, 10)),
         (Ticket, '{"uses": 3}', Ticket()),
@@ -219,12 +248,11 @@ def test_a_value_becomes_what_its_part_of_the_schema_describes(annotation, text,
         (dict[int, str], '{"1": "a", "01": "b"}', "x: two of its keys are spellings of the same"),
         (dict[pathlib.Path, int], '{"a": 1, "a/": 2}', "two of its keys are spellings"),
         (dict[Lower, int], '{"a": 1, "A": 2}', "two of its keys are spellings"),
-        (dt.timedelta, '"P1M"', "x: months vary"),
-        (dt.timedelta | None, '"-P1Y10M2D"', "x: months vary"),
+        (dt.timedelta, '"P1M"', "x: months and years vary"),
+        (dt.timedelta | None, '"-P1Y2D"', "x: months and years vary"),
         (Ticket, '{"uses": 4}', "x: uses is filled in by the tool"),
         (Base64Bytes, '"____AAAA"', 'x: the value is not a "base64"'),
         (Annotated[str, Field(pattern=r"\A\w+\Z")], '"a b"', "x: String should match pattern"),
-        # These are checked by the type, since its schema does not say them.
         (Decimal, '"much"', "x: Input should be a valid decimal"),
         (dict[int, str], '{"a": "b"}', "Input should be a valid integer"),
         (AwareDatetime, '"2027-03-01T12:00"', "x: Input should have timezone info"),
@@ -236,9 +264,23 @@ def test_what_would_be_lost_or_misread_is_refused_with_its_cause(annotation, tex
 
 
 def test_a_number_that_is_rounded_is_listed_among_the_repairs():
-    for text in ("0.1234567890123456789012", "1e-400"):
+    for text in ("0.1234567890123456789012", "1e-400", "9007199254740993", '"-9007199254740993"'):
         repairs = taking(float).validate(parse(f'{{"x": {text}}}')).repairs
-        assert repairs == ["x: number rounded to the nearest float"]
+        assert repairs[-1] == "x: number rounded to the nearest float"
+
+
+def test_a_long_duration_from_code_or_a_default_is_written_in_days():
+    year = dt.timedelta(days=365)
+
+    class Plan(BaseModel):
+        term: dt.timedelta = year
+
+    @tool.read
+    def echo(plan: Plan) -> list:
+        return [plan, -plan.term]
+
+    assert echo.schema["$defs"]["Plan"]["properties"]["term"]["default"] == "P365D"
+    assert Toolbox([echo]).call("echo", {"plan": Plan()}).value == [{"term": "P365D"}, "-P365D"]
 
 
 def test_a_tag_that_is_left_out_makes_no_other_call():

@@ -48,6 +48,7 @@ PANDAS = {
     "float": (column([1.5, None, np.inf, -np.inf]), [1.5, None, "Infinity", "-Infinity"]),
     "float32": (column([0.1, None], "float32"), [0.1, None]),
     "Float32": (column([0.1, None], "Float32"), [0.1, None]),
+    "float32 list": (column([[0.1], None], pd.ArrowDtype(pa.list_(pa.float32()))), [[0.1], None]),
     "Int64": (column([2**60 + 1, None], "Int64"), [2**60 + 1, None]),
     "uint64": (column([2**64 - 1], "uint64"), [2**64 - 1]),
     "boolean": (column([True, None], "boolean"), [True, None]),
@@ -80,7 +81,7 @@ def test_a_pandas_column_keeps_its_values_and_its_gaps(name):
     frame = pd.DataFrame({"x": values})
     assert shown(frame) == [{"x": each} for each in expected]
     assert list(shown(frame["x"]).values()) == shown(frame["x"].array) == expected
-    if name not in ("float32", "Float32", "arrow float", "bins"):  # to_dict widens their numbers
+    if "float" not in name.lower() and name != "bins":  # to_dict widens their numbers
         assert shown(frame.to_dict("records")) == shown(frame)
 
 
@@ -152,6 +153,11 @@ NANOSECONDS = pl.Series(np.array([FINE], "datetime64[ns]"))
 POLARS = {
     "whole": (pl.Series([2**60 + 1]), 2**60 + 1),
     "float32": (pl.Series([0.1], dtype=pl.Float32), 0.1),
+    "float32 lists": (
+        pl.Series([[[0.1], [], None]], dtype=pl.List(pl.List(pl.Float32))),
+        [[0.1], [], None],
+    ),
+    "float32 array": (pl.Series([[0.1]], dtype=pl.Array(pl.Float32, 1)), [0.1]),
     "gap": (pl.Series([float("nan")]), None),
     "category": (pl.Series(["a"], dtype=pl.Categorical), "a"),
     "enum": (pl.Series(["a"], dtype=pl.Enum(["a"])), "a"),

@@ -17,9 +17,11 @@ from toolbound.core.messages import JsonObject
 from toolbound.core.redaction import MASK
 from toolbound.core.visible import visible
 from toolbound.display.wording import as_json
+from toolbound.schema.keywords import usable_pattern
 from toolbound.schema.places import Place
 from toolbound.schema.walk import JSON_TYPES
 from toolbound.tools.repair import decode
+from toolbound.tools.validation import compiled
 
 LONGEST_EDITABLE = 100_000
 # A list or an object beyond these is edited as JSON.
@@ -154,8 +156,16 @@ def _kind(place: Place, value: Any, depth: int) -> Kind:
 
 def _is_decimal(place: Place) -> bool:
     """Tell whether it takes a number also as text, which is how a `Decimal` keeps every digit."""
-    is_listed = any(part.keys() & {"enum", "const"} for part in place.parts)
-    return place.types - {"null"} == {"number", "integer", "string"} and not is_listed
+    texts = [part for part in place.parts if "string" in part.get("type", ())]
+    is_both = place.types - {"null"} == {"number", "integer", "string"}
+    return is_both and bool(texts) and all(map(_takes_only_numbers, texts))
+
+
+def _takes_only_numbers(schema: JsonObject) -> bool:
+    if pattern := usable_pattern(str(schema.get("pattern", ""))):
+        fits = compiled({"pattern": pattern}, for_types=False).is_valid
+        return bool(fits("1") and not fits("a"))
+    return schema.get("format") == "decimal"
 
 
 def _is_mixed(place: Place) -> bool:

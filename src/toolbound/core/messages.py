@@ -3,7 +3,7 @@
 import os
 from typing import Any, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, structs
 
 JsonObject = dict[str, Any]
 
@@ -71,6 +71,13 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     effect: Literal["read", "write"] = "read"
     version: str = ""
     builtin: bool = False
+    baseline: JsonObject | None = None  # `parameters` without what was added only to be exact
+
+    def as_locked(self) -> "ToolSpec":
+        """Return it as lock files and approvals hold it, so that more detail is no change."""
+        if self.baseline is None:
+            return self
+        return structs.replace(self, parameters=self.baseline, baseline=None)
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):

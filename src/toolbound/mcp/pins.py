@@ -56,7 +56,7 @@ class Pins:
         kept, withheld = [], set()
         for tool in tools:
             pins = [agent.tools[tool.name] for agent in self._agents if tool.name in agent.tools]
-            schema = msgspec.json.decode(to_json(tool.spec.parameters))
+            schema = msgspec.json.decode(to_json(tool.spec.as_locked().parameters))
             if tool.name in exempt or _Pin(tool.effect, tool.spec.description, schema) in pins:
                 kept.append(tool)
                 continue

@@ -136,6 +136,10 @@ def _convert(spec: ToolSpec, name: str, rules: str, strict: bool, left: Spend) -
             reason = "the request's budget for strict schemas is spent"
         else:
             schema, spend = fitted
+    # Strict mode is worth more than a pattern, which is enforced locally anyway.
+    is_too_exact = strict and reason and spec.baseline
+    if is_too_exact and (plain := _convert(spec.as_locked(), name, rules, strict, left)).strict:
+        return plain
     mode = not reason if has_mode else None
     return WireTool(
         spec.name, name, spec.description, schema, mode, reason, tuple(dropped), renamed, spend

@@ -81,6 +81,9 @@ class Place:
     def _prefixes(self) -> list[list[Any]]:
         return [part["prefixItems"] for part in self.parts if "prefixItems" in part]
 
+    def has(self, keyword: str) -> bool:
+        return any(keyword in part for part in self.parts)
+
     def holds_secret(self, seen: set[int] | None = None) -> bool:
         seen = set() if seen is None else seen
         if id(self) in seen:

@@ -19,12 +19,11 @@ from toolbound.core.results import to_json
 from toolbound.core.values import copied
 from toolbound.schema.keywords import usable_pattern
 from toolbound.schema.walk import resolve
-from toolbound.tools.generation import PlainSchema
-from toolbound.tools.repair import path_text
+from toolbound.tools.generation import ExactSchema, fixed_fields
+from toolbound.tools.repair import Path, path_text
 from toolbound.tools.validation import Invalid, compiled
 
 Hint = Callable[[Any], Any]
-Path = tuple[str | int, ...]
 
 # Types that JSON lacks. In a union, pydantic may give their values to a neighbour.
 _SCALARS = ("date", "datetime", "time", "timedelta", "decimal", "uuid")
@@ -35,7 +34,7 @@ _TEXT_CHANGES = ("to_lower", "to_upper", "strip_whitespace")
 _OBJECTS = ("model", "dataclass", "typed-dict")
 
 
-class _HintedSchema(PlainSchema):
+class _HintedSchema(ExactSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}
 
     def __init__(self) -> None:
@@ -59,6 +58,15 @@ class _HintedSchema(PlainSchema):
         if was_in_union and kind in _COLLECTIONS:
             return self._hinted(described, _COLLECTIONS[kind], is_needed=True)
         return described
+
+    def refined(self, described: JsonObject, **keywords: Any) -> JsonObject:
+        return described  # the type names the fault better, and takes spellings such as "+5" too
+
+    def float_schema(self, schema: Any) -> JsonObject:
+        return super().float_schema(schema) | {"x-float": True}
+
+    def decimal_schema(self, schema: Any) -> JsonObject:
+        return super().decimal_schema(schema) | {"x-decimal": True}
 
     def _hinted(self, described: JsonObject, hint: Hint, *, is_needed: bool = False) -> JsonObject:
         self.hints.append(hint)
@@ -86,11 +94,8 @@ class _HintedSchema(PlainSchema):
 
     def dataclass_args_schema(self, schema: Any) -> JsonObject:
         described = super().dataclass_args_schema(schema)
-        fixed = {
-            field["name"]: described["properties"][field["name"]].get("default")
-            for field in schema["fields"]
-            if not field.get("init", True) and field["name"] in described["properties"]
-        }
+        names = fixed_fields(schema, described)
+        fixed = {name: described["properties"][name]["default"] for name in names}
         return self._hinted(described, _remover(fixed)) if fixed else described
 
     def model_fields_schema(self, schema: Any) -> JsonObject:

@@ -7,6 +7,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from toolbound.tools.iterators import finite
+
 
 def with_made_defaults(given: Any, value: Any) -> Any:
     """Return JSON arguments with what each `default_factory` has made for their typed `value`."""
@@ -21,7 +23,7 @@ def with_made_defaults(given: Any, value: Any) -> Any:
         if name in given:
             filled[name] = with_made_defaults(given[name], getattr(value, attribute))
         elif has_factory:
-            made = getattr(value, attribute)
+            made = finite(getattr(value, attribute), keep_keys=True)
             filled[name] = to_jsonable_python(made, by_alias=True, serialize_unknown=True)
     return filled
 

@@ -52,6 +52,8 @@ def declared_names(schema: JsonObject) -> list[str]:
 class SchemaSignature:
     """What a handler takes: the arguments as they came, by keyword."""
 
+    baseline = None
+
     def __init__(
         self,
         schema: JsonObject,

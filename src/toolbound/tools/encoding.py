@@ -144,7 +144,10 @@ def encode_arguments(arguments: Mapping[str, Any]) -> str:
     }
     try:
         return pydantic_core.to_json(
-            revealed, by_alias=True, inf_nan_mode="constants", fallback=_plain
+            finite(revealed, keep_keys=True),
+            by_alias=True,
+            inf_nan_mode="constants",
+            fallback=_plain,
         ).decode()
     except ValueError as error:
         with suppress(TypeError, ValueError, RecursionError):

@@ -43,15 +43,16 @@ def listed(items: Iterator[Any], seconds: float | None = None) -> list[Any]:
     return _Reading(seconds).listed(items)
 
 
-def finite(value: Any, seconds: float | None = None) -> Any:
+def finite(value: Any, seconds: float | None = None, *, keep_keys: bool = False) -> Any:
     """Return the value with each iterator in it read to its end, or raise `ResultTooLarge`.
 
     An iterator is replaced by one over the items that it gave, in a copy of whatever held it. A
-    value that needs no change is returned as it is.
+    value that needs no change is returned as it is. Keys that would be written alike are told
+    apart, unless `keep_keys` is set.
     """
     if type(value) in _SCALARS or _is_flat(value) or not _needs_change(value):
         return value
-    return _Reading(seconds).replaced(value)
+    return _Reading(seconds, keep_keys).replaced(value)
 
 
 def _is_flat(value: Any) -> bool:
@@ -141,12 +142,12 @@ def _lazy_properties(kind: type) -> dict[str, str]:
 class _Reading:
     """Reads the iterators of one result, and counts what they give against the limits."""
 
-    def __init__(self, seconds: float | None) -> None:
+    def __init__(self, seconds: float | None, keeps_keys: bool = False) -> None:
         self._seconds = seconds
         self._deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
         self._items = self._bytes = 0
         self._open_iterators = 0
-        self._is_in_model = False  # whose serializers expect keys of the types that it declares
+        self._keeps_keys = keeps_keys
 
     def listed(self, items: Iterator[Any]) -> list[Any]:
         read: list[Any] = []
@@ -190,12 +191,13 @@ class _Reading:
             self._bytes += sum(len(key) for key in value if type(key) is str)
         elif self._open_iterators and isinstance(value, BaseModel):
             self._bytes += getsizeof(vars(value)) + getsizeof(value.model_fields_set)
-        if isinstance(value, dict) and not (self._is_in_model or _has_plain_keys(value)):
+        if isinstance(value, dict) and not (self._keeps_keys or _has_plain_keys(value)):
             value = with_text_keys(value)
-        was_in_model = self._is_in_model
-        self._is_in_model |= hasattr(kind, "__pydantic_serializer__")
+        kept_keys = self._keeps_keys
+        # A model's serializers expect keys of the types that it declares.
+        self._keeps_keys |= hasattr(kind, "__pydantic_serializer__")
         value = self._with_parts_replaced(value, list(parts_of(value)))
-        self._is_in_model = was_in_model
+        self._keeps_keys = kept_keys
         return value
 
     def _with_parts_replaced(self, holder: Any, parts: list[Any]) -> Any:

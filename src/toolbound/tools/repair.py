@@ -11,6 +11,9 @@ from toolbound.schema.places import Place
 from toolbound.schema.walk import JSON_TYPES
 
 MAX_DEPTH = 64
+_FLOATS_ARE_EXACT = 2**53  # for every integer up to this
+
+Path = tuple[str | int, ...]
 
 _EVERY_TYPE = frozenset(JSON_TYPES.values())
 _SCALARS = {kind: name for kind, name in JSON_TYPES.items() if kind not in (list, dict)}
@@ -52,7 +55,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def repaired(value: Any, place: Place, path: tuple[str | int, ...], notes: list[str]) -> Any:
+def repaired(value: Any, place: Place, path: Path, notes: list[str]) -> Any:
     """The value as the schema wants it, where that loses nothing. Each change is noted."""
     if len(path) > MAX_DEPTH:
         raise TooDeep
@@ -71,22 +74,39 @@ def repaired(value: Any, place: Place, path: tuple[str | int, ...], notes: list[
         return [repaired(item, place.item(i), (*path, i), notes) for i, item in enumerate(value)]
     if kind == "object":
         return _repaired_object(value, place, path, notes)
-    if type(value) is Decimal:
-        # JSON values hold no Decimal: where text is admitted too it keeps every digit.
-        if {"string", "number"} <= place.types < _EVERY_TYPE:
-            return str(value)
-        notes.append(f"{path_text(path)}: number rounded to the nearest float")
-        return float(value)
+    if type(value) is Decimal or (_is_long(value) and _would_round(value, place)):
+        return _long_number(Decimal(value), place, path, notes)
     return value
 
 
+def _is_long(value: Any) -> bool:
+    return type(value) is int and abs(value) > _FLOATS_ARE_EXACT
+
+
+def _would_round(value: int, place: Place) -> bool:
+    """Tell whether an integer is given to a Python `float` that cannot hold it."""
+    if not place.has("x-float") or any(part.get("type") == "integer" for part in place.parts):
+        return False
+    return abs(value) < 1e308 and float(value) != value
+
+
+def _long_number(value: Decimal, place: Place, path: Path, notes: list[str]) -> str | float:
+    """Return a number that no float holds as text, where that is admitted, or else rounded."""
+    if not {"string", "number"} <= place.types < _EVERY_TYPE:
+        notes.append(f"{path_text(path)}: number rounded to the nearest float")
+        return float(value)
+    if not place.has("x-decimal"):
+        notes.append(f"{path_text(path)}: number read as string")
+    return str(value)
+
+
 def _repaired_object(
-    fields: dict[str, Any], place: Place, path: tuple[str | int, ...], notes: list[str]
+    fields: dict[str, Any], place: Place, path: Path, notes: list[str]
 ) -> dict[str, Any]:
     mended, properties = {}, place.properties
     for name, value in fields.items():
         inner = properties.get(name)
-        if inner and _SCALARS.get(type(value)) in inner.types:
+        if inner and _SCALARS.get(type(value)) in inner.types and not _is_long(value):
             mended[name] = value
         elif value is None and inner and name not in place.always_required:
             # Strict modes make a model write null for an optional property that it leaves out.
@@ -109,7 +129,7 @@ def _converted(value: Any, admitted: frozenset[str]) -> Any:
     return value if JSON_TYPES.get(type(value)) in admitted else None
 
 
-def path_text(path: tuple[str | int, ...] | list[str | int]) -> str:
+def path_text(path: Path | list[str | int]) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path)
     return "".join(steps).removeprefix(".") or "(arguments)"
 

@@ -18,7 +18,7 @@ from toolbound.tools.annotations import unpacked_fields, usable_by_pydantic
 from toolbound.tools.callables import Parameter, is_context, resolved, takes_self, underlying
 from toolbound.tools.conversion import Converter
 from toolbound.tools.defaults import with_made_defaults
-from toolbound.tools.generation import PlainSchema
+from toolbound.tools.generation import schemas_of
 from toolbound.tools.identity import as_given
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -59,7 +59,7 @@ class FunctionSignature:
             )
             default = ... if parameter.default is Parameter.empty else parameter.default
             fields[f"parameter_{len(fields)}_"] = (described, default)
-        self._model, self.schema = self._build(fields)
+        self._model, self.schema, self.baseline = self._build(fields)
         self._optional = [
             self._names[f] for f, (_, default) in fields.items() if default is MISSING
         ]
@@ -69,7 +69,9 @@ class FunctionSignature:
     def converter(self) -> Converter:
         return Converter(TypeAdapter(self._model))
 
-    def _build(self, fields: dict[str, Any]) -> tuple[type[BaseModel], JsonObject]:
+    def _build(
+        self, fields: dict[str, Any]
+    ) -> tuple[type[BaseModel], JsonObject, JsonObject | None]:
         config = ConfigDict(
             alias_generator=lambda field: self._names.get(field, field),
             extra="forbid",
@@ -77,7 +79,7 @@ class FunctionSignature:
         )
         try:
             model = create_model("Arguments", __config__=config, **fields)
-            return model, model.model_json_schema(schema_generator=PlainSchema)
+            return model, *schemas_of(TypeAdapter(model))
         except (PydanticUserError, NameError) as error:
             for field, (annotation, _) in fields.items():
                 try:

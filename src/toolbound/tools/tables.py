@@ -7,6 +7,7 @@ import math
 import sqlite3
 from collections.abc import Callable, ItemsView, Iterable, KeysView, Mapping, ValuesView
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import pydantic_core
@@ -128,7 +129,9 @@ def _pandas_column(values: Any) -> list[Any]:
     dtype = values.dtype
     if type(dtype).__module__.startswith("numpy"):
         return _numpy_vector(values.to_numpy())
-    if str(dtype) in ("Float32", "float[pyarrow]"):
+    if type(dtype).__name__ == "ArrowDtype":
+        return _arrow_column(getattr(values, "array", values).__arrow_array__())
+    if str(dtype) == "Float32":
         return _numpy_vector(values.to_numpy("float32", na_value=math.nan))
     if dtype.name == "category":  # `tolist` would make floats of whole numbers beside a gap
         array = getattr(values, "array", values)
@@ -176,6 +179,10 @@ def _polars_series(series: Any) -> list[Any]:
     if kind == "Struct" and dtype.fields:
         rows = zip(_polars_frame(series.struct.unnest()), series.is_null(), strict=True)
         return [None if is_null else row for row, is_null in rows]
+    if kind in ("List", "Array"):
+        lists = series.arr.to_list() if kind == "Array" else series
+        lengths = lists.list.len()
+        return _regrouped(_polars_series(lists.filter(lengths > 0).explode()), lengths.to_list())
     # Python's own types would lose the nanoseconds.
     if kind == "Duration":
         counts, unit = series.to_physical().to_list(), dtype.time_unit
@@ -184,6 +191,12 @@ def _polars_series(series: Any) -> list[Any]:
         zone = "%:z" if getattr(dtype, "time_zone", None) else ""
         series = series.dt.to_string(f"%FT%T%.f{zone}" if kind == "Datetime" else "%T%.f")
     return _cells(series.to_list())
+
+
+def _regrouped(items: list[Any], lengths: list[int | None]) -> list[Any]:
+    """Cut the items of a column of lists back into those lists."""
+    rest = iter(items)
+    return [None if length is None else list(islice(rest, length)) for length in lengths]
 
 
 def _polars_frame(frame: Any) -> list[dict[str, Any]]:
@@ -195,8 +208,19 @@ def _polars_query(_: Any) -> Any:
 
 
 def _arrow_column(column: Any) -> list[Any]:
-    if str(column.type) == "float":
+    if hasattr(column, "chunks"):
+        return [value for chunk in column.chunks for value in _arrow_column(chunk)]
+    kind = type(column).__name__
+    if kind == "FloatArray":
         return [text and float(text) for text in column.cast("string").to_pylist()]
+    if kind == "StructArray" and len(column.type):
+        rows = _records((f.name for f in column.type), map(_arrow_column, column.flatten()))
+        return [
+            row if is_valid else None
+            for row, is_valid in zip(rows, column.is_valid().tolist(), strict=True)
+        ]
+    if kind.endswith("ListArray"):
+        return _regrouped(_arrow_column(column.flatten()), column.value_lengths().to_pylist())
     return _cells(column.to_pylist())
 
 
@@ -218,6 +242,7 @@ def _nothing(_: Any) -> None:
 _CONVERTERS: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("builtins", "range"): iter,  # so that its length is bounded like any iterator's
     ("builtins", "memoryview"): bytes,
+    ("datetime", "timedelta"): times.plain_duration,
     ("numpy", "MaskedConstant"): _nothing,
     ("numpy", "MaskedArray"): _numpy_masked,
     ("numpy", "ndarray"): _numpy,

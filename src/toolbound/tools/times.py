@@ -1,5 +1,6 @@
-"""Times and durations as ISO 8601 text, where Python's own types would lose the nanoseconds."""
+"""Times and durations as ISO 8601 text, with every nanosecond, and with no years of 365 days."""
 
+import datetime
 from typing import Any
 
 _SECOND = 10**18  # in attoseconds, NumPy's finest unit
@@ -52,8 +53,13 @@ def pandas_time(value: Any) -> Any:
     return value.isoformat() if value.nanosecond else value
 
 
+def plain_duration(value: datetime.timedelta) -> Any:
+    """Return text from 365 days on, where pydantic would write years, or else the value itself."""
+    microseconds = value // datetime.timedelta.resolution
+    return value if abs(value).days < 365 else duration(microseconds, "us")
+
+
 def pandas_duration(value: Any) -> Any:
-    """Return text, or the value itself if it is written truly as a `timedelta`."""
-    if not value.nanoseconds and abs(value.days) < 365:  # from there on, it would come in years
-        return value
+    if not value.nanoseconds:
+        return plain_duration(value)
     return duration(int(value.to_timedelta64().astype("int64")), value.unit)

@@ -230,12 +230,13 @@ class Tool(Generic[P, R, Deps]):
             self.effect,
             self.options.version,
             self.is_builtin,
+            self.contract.signature.baseline,
         )
 
     @functools.cached_property
     def revision(self) -> str:
         """Changes with the version, the schema or the description. An approval is bound to it."""
-        return digest(self.spec, sorted(self.options.approvers))
+        return digest(self.spec.as_locked(), sorted(self.options.approvers))
 
     @functools.cached_property
     def vocabulary(self) -> frozenset[str] | None:

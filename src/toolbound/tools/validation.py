@@ -18,7 +18,8 @@ from toolbound.tools.repair import MAX_DEPTH, TooDeep, decode, path_text, repair
 MAX_ARGUMENT_CHARACTERS = 16_000_000
 MAX_FAULTS_TOLD = 50
 
-_MONTHS = re.compile(r"[-+]?P[^T]*[1-9][\d.,]*M")  # also a common slip for minutes
+_MONTHS = re.compile(r"[-+]?P[^T]*[1-9][\d.,]*[YM]")  # P1M is also a common slip for minutes
+_NO_MONTHS = "months and years vary; write days (P30D) or minutes (PT1M)"
 
 # Formats as Python's types take them: a time needs no zone, and a duration may have a fraction.
 # Left alone, pydantic would read "2027" as a timestamp, and skip what is not base64.
@@ -142,7 +143,7 @@ class Validator:
             elif kind.name == "enum":
                 yield f"{path_text(path)}: must be one of {to_json(kind.options)[:2000]}"
             elif kind.name == "format" and kind.format == "duration" and self._has_months(error):
-                yield f"{path_text(path)}: months vary; write days (P30D) or minutes (PT1M)"
+                yield f"{path_text(path)}: {_NO_MONTHS}"
             elif branches := _fitting_branches(error):
                 yield from self._branch_faults(path, branches)
             elif kind.name in ("type", "anyOf") or (kind.name == "oneOf" and _is_wrong_type(error)):

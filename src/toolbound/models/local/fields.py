@@ -46,6 +46,8 @@ class Field:
 
     @cached_property
     def has_telling_pattern(self) -> bool:
+        if self.item.get("format") in ("date-time", "date-time-local", "duration"):
+            return False  # a time is worked out, and not copied
         return "pattern" in self.item and not any(map(self.admits, _ORDINARY))
 
     @cached_property

@@ -24,6 +24,7 @@ _TAKEN = {*keyword.kwlist, *dir(builtins), "asyncio", "date", "datetime", "time"
 _TAKEN |= {"Mapping", "Sequence", "Literal", "NotRequired", "TypedDict"}
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _ALSO_TAKEN = {"date": "date", "date-time": "datetime", "time": "time"}
+_ALSO_TAKEN["date-time-local"] = "datetime"
 _EXAMPLES: dict[str, Any] = {"string": "", "integer": 0, "number": 0, "boolean": True, "array": []}
 
 
