@@ -20,6 +20,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/private-imports
 
 bench: .venv/.dev
 	$(INSTALL) --group bench

@@ -37,6 +37,7 @@ from toolbound.runs.handoffs import (
 )
 from toolbound.runs.output import OutputType
 from toolbound.runs.preparation import check_tool_names, prepare, run_instructions
+from toolbound.runs.programs.registry import RegistryWithPrograms
 from toolbound.runs.prompts import Prompt, imported, parts_of, secrets_in, untrusted_input
 from toolbound.runs.provision import ModelChoice, backend_of
 from toolbound.runs.registry import ToolRegistry
@@ -113,7 +114,7 @@ class AsyncAgent(AsyncRecords, Generic[Output, Deps]):
         self.config = AgentConfig(
             name=name,
             model=backend_of(model),
-            tools=ToolRegistry(
+            tools=RegistryWithPrograms(
                 tools,
                 options.get("max_tools", 128),
                 options.get("search"),
@@ -126,7 +127,7 @@ class AsyncAgent(AsyncRecords, Generic[Output, Deps]):
             max_history=options.get("max_history"),
             caller=_usual_caller(name, options),
         )
-        self._model_as_given = model
+        self.model_as_given = model
         self._given |= {
             "model": self.config.model,
             "tools": [*self.config.tools.given, *self.config.tools.hosted],
@@ -139,20 +140,20 @@ class AsyncAgent(AsyncRecords, Generic[Output, Deps]):
         if "model" in changes and "tools" not in changes:
             changes["tools"] = [self._on_model(t, changes["model"]) for t in self._given["tools"]]
         changed: AsyncAgent[Any] = AsyncAgent(**self._given | changes)
-        changed._model_as_given = changes.get("model", self._model_as_given)
+        changed.model_as_given = changes.get("model", self.model_as_given)
         if "store" not in changes:
             changed.store = self.store
         return changed
 
     def _on_model(self, tool: Any, model: str | Backend) -> Any:
-        if isinstance(tool, AgentTool) and tool.agent._model_as_given == self._model_as_given:
+        if isinstance(tool, AgentTool) and tool.agent.model_as_given == self.model_as_given:
             return tool.with_agent(tool.agent.replace(model=model))
         if isinstance(tool, Handoff):
             return tool.with_config(lambda: self._target_on_model(tool, model))
         return tool
 
     def _target_on_model(self, tool: Handoff, model: str | Backend) -> AgentConfig:
-        is_alike = tool.agent._model_as_given == self._model_as_given
+        is_alike = tool.agent.model_as_given == self.model_as_given
         return tool.agent.replace(model=model).config if is_alike else tool.config
 
     async def run(

@@ -24,6 +24,7 @@ from toolbound.core.views import Pending
 from toolbound.records import AsyncRecords, checked_name, checked_user, default_observer
 from toolbound.runs import direct, toolbox_runs
 from toolbound.runs.deliveries import IncomingCall, canonical, propose
+from toolbound.runs.programs.registry import RegistryWithPrograms
 from toolbound.runs.proposals import record_hosted_calls
 from toolbound.runs.provision import provided
 from toolbound.runs.registry import ToolRegistry
@@ -82,7 +83,7 @@ class AsyncToolbox(AsyncRecords):
     ) -> None:
         super().__init__(store)
         self.name = checked_name("a toolbox's name", name) or DEFAULT_TOOLBOX
-        self.registry = ToolRegistry(flattened(tools), max_tools, search, programs)
+        self.registry = RegistryWithPrograms(flattened(tools), max_tools, search, programs)
         if deps_for is not None and (deps is not None or not callable(deps_for)):
             raise ConfigurationError("deps_for is a function of the user, in place of deps")
         self.caller = Caller(

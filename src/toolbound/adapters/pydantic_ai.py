@@ -74,7 +74,7 @@ class _RunState:
 class ToolboxToolset(AbstractToolset[Any]):
     def __init__(self, box: Toolbox | AsyncToolbox, **options: Unpack[Options]) -> None:
         self._bridge = Bridge(box, options)
-        self._state: _RunState | None = None
+        self.run_state: _RunState | None = None
 
     @property
     def id(self) -> str:
@@ -82,14 +82,14 @@ class ToolboxToolset(AbstractToolset[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         toolset = copy.copy(self)
-        toolset._state = _RunState(ctx.prompt, _caller(ctx))
+        toolset.run_state = _RunState(ctx.prompt, _caller(ctx))
         return toolset
 
     async def __aexit__(self, *args: Any) -> None:
-        if self._state:
-            self._state.has_ended = True
+        if self.run_state:
+            self.run_state.has_ended = True
         # The last reply may have used a hosted tool, and no step follows it.
-        if (state := self._state) and state.context and not any(args):
+        if (state := self.run_state) and state.context and not any(args):
             ctx = state.context
             await self._take_results(ctx, state)  # it may have paused again with some in hand
             items = [*hosted(ctx.messages[-1:]), *self._added(ctx, state)]
@@ -127,9 +127,9 @@ class ToolboxToolset(AbstractToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        state, call_id = self._state or _RunState(), ctx.tool_call_id or ""
+        state, call_id = self.run_state or _RunState(), ctx.tool_call_id or ""
         state.context = ctx  # the one that has this step's tools
-        await self._read_history(ctx, state)
+        await self.read_history(ctx, state)
         turn, index = await self._turn_with(Call(call_id, name, tool_args), ctx, state)
         state.deliveries[turn.key, index] += 1
 
@@ -157,7 +157,7 @@ class ToolboxToolset(AbstractToolset[Any]):
 
     async def _catch_up(self, ctx: RunContext[Any]) -> None:
         """Take in what has happened since the last reply, before the model's next request."""
-        state = self._state or _RunState()
+        state = self.run_state or _RunState()
         at = last_reply(ctx.messages)
         state.context, latest = ctx, ctx.messages[at + 1 :]
         if state.texts is None:
@@ -168,7 +168,7 @@ class ToolboxToolset(AbstractToolset[Any]):
                 state.left_over = [message for message in latest if message.run_id == replier]
         await self._take_results(ctx, state, is_history=not ctx.tools)
         if ctx.tools:  # those of the previous step, so this is not the run's first
-            await self._read_history(ctx, state)
+            await self.read_history(ctx, state)
             await self._pass_on_denials(latest, ctx, state)
         if ctx.run_step == 1 and ctx.run_id and not state.caller:
             await self._see_message(ctx, state, latest, ctx.run_id)
@@ -215,9 +215,9 @@ class ToolboxToolset(AbstractToolset[Any]):
         if not (caller := state.caller):
             return
         outer = _running.get((caller.run_id, place))
-        if outer and outer._state and not outer._state.has_ended:
-            await outer._read_history(caller, outer._state)
-            state.run_id = outer._state.run_id
+        if outer and outer.run_state and not outer.run_state.has_ended:
+            await outer.read_history(caller, outer.run_state)
+            state.run_id = outer.run_state.run_id
         else:
             words = history.latest_words(read_items(ctx.messages, {}, state.prompt))
             prompt = history.delegated_prompt(text_of(UserPromptPart(state.prompt or words)))
@@ -243,7 +243,7 @@ class ToolboxToolset(AbstractToolset[Any]):
         elif state.run_id:  # what this run enqueues will be the latest words if it pauses too
             await self._bridge.add_key(ctx, state.run_id, key)
 
-    async def _read_history(self, ctx: RunContext[Any], state: _RunState) -> None:
+    async def read_history(self, ctx: RunContext[Any], state: _RunState) -> None:
         messages = ctx.messages
         places = range(len(messages) - 1, -1, -1)
         start = next((at for at in places if messages[at] is state.read_until), 0)

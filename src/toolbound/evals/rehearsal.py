@@ -18,8 +18,8 @@ from toolbound.evals.matching import as_json, fits
 from toolbound.models.base import Backend, Listener, Request
 from toolbound.runs.children import AgentTool
 from toolbound.runs.handoffs import Handoff
+from toolbound.runs.programs.registry import RegistryWithPrograms
 from toolbound.runs.programs.stubs import example_result, result_schema
-from toolbound.runs.registry import ToolRegistry
 from toolbound.runs.turn import AgentConfig
 from toolbound.tools import callables
 from toolbound.tools.callables import Hook
@@ -67,7 +67,7 @@ class Staging:
     def config(self, config: AgentConfig) -> AgentConfig:
         real = config.tools
         staging = dataclasses.replace(self, has_programs=bool(real.programs))
-        tools = ToolRegistry(
+        tools = RegistryWithPrograms(
             [staging.tools(real.given), real.hosted],
             real.max_tools,
             real.search_mode,
@@ -119,7 +119,7 @@ def _stand_in(tool: AnyTool, is_real: bool, pretended: Any) -> AnyTool:
     allow, and its preview and reconcile hooks never."""
     double: Any = copy.copy(tool)
     if isinstance(tool, RuntimeTool):
-        double = Tool(dict, tool.effect, tool._given, tool.contract.definition)
+        double = Tool(dict, tool.effect, tool.given_options, tool.contract.definition)
     # Later calls must be judged as they would be after the real result.
     is_trusted = isinstance(tool, RuntimeTool) or trust_in_value(tool, None) == "trusted"
     double.options = dataclasses.replace(tool.options, trusted=is_trusted)

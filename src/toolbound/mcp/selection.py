@@ -48,7 +48,7 @@ class Selection(ToolSource):
             self._rules[pattern] = {k: v for k, v in rule.items() if k not in conditions.ACTIONS}
             self._conditions[pattern] = conditions.read_conditions(rule, os.getcwd())
         inner = (source for source in self._sources if isinstance(source, Selection))
-        self._left_out: frozenset[str] = frozenset(left_out).union(*(s._left_out for s in inner))
+        self.left_out: frozenset[str] = frozenset(left_out).union(*(s.left_out for s in inner))
         self._is_proven = False  # every pattern has once been seen to fit
         self._bound: dict[str, set[str]] = {}  # by tool, every argument that a rule has guarded
         self._made: tuple[list[Sequence[AnyTool]], list[AnyTool]] | None = None
@@ -94,7 +94,7 @@ class Selection(ToolSource):
 
         def is_excused(pattern: str) -> bool:
             start = re.split(r"[*?\[]", pattern)[0]
-            prefixes = [*self._left_out, *(server.prefix for server in absent)]
+            prefixes = [*self.left_out, *(server.prefix for server in absent)]
             return self._is_proven or any(
                 start.startswith(prefix) or prefix.startswith(start) for prefix in prefixes
             )

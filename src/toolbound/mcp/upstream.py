@@ -307,5 +307,5 @@ _all: "weakref.WeakSet[Upstream]" = weakref.WeakSet()
 
 @atexit.register
 def _close_all() -> None:
-    for closing in [start_task(each.close()) for each in list(_all) if each._connections]:
+    for closing in [start_task(each.close()) for each in list(_all) if each._connections]:  # noqa: SLF001
         closing.result()

@@ -39,7 +39,7 @@ class Handoff(RuntimeTool):
         if self.options.background:
             raise ConfigurationError("a hand-off cannot go on in the background")
         self._find_agent, self.slots = find_agent, None
-        self._make_config: Callable[[], AgentConfig] | None = None
+        self.make_config: Callable[[], AgentConfig] | None = None
 
     @cached_property
     def agent(self) -> Any:
@@ -48,7 +48,7 @@ class Handoff(RuntimeTool):
 
     @cached_property
     def config(self) -> AgentConfig:
-        config = self._make_config() if self._make_config else getattr(self.agent, "config", None)
+        config = self.make_config() if self.make_config else getattr(self.agent, "config", None)
         if not isinstance(config, AgentConfig):
             raise ConfigurationError(f"{self.name} hands off to something that is not an agent")
         return config
@@ -57,7 +57,7 @@ class Handoff(RuntimeTool):
         """Return a copy with another target. That is made on use, as hand-offs can form a ring."""
         changed = copy.copy(self)
         changed.__dict__.pop("config", None)
-        changed._make_config = make
+        changed.make_config = make
         return changed
 
     async def perform(self, call: ValidatedCall, session: RunSession) -> Outcome:

@@ -31,19 +31,14 @@ CACHED = 256
 class ToolRegistry:
     """Fixed tools, the current ones of each source, and the built-in ones, all by name."""
 
+    programs: Programs | None = None
+
     def __init__(
         self,
         tools: Tools,
         max_tools: int = 128,
         search: Mode | None = None,
-        programs: Programs | bool = False,
-        *,
-        has_model: bool = False,
     ) -> None:
-        if not isinstance(programs, Programs | bool):
-            raise ConfigurationError(f"programs is True or Programs(...), not {programs!r:.60}")
-        self.programs = Programs() if programs is True else programs or None
-        self.has_model = has_model
         if type(max_tools) is not int or max_tools < BUILTINS:
             raise ConfigurationError(
                 f"max_tools counts the built-in tools too, so it is a whole number of at least "
@@ -105,12 +100,7 @@ class ToolRegistry:
         self.program_reader: AnyTool | None = program_reader  # only a program is told of it
 
     def _program_tools(self) -> "tuple[ProgramRunner | None, AnyTool | None]":
-        if self.programs is None:
-            return None, None
-        from toolbound.runs.programs.reader import Reader
-        from toolbound.runs.programs.tool import ProgramRunner
-
-        return ProgramRunner(self.programs, self), Reader() if self.has_model else None
+        return None, None
 
     def cached(self, key: Any, make: Callable[[], T]) -> T:
         """Keep something that was worked out from the tools, until they change."""

@@ -29,6 +29,12 @@ class LockFiles:
         self._held: dict[str, sqlite3.Connection] = {}
         self._lock = threading.Lock()
 
+    def leave_to_parent(self) -> None:
+        """Let go of the files in the child of a fork."""
+        for connection in self._held.values():
+            connection.close()  # or SQLite would report them as locked after the parent's death
+        self._start_afresh()
+
     def hold(self, worker: str) -> None:
         """Lock the worker's file until `release`. Raise `OSError` or `sqlite3.Error` on failure."""
         path = self.folder / worker
@@ -107,9 +113,7 @@ def is_busy(error: Exception) -> bool:
 
 def _leave_files_to_parent() -> None:
     for files in list(_all):
-        for connection in files._held.values():
-            connection.close()  # or SQLite would report them as locked after the parent's death
-        files._start_afresh()
+        files.leave_to_parent()
 
 
 if hasattr(os, "register_at_fork"):

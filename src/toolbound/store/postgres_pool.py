@@ -38,10 +38,10 @@ class Pool:
     def __init__(self, options: dict[str, Any], size: int) -> None:
         self._options: dict[str, Any] = options | {"autocommit": True, "prepare_threshold": None}
         self._size = size
-        self._start_afresh()
+        self.start_afresh()
         _all.add(self)
 
-    def _start_afresh(self) -> None:
+    def start_afresh(self) -> None:
         self._pool: _PsycopgPool | None = None
         self._lock = threading.RLock()  # `close` may be called by the garbage collector
 
@@ -126,7 +126,7 @@ def _leave_connections_to_parent() -> None:
             os.close(connection.fileno())
     _connections.clear()
     for pool in list(_all):
-        pool._start_afresh()
+        pool.start_afresh()
 
 
 if hasattr(os, "register_at_fork"):

@@ -81,10 +81,10 @@ class NamedSessions:
 
     def __init__(self, pool: Pool, url_options: str) -> None:
         self._pool, self._options = pool, f"{url_options} {_SESSION_OPTIONS}".strip()
-        self._start_afresh()
+        self.start_afresh()
         _all.add(self)
 
-    def _start_afresh(self) -> None:
+    def start_afresh(self) -> None:
         self._sessions: dict[str, Connection | None] = {}
         self._lock = threading.Lock()
 
@@ -131,7 +131,7 @@ def _name_of(worker: str) -> str:
 
 def _leave_sessions_to_parent() -> None:
     for sessions in list(_all):
-        sessions._start_afresh()
+        sessions.start_afresh()
 
 
 if hasattr(os, "register_at_fork"):

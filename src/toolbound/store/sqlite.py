@@ -210,6 +210,19 @@ class Sqlite(Database):
             with suppress(OSError):
                 self._lock_files.folder.rmdir()
 
+    def before_fork(self) -> None:
+        """Disconnect, and keep every other thread out until `after_fork`."""
+        self._side_lock.acquire()
+        self._lock.acquire()
+        self._disconnect()
+
+    def after_fork(self, in_child: bool) -> None:
+        self._lock.release()
+        self._side_lock.release()
+        if in_child:
+            self._syncing, self._queueing = threading.Lock(), threading.Lock()
+            self._next_sync = None
+
     def _disconnect(self) -> None:
         if self._connection and self.path:
             self._connection.close()
@@ -222,20 +235,13 @@ _forking: list[Sqlite] = []
 
 def _before_fork() -> None:
     for database in list(_open):
-        database._side_lock.acquire()
-        database._lock.acquire()
-        database._disconnect()
+        database.before_fork()
         _forking.append(database)
 
 
 def _after_fork(in_child: bool) -> None:
     while _forking:
-        database = _forking.pop()
-        database._lock.release()
-        database._side_lock.release()
-        if in_child:
-            database._syncing, database._queueing = threading.Lock(), threading.Lock()
-            database._next_sync = None
+        _forking.pop().after_fork(in_child)
 
 
 if hasattr(os, "register_at_fork"):

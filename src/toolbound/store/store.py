@@ -58,13 +58,13 @@ class RunRow(NamedTuple):
 class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._reset()
+        self.become_new_worker()
         self._has_format_1_keys: bool | None = None
         self._closer = weakref.finalize(self, database.close)
         self._closer.atexit = False
         _all.add(self)
 
-    def _reset(self) -> None:
+    def become_new_worker(self) -> None:
         self.worker = Worker(self.database)
         self._journals = Journals()
 
@@ -318,7 +318,7 @@ def _close_all() -> None:
 
 def _become_new_workers() -> None:
     for store in list(_all):
-        store._reset()
+        store.become_new_worker()
 
 
 if hasattr(os, "register_at_fork"):

@@ -88,7 +88,7 @@ class Tool(Generic[P, R, Deps]):
         self.is_async = callables.is_async(function)
         self.needs_instance = definition is None and callables.takes_self(function)
         self.hooks: dict[str, Hook] = {}
-        self._given = dict(options)
+        self.given_options = dict(options)
         try:
             if self.name == "<lambda>":
                 raise ConfigurationError("a lambda has no name; give it one with name=")
@@ -148,7 +148,7 @@ class Tool(Generic[P, R, Deps]):
         self, effect: Effect | None = None, **options: Unpack[WriteOptions]
     ) -> "Tool[P, R, Deps]":
         """A copy with these options changed. Its hooks come along, and `bind` adds to the old."""
-        merged: dict[str, Any] = {**self._given, **options}
+        merged: dict[str, Any] = {**self.given_options, **options}
         merged["bind"] = {**self.options.bind, **options.get("bind", {})}
         changed = copy.copy(self)
         for cached in ("spec", "revision", "vocabulary", "knows_call_id"):
@@ -252,7 +252,7 @@ class Tool(Generic[P, R, Deps]):
     @property
     def own_timeout(self) -> float | None:
         """The timeout, if one was declared."""
-        return self.options.timeout if self._given.get("timeout") else None
+        return self.options.timeout if self.given_options.get("timeout") else None
 
     def allows(self, user: Principal) -> bool:
         return self.options.scopes <= user.scopes
