@@ -191,6 +191,29 @@ def test_nothing_passes_a_condition_by_being_null_or_left_out_of_an_object():
     assert after_untrusted_text(rule, value=[{"stage": "dev"}, {"run": "all"}]) == "asks"
 
 
+@pytest.mark.parametrize("own_default", [{}, {"default": {}}, {"default": None}])
+def test_a_fields_default_counts_when_its_object_is_left_out(own_default):
+    inner = {"$ref": "#/$defs/target", **own_default}
+    target = {"type": "object", "properties": {"stage": {"default": "prod"}, "next": inner}}
+    properties = {"value": inner, "other": {}}
+    schema = {"type": "object", "properties": properties, "$defs": {"target": target}}
+    for name in ("value.stage", "value.next.stage"):
+        assert outcome(guarded({"deny": {name: {"is": "prod"}}}, schema=schema)) == "denied"
+        assert outcome(guarded({"ask": {name: {"is": "prod"}}}, schema=schema)) == "asks"
+        assert outcome(guarded({"deny": {name: {"is": "dev"}}}, schema=schema)) == "runs"
+    box = guarded({"allow": {"value.stage, other": {"is": "dev"}}}, schema=schema)
+    box.call("fetch")
+    assert outcome(box, other="dev") == "asks"
+
+
+def test_a_default_that_the_server_may_never_use_allows_nothing():
+    target = {"type": "object", "properties": {"stage": {"default": "dev"}}}
+    schema = {"type": "object", "properties": {"value": target}}
+    box = guarded({"allow": {"value.stage": {"is": "dev"}}}, schema=schema)
+    box.call("fetch")
+    assert (outcome(box), outcome(box, value={})) == ("asks", "runs")
+
+
 def test_a_denial_beats_a_question_which_beats_an_allowance():
     rule = {
         "allow": {"value": {"min": 0}},

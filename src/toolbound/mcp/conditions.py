@@ -45,6 +45,9 @@ class Condition:
     def fits(self, tool: AnyTool) -> bool:
         return all(clause.arguments.intersection(tool.contract.names) for clause in self.clauses)
 
+    def answers(self, arguments: Mapping[str, Any]) -> Answers:
+        return all_of(clause.answers(arguments) for clause in self.clauses)
+
     @property
     def names(self) -> list[str]:
         return [name for clause in self.clauses for name in clause.names]
@@ -88,21 +91,32 @@ def _values(value: Any, name: str) -> Iterator[Any]:
         yield {} if name else value  # no test can judge an object
 
 
-def _with_defaults(value: Any, schemas: list[Any], root: JsonObject) -> Any:
-    """Fill in what is left out, at any depth. A null may or may not stand for the default."""
-    if not isinstance(value, list | dict) or not (shapes := list(parts(schemas, root))):
-        return value
-    if isinstance(value, list):
-        return [_with_defaults(item, [s.get("items") for s in shapes], root) for item in value]
-    filled = dict(value)
-    for shape in shapes:
-        for name, declared in shape.get("properties", {}).items():
+@dataclass(frozen=True, slots=True)
+class _Defaults:
+    """One way in which a server may fill in what a call leaves out."""
+
+    root: JsonObject
+    makes_objects: bool  # an object that is left out is made from the defaults of its fields
+
+    def filled(self, value: Any, schemas: list[Any], depth: int) -> Any:
+        """Return a value with its defaults, down to so many levels of fields."""
+        if not depth or not isinstance(value, list | dict):
+            return value
+        shapes = list(parts(schemas, self.root))
+        if isinstance(value, list):
+            return [self.filled(item, [s.get("items") for s in shapes], depth) for item in value]
+        result = dict(value)
+        for name, declared in (f for shape in shapes for f in shape.get("properties", {}).items()):
             default = declared.get("default") if isinstance(declared, dict) else None
             if value.get(name) is not None:
-                filled[name] = _with_defaults(filled[name], [declared], root)
+                result[name] = self.filled(result[name], [declared], depth - 1)
+            elif default is not None and name in value:
+                result[name] = {}  # a null may or may not mean the default; no test judges this
             elif default is not None:
-                filled[name] = {} if name in value else default  # no test can judge an object
-    return filled
+                result[name] = self.filled(default, [declared], depth - 1)
+            elif self.makes_objects and (made := self.filled({}, [declared], depth - 1)):
+                result[name] = made
+        return result
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,14 +126,16 @@ class _Judge:
 
     def __call__(self, /, **arguments: Any) -> Literal["allow", "ask"] | None:
         """Let a denial beat a question, and a question an allowance, in whatever order."""
-        values = _with_defaults(parse(encode_arguments(arguments)), [self.schema], self.schema)
+        given, schema = parse(encode_arguments(arguments)), self.schema
+        depth = 1 + max(name.count(".") for each in self.conditions for name in each.names)
+        readings = [_Defaults(schema, way).filled(given, [schema], depth) for way in (False, True)]
         is_allowed = is_asked = False
         for condition in self.conditions:
-            answers = all_of(clause.answers(values) for clause in condition.clauses)
+            answers = {answer for values in readings for answer in condition.answers(values)}
             if condition.action == "allow":
                 is_allowed |= answers == {True}
             elif condition.action == "deny" and True in answers:
-                names = " and ".join(n for n in condition.names if list(_values(values, n)))
+                names = " and ".join(n for n in condition.names if list(_values(readings[-1], n)))
                 raise ToolError(Code.FORBIDDEN, f"The policy does not allow this {names}.")
             else:
                 is_asked |= answers != {False}
