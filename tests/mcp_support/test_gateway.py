@@ -404,6 +404,35 @@ async def test_a_program_calls_the_tools_behind_the_gateway(mode):
     assert len(asked) == 1 and asked[0].startswith("Allow a__put?")
 
 
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        ('{"n": 1234567890123456.789}', "n"),
+        ('{"rows": [{"cost": 0.5}, {"cost": 0.12345678901234567891}]}', "rows[1].cost"),
+        ('{"rows": "[1e-400]"}', "rows[0]"),
+    ],
+)
+async def test_a_decimal_that_would_be_rounded_on_its_way_is_refused_by_name(given, name):
+    mock = Mock([definition("pay", n="number", rows="array")])
+    with mock.over_http() as url:
+        async with (
+            mcp.connect(url) as bank,
+            mcp.Server(bank, policy={"rules": {"pay": {"timeout": 9}}}).serve_http() as ours,
+            httpx2.AsyncClient() as http,
+        ):
+            refused = (await http.post(ours, **calling("pay", given))).json()["result"]
+            await http.post(ours, **calling("pay", '{"n": 19.990000000000000000}'))
+    assert f"{name}: it has too many digits" in refused["content"][0]["text"]
+    assert mock.calls == [("pay", {"n": 19.99})]
+
+
+async def test_a_long_decimal_in_a_results_text_reaches_an_agent():
+    exact = '{"sum": 1234567890123456.789}'
+    answers = {"look": text(exact, structuredContent={"sum": 1234567890123456.789})}
+    async with mcp.load({"mcpServers": {"a": shed(answers=answers)}}) as a:
+        assert (await AsyncToolbox(a).call("a__look")).value["text"] == exact
+
+
 async def test_a_long_integer_reaches_a_server_behind_the_gateway_whole():
     echo = entry([definition("echo", read=True, n="integer")], answers={"echo": "raw"})
     given = '{"n":123456789012345678901234567890}'

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import msgspec
-
 from toolbound.core.errors import Code, OutcomeUnknown, ToolError
 from toolbound.core.messages import JsonObject, Media
 from toolbound.core.results import to_json
 from toolbound.core.values import from_base64
 from toolbound.mcp.connection import Exchange, ServerUnavailable, sign_in_fault
+from toolbound.tools.repair import decode
 
 # In a result's `_meta`: the code of an error, from a server that knows that it had no effect.
 NO_EFFECT = "toolbound/noEffect"
@@ -65,9 +64,10 @@ def structured_in(value: Any, is_wrapped: bool) -> Any:
 
 
 def _decoded(text: str) -> Any:
+    """Read JSON exactly. Text whose decimals the SDK has rounded elsewhere is then no repeat."""
     try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
+        return decode(text)
+    except (ValueError, ArithmeticError, RecursionError):
         return text
 
 

@@ -35,8 +35,6 @@ CONVERSATION = "toolbound/conversation"  # in a call's `_meta`, from a host that
 DRAIN_SECONDS = 30.0
 MAX_ANSWERS = 10  # looked at in one request
 
-_repeats_harmlessly = partial(remote.hint, name="idempotentHint")
-
 
 class _Paused(NamedTuple):
     """A call that goes on here while its client takes a server's question to the user."""
@@ -113,7 +111,7 @@ class Calls:
         session, is_placed = await self._toolbox.session(
             request.user, await self._conversation(request), on_event=_reporter(request)
         )
-        session.caller.repeats_harmlessly = _repeats_harmlessly
+        session.caller.repeats_harmlessly = remote.is_idempotent
         # An answer counts only under the id of a question on this very call, so there is no
         # state for a client to hold or to alter.
         given = request.params.get("inputResponses") if request.is_modern else None

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
@@ -17,36 +17,60 @@ from toolbound.mcp.connection import Exchange, OnProgress, exchange, explanation
 from toolbound.mcp.relay import ANSWER_SECONDS, DISMISSED, Relay, current_relay
 from toolbound.schema.standalone import compiles, modern
 from toolbound.tools.context import Context
-from toolbound.tools.tool import AnyTool, Tool
+from toolbound.tools.contract import Definition
+from toolbound.tools.options import Effect
+from toolbound.tools.repair import path_text
+from toolbound.tools.tool import AnyTool, Arguments, Tool
+from toolbound.tools.validation import Invalid, parse
 
 if TYPE_CHECKING:
     from toolbound.mcp.upstream import Identity, Upstream
 
 MAX_ROUNDS = 100
 
+_TOO_LONG = "it has too many digits to reach the server exactly; 15 always fit"
+
 log = logging.getLogger("toolbound.mcp")
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
-    server: "Upstream"
-    definition: JsonObject  # as the server listed it
+class RemoteTool(Tool[..., Any]):
+    """A server's tool. The copies that rules make of it are of this class too."""
+
+    upstream: "Upstream"
+    listed: JsonObject  # its definition, as the server gave it
+
+    def validate(self, value: Any) -> Arguments:
+        """Also refuse a number that would be rounded, since the SDK sends only floats."""
+        arguments = super().validate(value)
+        if arguments.repairs and (paths := list(_rounded(value, arguments.given, ()))):
+            raise Invalid(f"{path_text(path)}: {_TOO_LONG}" for path in paths)
+        return arguments
 
 
-def origin_of(tool: AnyTool) -> Origin | None:
-    """Return where a tool is from, whatever rules it has been given since."""
-    return getattr(tool.function, "mcp_origin", None) if tool.server else None
+def _rounded(sent: Any, kept: Any, path: tuple[str | int, ...]) -> Iterator[tuple[str | int, ...]]:
+    """Yield the path of each decimal that validation has turned into a float."""
+    if isinstance(kept, dict | list):
+        sent = parse(sent) if isinstance(sent, str) else sent  # JSON in a string is repaired
+        for key in kept if isinstance(kept, dict) else range(len(kept)):
+            yield from _rounded(sent[key], kept[key], (*path, key))
+    elif isinstance(sent, Decimal) and isinstance(kept, float):
+        yield path
 
 
-def hint(tool: AnyTool, name: str) -> bool:
-    hints = (origin := origin_of(tool)) and origin.definition.get("annotations")
+def is_idempotent(tool: AnyTool) -> bool:
+    """Tell whether a tool's server says that repeating it does no harm."""
+    return isinstance(tool, RemoteTool) and _hint(tool.listed, "idempotentHint")
+
+
+def _hint(definition: JsonObject, name: str) -> bool:
+    hints = definition.get("annotations")
     return isinstance(hints, dict) and hints.get(name) is True
 
 
 def tool_from(server: "Upstream", name: str, definition: JsonObject) -> AnyTool:
     from mcp.shared import inbound
 
-    schema, hints = definition.get("inputSchema") or {}, definition.get("annotations")
+    schema = definition.get("inputSchema") or {}
     if server.is_http and (fault := inbound.find_invalid_x_mcp_header(schema)):
         raise ValueError(fault)
     mirrored = inbound.x_mcp_header_map(schema) if server.is_http else {}
@@ -70,13 +94,11 @@ def tool_from(server: "Upstream", name: str, definition: JsonObject) -> AnyTool:
         headers = inbound.mcp_param_headers(mirrored, arguments)
         return call.value_of(await on_shared_loop(call.result("tools/call", params, headers)))
 
-    handler.mcp_origin = Origin(server, definition)  # type: ignore[attr-defined]
     description = definition.get("description") or definition.get("title")
-    tool = Tool.from_schema(
-        {"name": server.prefix + name, "description": description, "inputSchema": schema},
-        handler,
-        "read" if isinstance(hints, dict) and hints.get("readOnlyHint") is True else "write",
-    )
+    ours = {"name": server.prefix + name, "description": description, "inputSchema": schema}
+    effect: Effect = "read" if _hint(definition, "readOnlyHint") else "write"
+    tool = RemoteTool(handler, effect, {}, Definition.read(ours))
+    tool.upstream, tool.listed = server, definition
     tool.server, tool.target = server.key, server.target
     _ = tool.contract.validator  # a schema that cannot be enforced shows now
     return tool

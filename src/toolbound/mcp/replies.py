@@ -10,7 +10,7 @@ from toolbound.core.fact_parts import Outcome
 from toolbound.core.messages import JsonObject, Media
 from toolbound.core.results import to_json
 from toolbound.mcp.answers import NO_EFFECT, structured_in
-from toolbound.mcp.remote import origin_of
+from toolbound.mcp.remote import RemoteTool
 from toolbound.toolbox import Result
 from toolbound.tools.tool import AnyTool
 
@@ -24,7 +24,7 @@ log = logging.getLogger("toolbound.mcp")
 
 def is_passed_on(tool: AnyTool, marks_untrusted: bool) -> bool:
     """Tell whether a client gets a tool's results in the shape that its server gave them."""
-    return origin_of(tool) is not None and not marks_untrusted and "result" not in tool.hooks
+    return isinstance(tool, RemoteTool) and not marks_untrusted and "result" not in tool.hooks
 
 
 def definition(tool: AnyTool, marks_untrusted: bool) -> JsonObject | None:
@@ -46,8 +46,8 @@ def definition(tool: AnyTool, marks_untrusted: bool) -> JsonObject | None:
         "annotations": hints,
     }
     more: JsonObject = {}
-    if origin := origin_of(tool):
-        given = origin.definition
+    if isinstance(tool, RemoteTool):
+        given = tool.listed
         more = {key: given[key] for key in _DESCRIBING if given.get(key) is not None}
         if isinstance(given.get("annotations"), dict):
             more["annotations"] = given["annotations"] | hints
@@ -80,10 +80,10 @@ def passed_on(
     """Answer as the tool's server did. Only a text that is too long is cut, and notices added."""
     from mcp.types.methods import validate_server_result
 
-    reply, outcome, origin = call_result(result, False), call.outcome, origin_of(tool)
-    assert outcome and origin
+    reply, outcome = call_result(result, False), call.outcome
+    assert outcome and isinstance(tool, RemoteTool)
     if original is None:  # only the journal has it
-        shape = origin.definition.get("outputSchema")
+        shape = tool.listed.get("outputSchema")
         if isinstance(shape, dict):
             is_wrapped = list(shape.get("properties", ())) == ["result"]
             reply["structuredContent"] = structured_in(result.value, is_wrapped)
@@ -97,7 +97,7 @@ def passed_on(
     blocks = given["content"]
     for block in blocks:
         if block["type"] == "resource_link":
-            origin.server.note_link(block["uri"])
+            tool.upstream.note_link(block["uri"])
     if outcome.size:
         links = [block for block in blocks if block["type"] == "resource_link"]
         return given | {"content": [*reply["content"], *links]}
