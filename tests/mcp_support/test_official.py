@@ -18,6 +18,10 @@ from toolbound import Context, Media, Tool, Toolbox, ToolError, mcp, tool
 SERVERS = {"mcpServers": {"everything": on_node("everything", "stdio"), "time": on_python("time")}}
 ZONES = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
 
+HERE = Path(__file__).parent
+# The suite's servers listen on all interfaces, so they get a network of their own.
+ALONE = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
 pytestmark = needs_reference
 
 IMAGE = Media(b"\x89PNG\r\n\x1a\n", "image/png")
@@ -113,9 +117,41 @@ def test_the_server_conforms(revision, tmp_path):
         options = ["--url", url, "--suite", "all", "--spec-version", revision]
         command = [NODE, PROGRAMS / "conformance", "server", *options]
         done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    failures = dict(re.findall(r"(\S+): \d+ passed, (\d+) failed", done.stdout))
-    failed = {name: int(n) for name, n in failures.items() if int(n) and name != "Total"}
+    failures = failures_in(done.stdout)
+    failed = {name: count for name, count in failures.items() if count}
     assert len(failures) > 30 and failed == EXCEPTIONS[revision], done.stdout
+
+
+def failures_in(summary):
+    found = re.findall(r"(\S+): \d+ passed, (\d+) failed", summary)
+    return {name: int(count) for name, count in found if name != "Total"}
+
+
+# Left out: tasks-status-notifications, which checks nothing, and tasks-required-task-error, since
+# the gateway follows a task itself for a client that takes none.
+TASK_SCENARIOS = ["lifecycle", "capability-negotiation", "wire-fields", "request-state-removal"]
+TASK_SCENARIOS += ["mrtr-input", "mrtr-composition", "request-headers", "dispatch-and-envelope"]
+
+
+@pytest.fixture(scope="module")
+def gateway_to_jobs():
+    with (
+        mcp.connect([sys.executable, HERE / "jobs.py"]) as jobs,
+        mcp.Server(jobs, store=":memory:").http() as url,
+    ):
+        yield url
+
+
+@pytest.mark.parametrize("scenario", TASK_SCENARIOS)
+def test_the_gateways_tasks_conform(gateway_to_jobs, scenario, tmp_path):
+    options = ["--url", gateway_to_jobs, "--scenario", f"tasks-{scenario}"]
+    assert_passes([NODE, PROGRAMS / "conformance", "server", *options], tmp_path)
+
+
+def assert_passes(command, folder):
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    told = done.stdout + done.stderr
+    assert done.returncode == 0 and re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", told), told
 
 
 OF_BOTH = ["tools_call", "json-schema-2020-12-preservation"]
@@ -137,14 +173,23 @@ CLIENT_SCENARIOS = {
     ("revision", "scenario"), [(r, s) for r, names in CLIENT_SCENARIOS.items() for s in names]
 )
 def test_the_client_conforms(revision, scenario, tmp_path):
-    # The suite's servers listen on all interfaces, so they get a network of their own.
-    alone = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    client = shlex.join([sys.executable, str(Path(__file__).with_name("conforming_client.py"))])
+    client = shlex.join([sys.executable, str(HERE / "conforming_client.py")])
     options = ["--command", client, "--scenario", scenario, "--spec-version", revision]
-    command = [*alone, NODE, PROGRAMS / "conformance", "client", *options]
+    assert_passes([*ALONE, NODE, PROGRAMS / "conformance", "client", *options], tmp_path)
+
+
+# Extensions for which toolbound has no sign-in of its own.
+OTHER_GRANTS = ["client-credentials-jwt", "enterprise-managed-authorization", "wif-jwt-bearer"]
+OTHER_GRANTS += ["dpop", "dpop-nonce"]
+
+
+def test_signing_in_conforms(tmp_path):
+    suite = [NODE, PROGRAMS / "conformance", "client", "--suite", "all", "--timeout", "120000"]
+    command = [*ALONE, sys.executable, HERE / "signing_in_client.py", *suite]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    told = done.stdout + done.stderr
-    assert done.returncode == 0 and re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", told), told
+    failures = {n: count for n, count in failures_in(done.stdout).items() if n.startswith("auth/")}
+    failed = {name.removeprefix("auth/") for name, count in failures.items() if count}
+    assert len(failures) > 30 and failed == set(OTHER_GRANTS), done.stdout
 
 
 def test_the_reference_servers_work_through_the_client(monkeypatch):

@@ -110,6 +110,10 @@ def login(
     config: ConfigOption = None,
     user: UserOption = "local",
     tenant: TenantOption = None,
+    scope: Annotated[
+        list[str] | None,
+        typer.Option("--scope", metavar="SCOPE", help="Ask for this scope too. May be repeated."),
+    ] = None,
 ) -> None:
     """Sign in to a remote server in the browser. The tokens are kept in a file that only you can
     read, and are renewed when they expire."""
@@ -117,14 +121,15 @@ def login(
 
     from toolbound.blocking import wait_for
 
+    saved = _login_of(server, config, Principal(user, tenant=tenant))
     try:
-        wait_for(_login_of(server, config, Principal(user, tenant=tenant)).sign_in)
+        wait_for(lambda: saved.sign_in(scope or ()))
     except PreRegistrationRequiredError as error:
         raise ConfigurationError(
             f"{error.issuer} does not register clients by itself; register one, and give the "
             'server "oauth": {"clientId": ..., "callbackPort": ...}'
         ) from None
-    except OAuthError as error:
+    except (OAuthError, ValueError) as error:
         raise ConfigurationError(f"could not sign in to {server}: {error}") from None
     say(one_line(f"Signed in to {server}."))
 

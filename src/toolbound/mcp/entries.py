@@ -30,6 +30,7 @@ class OAuth(msgspec.Struct, frozen=True, rename=_plain):
     enabled: bool = True
     client_id: str = ""
     client_secret: str = ""
+    client_metadata_url: str = ""
     issuer: str = ""
     scopes: list[str] | str | None = None
     scope: str | None = None

@@ -58,7 +58,7 @@ async def _follow(task: JsonObject, call: "RemoteCall") -> JsonObject:
             try:
                 task = await call.request("tasks/get", named)
                 if call.relay:
-                    call.relay.status = str(task.get("statusMessage") or "")
+                    call.relay.task = task
                 if task.get("status") != "working" and not is_modern:
                     # This also brings the task's questions, and answers only at its end.
                     return await call.request("tasks/result", named)

@@ -1,7 +1,8 @@
 """Signing in to remote servers with OAuth, and sending the saved tokens. The SDK renews them."""
 
 import os
-from collections.abc import AsyncGenerator, Callable, Mapping
+import re
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 
 # Tells a user's own connection whose tokens to send. It never leaves this process.
 _WHOSE = "x-toolbound-login"
+# A server names the scopes that it lacks, and they go into a command that a person may paste.
+_PLAIN_SCOPE = re.compile(r"\w[\w.:/@+-]{0,199}", re.ASCII)
+MAX_SCOPES = 20
 
 
 def own_folder() -> Path:
@@ -46,13 +50,16 @@ class Login(httpx2.Auth):
         self._issuer = fill(oauth.issuer) or None
         self._found: dict[str, bool] = {}  # by user, whether they had tokens when last looked for
 
-    async def sign_in(self) -> None:
+    async def sign_in(self, more_scopes: Sequence[str] = ()) -> None:
         """Take the owner through the authorization server's pages, in this machine's browser."""
-        from mcp.client.oauth import authorize_in_browser
+        from mcp.client.oauth import Challenge, authorize_in_browser
 
         if self._client[0] and not self._issuer:
             self._issuer = await self._discovered_issuer()
-        await authorize_in_browser(self._auth(owner_digest(self.owner)))
+        auth = self._auth(owner_digest(self.owner))
+        lacking = {"error": "insufficient_scope", "scope": " ".join(more_scopes)}
+        challenge = Challenge(server_url=auth.server_url, params=lacking) if more_scopes else None
+        await authorize_in_browser(auth, challenge)
 
     async def sign_out(self) -> bool:
         """Delete the owner's tokens, and have them revoked. Return False if there were none."""
@@ -95,7 +102,11 @@ class Login(httpx2.Auth):
                     response = yield await flow.asend(response)
         except StopAsyncIteration:
             return
-        except AuthorizationRequiredError:
+        except AuthorizationRequiredError as error:
+            if (challenge := error.challenge) and challenge.insufficient_scope:
+                scopes = filter(_PLAIN_SCOPE.fullmatch, challenge.scopes[:MAX_SCOPES])
+                command += "".join(f" --scope {scope}" for scope in scopes)
+                raise AuthorizationRequiredError(f"it needs more scopes; run '{command}'") from None
             self._found[whose] = False
             raise AuthorizationRequiredError(f"its sign-in has run out; run '{command}'") from None
 
@@ -124,7 +135,10 @@ class Login(httpx2.Auth):
         from mcp.client.oauth import FileOAuthStore, OAuthApp
 
         store = FileOAuthStore(self._folder, encryption_key=None)  # only its owner can read it
-        return OAuthApp("toolbound", store=store, server_settings=settings)
+        document = self._oauth.client_metadata_url or None
+        return OAuthApp(
+            "toolbound", store=store, server_settings=settings, client_metadata_url=document
+        )
 
     async def _settings(self, context: "AuthContext") -> "ServerSettings":
         from mcp.client.oauth import RegisteredClient, ServerSettings

@@ -22,7 +22,7 @@ class Relay:
         self.takes_tasks = takes_tasks
         self.results: dict[str, JsonObject] = {}  # by call, as the server gave them
         self.refusal: Exception | None = None  # the server's JSON-RPC error
-        self.status = ""  # what the server last said of its task
+        self.task: JsonObject = {}  # what the server last said of its task
         self.following: asyncio.Task[JsonObject] | None = None  # that task
         self._loop, self._asked = asyncio.get_running_loop(), asyncio.Event()
         self._open: dict[str, tuple[JsonObject, Future[JsonObject]]] = {}

@@ -6,7 +6,14 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from mcp.shared.exceptions import MCPError
-from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
+from mcp.shared.inbound import MCP_NAME_HEADER, decode_header_value
+from mcp.types import (
+    HEADER_MISMATCH,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+)
 
 from toolbound.calls.decisions import find_call
 from toolbound.calls.deferral import give_up
@@ -25,7 +32,6 @@ Reply = Callable[[CallState, RunSession, Relay | None], Awaitable[JsonObject]]
 
 POLL_MILLISECONDS = 500
 KEPT_RELAYS = 1_000  # an older task's result is read from the journal
-MISSING_CAPABILITY = -32021
 # The SDK has no shape for a task of the handshake revisions, so one passes it in `_meta`.
 CREATED = "toolbound/task"
 RELATED = "io.modelcontextprotocol/related-task"
@@ -65,6 +71,9 @@ class Tasks:
         state = self._state(task, request)
         if request.is_modern and state["status"] == "completed":
             state["result"] = await self._reply(*task)
+        elif request.is_modern and state["status"] == "failed":
+            told = (await self._reply(*task))["content"][0]["text"]
+            state["error"] = {"code": INTERNAL_ERROR, "message": told}
         elif request.is_modern and task.relay and state["status"] == "input_required":
             state["inputRequests"] = replies.input_requests(task.relay.questions)
         return state
@@ -99,9 +108,8 @@ class Tasks:
         return {} if request.is_modern else self._state(task, request)
 
     async def _find(self, request: Request) -> _Task:
-        if request.is_modern and not request.takes_tasks:
-            needed: JsonObject = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
-            raise MCPError(MISSING_CAPABILITY, "The client does not take tasks.", needed)
+        if request.is_modern:
+            _check_extension(request)
         user, toolbox = request.user, self._toolbox
         try:
             journal, call = await find_call(
@@ -124,9 +132,11 @@ class Tasks:
             status = "cancelled"
         elif call.status == "deferred":
             status = "input_required" if relay and relay.questions else "working"
-            note = relay.status if relay else ""
-        elif not request.is_modern and not (call.outcome and not call.outcome.error):
-            status = "failed"  # the current revision keeps this word for errors of the protocol
+            note = str(relay.task.get("statusMessage") or "") if relay else ""
+        elif not call.outcome or call.outcome.error:
+            # The current revision keeps "failed" for errors of the protocol.
+            has_broken = relay and relay.task.get("status") == "failed"
+            status = "failed" if has_broken or not request.is_modern else "completed"
         unit = "Ms" if request.is_modern else ""
         return {
             "taskId": call.id,
@@ -137,6 +147,17 @@ class Tasks:
             f"ttl{unit}": None,
             f"pollInterval{unit}": POLL_MILLISECONDS,
         }
+
+
+def _check_extension(request: Request) -> None:
+    """Make the two checks of the tasks extension, which the SDK does not know."""
+    if not request.takes_tasks:
+        needed: JsonObject = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
+        raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, "The client takes no tasks.", needed)
+    if (http := request.context.request) is not None:
+        named = decode_header_value(http.headers.get(MCP_NAME_HEADER))
+        if named != request.params.get("taskId"):
+            raise MCPError(HEADER_MISMATCH, "The Mcp-Name header is not this task's id.")
 
 
 def _instant(at: float) -> str:
