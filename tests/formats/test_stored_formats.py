@@ -13,7 +13,7 @@ from tests.formats.write import ANA, LEE, build
 from toolbound import Toolbox
 from toolbound.console import Console
 from toolbound.lock import Lock, changes, run_versions, snapshot
-from toolbound.mcp.pins import Pins
+from toolbound.mcp.pins import LockFile
 from toolbound.store.schema import FORMAT, MIGRATIONS
 
 
@@ -141,7 +141,7 @@ def test_a_tool_that_is_only_described_more_exactly_has_not_changed(stored):
     done, path = [], Path(__file__).with_name("format-1-typed.lock")
     agent = typed.build(stored("format-1-typed.db"), done)
     assert changes(Lock.load(path), snapshot(agent)) == []
-    assert len(Pins(path).unchanged([typed.renting(done)], set())) == 1
+    assert len(LockFile(path).accepted([typed.renting(done)], set())) == 1
     agent.approve(agent.get("waiting").pending[0].id)
     assert [agent.resume(run).status for run in ("waiting", "approved")] == ["done", "done"]
     assert done == [12.5, 12.5]

@@ -29,7 +29,7 @@ class Mock:
         self.tools, self.answers, self.page, self.cursors = tools, answers or {}, page, cursors
         self.label, self.strict, self.later = label, strict, later
         self.calls, self.sessions, self.handshakes, self.headers = [], set(), 0, []
-        self.status, self.forgotten, self.line = None, 404, ""
+        self.status, self.forgotten, self.line, self.instructions = None, 404, "", ""
 
     def answer(self, message, notify):
         method, params = message["method"], message.get("params", {})
@@ -42,6 +42,7 @@ class Mock:
                     "protocolVersion": "2025-06-18",
                     "capabilities": offered,
                     "serverInfo": about,
+                    "instructions": self.instructions,
                 }
             }
         if method == "tools/list":

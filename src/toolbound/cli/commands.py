@@ -41,7 +41,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "mcp init": Command("mcp_setup:init", "Put a gateway in front of a client's servers."),
         "mcp login": Command("mcp_setup:login", "Sign in to a remote MCP server."),
         "mcp logout": Command("mcp_setup:logout", "Delete a remote MCP server's tokens."),
-        "mcp lock": Command("mcp_setup:lock", "Show and accept changes to a gateway's tools."),
+        "mcp lock": Command("mcp_lock:lock", "Show and accept changes to a gateway's tools."),
     },
     "Maintain": {
         "delete": Command("erase:delete", "Erase a conversation, or all of a user's data."),

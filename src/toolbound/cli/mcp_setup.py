@@ -1,4 +1,4 @@
-"""toolbound mcp init, login, logout and lock: setting a gateway up."""
+"""toolbound mcp init, login and logout: setting a gateway up."""
 
 import os
 import shlex
@@ -30,7 +30,7 @@ UserOption = Annotated[
 ]
 
 
-def _agrees(question: str) -> bool:
+def agrees(question: str) -> bool:
     say(f"{question} [y/N] ", end="")
     try:
         return input().strip().lower() in ("y", "yes")
@@ -97,7 +97,7 @@ def _offer(plan: "Plan", yes: bool) -> None:
     say(f"The policy is {policy}")
     say("Tools that you have switched off in the client's own menus must be excluded there.")
     question = f"Move {counted(len(plan.moved), 'server')} behind the gateway?"
-    if not (yes or _agrees(question)):
+    if not (yes or agrees(question)):
         say(f"{plan.place.path} is as it was.")
         return
     say(f"Done; restart the client. To go back, restore {apply(plan)}")
@@ -147,7 +147,7 @@ def logout(
     say(one_line(f"Signed out of {server}." if had_tokens else f"Not signed in to {server}."))
 
 
-def _files_of_init() -> list[Path]:
+def files_of_init() -> list[Path]:
     from toolbound.mcp.logins import own_folder
 
     return sorted(own_folder().glob("gateways/*/servers.json"))
@@ -163,7 +163,7 @@ def _login_of(server: str, config: str | None, user: Principal) -> "Login":
     elif "://" in server:
         sources = [{"mcpServers": {server: {"url": server}}}]
     else:
-        sources = [*_files_of_init()]
+        sources = [*files_of_init()]
     found, faults = {}, []
     for source in sources:
         try:
@@ -183,74 +183,3 @@ def _login_of(server: str, config: str | None, user: Principal) -> "Login":
         raise ConfigurationError(f"{server} has no sign-in: it is a command, or has its own key")
     saved.owner = user
     return saved
-
-
-def lock(
-    names: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[TOOL]...", help="Accept these tools alone. Globs are allowed."),
-    ] = None,
-    config: ConfigOption = None,
-    policy_file: Annotated[
-        str | None, typer.Option("--policy", metavar="FILE", help="The gateway's policy.")
-    ] = None,
-    file: Annotated[
-        str | None,
-        typer.Option("--lock", metavar="FILE", help="The policy's, or else toolbound.lock."),
-    ] = None,
-    user: UserOption = "local",
-    tenant: TenantOption = None,
-    yes: YesOption = False,
-) -> None:
-    """Show the tools that are new or have changed since the lock file was written, and accept
-    them on a yes. A running gateway then offers them again."""
-    from fnmatch import fnmatchcase
-
-    from msgspec.structs import replace
-
-    from toolbound import mcp
-    from toolbound.blocking import wait_for
-    from toolbound.cli.lock import say_changes
-    from toolbound.lock import Lock, changes, snapshot
-    from toolbound.mcp.readers import Readers, is_reader
-    from toolbound.mcp.selection import Selection
-
-    if config is None:
-        if len(found_files := _files_of_init()) != 1:
-            listed = "".join(f" {each};" for each in found_files)
-            raise ConfigurationError(
-                f"name the file of servers with --config:{listed}".rstrip(":;")
-            )
-        config = str(found_files[0])
-    given = Path(config).expanduser().resolve()
-    if given in map(Path.resolve, _files_of_init()):
-        policy_file = policy_file or str(given.with_name("policy.yaml"))
-    policy = mcp.Policy.read(policy_file) if policy_file else mcp.Policy()
-    path = Path(file or policy.lock or "toolbound.lock").expanduser()
-    agents = Lock.load(path).agents if path.exists() and path.stat().st_size else {}
-    with mcp.load(config, user=Principal(user, tenant=tenant)) as client:
-        readers = Readers(client.upstreams(), policy.rules, tuple)  # a rule may name them
-        chosen = Selection([client, readers], policy.include, policy.exclude, policy.rules)
-        (now,) = snapshot([t for t in wait_for(chosen.tools) if not is_reader(t)]).agents.values()
-    for name in names or ():
-        if not any(fnmatchcase(tool, name) for tool in now.tools):
-            raise ConfigurationError(f"{name!r} matches no tool")
-    # The tools of a server that is down keep their pins. Rules are the policy's own business.
-    own = agents.get("gateway") or replace(now, tools={})
-    before = {n: t for agent in (*agents.values(), own) for n, t in agent.tools.items()}
-    accepted = {
-        name: replace(tool, rules=None)
-        for name, tool in now.tools.items()
-        if any(fnmatchcase(name, each) for each in names or ["*"])
-    }
-    old, new = (Lock({"gateway": replace(now, tools=t)}) for t in (before, before | accepted))
-    if not (found := changes(old, new)) and agents:
-        return say(f"Nothing has changed in {counted(len(accepted), 'tool')}.")
-    say_changes(found)
-    if not (yes or _agrees(f"Accept {counted(len(found), 'change')}?")):
-        say(f"{path} is as it was.")
-        raise typer.Exit(1)
-    tools = dict(sorted((own.tools | accepted).items()))
-    Lock(agents | {"gateway": replace(own, tools=tools)}).save(path)
-    hint = "" if policy.lock or file else " To hold the gateway to it, set lock in its policy."
-    return say(f"Locked {counted(len(tools), 'tool')} in {path}.{hint}")

@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -24,7 +24,8 @@ from toolbound.mcp.offers import Offers
 from toolbound.mcp.policy import Policy
 from toolbound.mcp.readers import Readers, is_reader
 from toolbound.mcp.request import Context, Outline, Peer, Request, sending_user
-from toolbound.mcp.upstream import CATALOGUES, Upstream
+from toolbound.mcp.selection import Selection
+from toolbound.mcp.upstream import CATALOGUES
 from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.tool import AnyTool
 
@@ -45,17 +46,17 @@ class Handlers:
         self,
         toolbox: AsyncToolbox,
         policy: Policy,
-        servers: Sequence[Upstream],
+        selection: Selection,
         readers: Readers,
-        can_change: bool,
         instructions: str | None,
     ) -> None:
+        servers, can_change = list(selection.upstreams()), selection.can_change
         self.calls = Calls(toolbox, policy)
         self._offers = Offers(toolbox, servers, readers, self.calls)
         self._changes = Changes(toolbox.registry, servers, self._offers, can_change)
         self.closing = self._changes.closing
         self._toolbox, self._registry, self._policy = toolbox, toolbox.registry, policy
-        self._servers, self._can_change, self._instructions = servers, can_change, instructions
+        self._servers, self._selection, self._instructions = servers, selection, instructions
         self._definitions = weakref.WeakKeyDictionary[AnyTool, JsonObject | None]()
         self._has_marks = weakref.WeakKeyDictionary[AnyTool, bool]()
         self._peers: dict[int, Peer] = {}
@@ -139,7 +140,7 @@ class Handlers:
         return result
 
     def _capabilities(self, is_handshake: bool) -> JsonObject:
-        found: JsonObject = {"tools": {"listChanged": self._can_change}}
+        found: JsonObject = {"tools": {"listChanged": self._selection.can_change}}
         for name, options in _PASSED_ON.items():  # a server that has yet to answer may have any
             if any(name in s.news.capabilities or not s.has_listed for s in self._servers):
                 found[name] = options
@@ -150,7 +151,8 @@ class Handlers:
 
     async def _instructions_for(self, user: Principal) -> str:
         parts = [self._instructions] if self._instructions else []
-        if told := [server for server in self._servers if server.news.instructions]:
+        told = [server for server in self._servers if server.news.instructions]
+        if told := list(filter(self._selection.accepts_instructions, told)):
             tools = self._registry.offered(await self._toolbox.current_user(user))
             in_reach = {tool.server for tool in tools.values()}
             for server in (server for server in told if server.key in in_reach):

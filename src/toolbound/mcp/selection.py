@@ -13,7 +13,7 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import names
 from toolbound.mcp import conditions
 from toolbound.mcp.connection import ServerUnavailable
-from toolbound.mcp.pins import Pins
+from toolbound.mcp.pins import LockFile
 from toolbound.mcp.readers import is_reader
 from toolbound.mcp.upstream import Upstream
 from toolbound.tools.declare import configure
@@ -41,7 +41,7 @@ class Selection(ToolSource):
         self._given = list(flattened(tools))
         self._sources = [item for item in self._given if isinstance(item, ToolSource)]
         self._include = None if include is None else names(include)
-        self._exclude, self._pins = names(exclude), Pins(lock) if lock else None
+        self._exclude, self._lock = names(exclude), LockFile(lock) if lock else None
         self._rules: dict[str, dict[str, Any]] = {}
         self._conditions: dict[str, list[conditions.Condition]] = {}
         for pattern, rule in (rules or {}).items():
@@ -61,12 +61,20 @@ class Selection(ToolSource):
             elif isinstance(source, Upstream):
                 yield source
 
+    def accepts_instructions(self, server: Upstream) -> bool:
+        """Tell whether every lock file that holds a server has its present instructions."""
+        lock = self._lock if server in self.upstreams() else None
+        if lock and not lock.accepts_instructions(server):
+            return False
+        inner = (source for source in self._sources if isinstance(source, Selection))
+        return all(each.accepts_instructions(server) for each in inner)
+
     async def tools(self) -> Sequence[AnyTool]:
         if sum(isinstance(each, Upstream) and each.is_stale for each in self._sources) > 1:
             lists = await asyncio.gather(*(source.tools() for source in self._sources))
         else:
             lists = [await source.tools() for source in self._sources]
-        made = None if self._pins and self._pins.refresh() else self._made
+        made = None if self._lock and self._lock.refresh() else self._made
         if not made or any(new is not old for new, old in zip(lists, made[0], strict=True)):
             made = self._made = (lists, self._select(self._gather(lists)))
         return made[1]
@@ -124,7 +132,7 @@ class Selection(ToolSource):
         kept = list(filter(self._is_still_guarded, kept))
         own = {item.name for item in self._given if not isinstance(item, ToolSource)}
         own.update(tool.name for tool in kept if is_reader(tool))
-        return self._pins.unchanged(kept, own) if self._pins else kept
+        return self._lock.accepted(kept, own) if self._lock else kept
 
     def _judged(self, tool: AnyTool) -> AnyTool:
         fitting = (each for p, each in self._conditions.items() if each and _matching([tool], [p]))

@@ -128,14 +128,7 @@ class Server:
     def _handlers(self) -> "Handlers":
         from toolbound.mcp.handlers import Handlers
 
-        return Handlers(
-            self.toolbox,
-            self.policy,
-            self._servers,
-            self._readers,
-            self._tools.can_change,
-            self._instructions,
-        )
+        return Handlers(self.toolbox, self.policy, self._tools, self._readers, self._instructions)
 
     def _prepare(self, elicitation: JsonObject | None) -> None:
         for upstream in self._servers:
