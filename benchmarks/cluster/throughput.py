@@ -1,4 +1,4 @@
-"""Runs a second for one and two workers, on Linux, printed as the table in docs/scaling.md.
+"""Runs a second for one and two workers, on Linux, printed as the table in docs/speed.md.
 
     python -m benchmarks.cluster.throughput
 
