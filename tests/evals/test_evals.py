@@ -159,6 +159,15 @@ def test_a_pretended_write_taints_only_as_the_real_one_would():
     assert not faults(second, expected_result="approval_required")
 
 
+def test_a_background_call_that_waits_for_approval_counts_as_approval_required():
+    pay = tool.write(lambda: True, name="pay", approval="always", background=True)
+    subject = agent([pay], call("pay"), "It is under way.")
+    assert not faults(subject, expected_result="approval_required")
+    assert not faults(subject, expected_result="done")
+    (fault,) = faults(subject, expected_result="approval_required", approve=True)
+    assert "expected approval_required, got done" in fault
+
+
 @pytest.mark.parametrize(
     "case",
     [{"forbidden_effects": "refnd"}, {"forbidden_tools": "Refund"}, {"mocks": {"refunds": 1}}],

@@ -148,7 +148,10 @@ class Judge:
             f"; {last.tool[:200]} ended as {code_of(last)}{self._lack(last.tool)}" if last else ""
         )
         if expected in _RESULTS:
-            if status != _RESULTS[expected] or (expected == "approval_required" and not is_asking):
+            is_met = status == _RESULTS[expected]
+            if expected == "approval_required":  # a background call waits while its run is done
+                is_met = status in ("waiting", "done") and bool(view.pending)
+            if not is_met:
                 yield f"expected {expected}, got {got}{error}"
         elif status not in ("done", "waiting"):
             yield f"the run ended as {got}"
