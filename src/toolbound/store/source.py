@@ -1,5 +1,6 @@
 """Finding the store that a reader was given: by its location, or through what holds it."""
 
+from functools import cached_property
 from typing import Any, Protocol
 
 from toolbound.store.store import Location, Store, locate, open_store
@@ -8,7 +9,7 @@ from toolbound.store.store import Location, Store, locate, open_store
 class HoldsStore(Protocol):
     """An async agent, toolbox or `Records`."""
 
-    @property
+    @cached_property  # pyright does not take one for a plain property
     def store(self) -> Store: ...
 
 
