@@ -26,6 +26,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    HttpUrl,
     NaiveDatetime,
     RootModel,
     SecretStr,
@@ -139,7 +140,7 @@ ANNOTATIONS = [
     Annotated[list[bool], Field(min_length=1, max_length=2)],
     *(Decimal, Decimal | None, AwareDatetime, NaiveDatetime, Ticket, list[Ticket]),
     *(dict[int, str], dict[float, int], dict[bool, int], dict[Decimal, int]),
-    dict[Annotated[int, Field(ge=0)], int],
+    collections.OrderedDict[Annotated[int, Field(ge=0)], int],
     dict[Annotated[str, Field(pattern="^[a-c]+$")], int],
     Annotated[Decimal, Field(ge=0)],
 ]
@@ -225,6 +226,7 @@ def test_what_a_type_refuses_its_schema_refuses_too(annotation, value):
         (dt.date | str, '"2027-03-01"', "2027-03-01"),
         (list[int] | tuple[str, ...], '["1"]', ("1",)),
         (int, "1e23", 10**23),
+        (HttpUrl, '"https://bücher.example/東京"', HttpUrl("https://bücher.example/東京")),
         (int | float, "9007199254740993", 2**53 + 1),
         (float | Decimal, "9007199254740993", Decimal(2**53 + 1)),
         (Decimal, '"+1_000"', Decimal(1000)),
@@ -246,6 +248,7 @@ def test_a_value_becomes_what_its_part_of_the_schema_describes(annotation, text,
         (int, '1, "x": 2', "the key 'x' has two different values"),
         (Any, '{"a": "\\u003a", "b": 1, "b": 2}', "the key 'b' has two different values"),
         (dict[int, str], '{"1": "a", "01": "b"}', "x: two of its keys are spellings of the same"),
+        (collections.Counter[int], '{"1": 1, "01": 2}', "two of its keys are spellings"),
         (dict[pathlib.Path, int], '{"a": 1, "a/": 2}', "two of its keys are spellings"),
         (dict[Lower, int], '{"a": 1, "A": 2}', "two of its keys are spellings"),
         (dt.timedelta, '"P1M"', "x: months and years vary"),
@@ -267,6 +270,12 @@ def test_a_number_that_is_rounded_is_listed_among_the_repairs():
     for text in ("0.1234567890123456789012", "1e-400", "9007199254740993", '"-9007199254740993"'):
         repairs = taking(float).validate(parse(f'{{"x": {text}}}')).repairs
         assert repairs[-1] == "x: number rounded to the nearest float"
+
+
+def test_nanoseconds_that_a_datetime_cannot_hold_are_listed_among_the_repairs():
+    times = [f"2027-03-01T12:00:00.123456{end}Z" for end in ("000", "789")]
+    repairs = taking(list[dt.datetime]).validate({"x": times}).repairs
+    assert repairs == ["x[1]: time rounded to microseconds"]
 
 
 def test_a_long_duration_from_code_or_a_default_is_written_in_days():

@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from multidict import MultiDict
 from psycopg.rows import dict_row, namedtuple_row
 from pydantic import BaseModel, ConfigDict, field_serializer
+from sqlalchemy import orm
 
 from tests.boundary.common import plain_code
 from toolbound import tool
@@ -228,6 +229,27 @@ def test_rows_of_sqlite_and_sqlalchemy_keep_columns_of_one_name():
         query = sqlalchemy.text(JOINED)
         assert shown(connection.execute(query).all()) == [ROW]
         assert shown(connection.execute(query).mappings().all()) == [ROW]
+
+
+def test_a_mapped_object_gives_its_columns_that_are_not_deferred():
+    class Base(orm.DeclarativeBase): ...
+
+    class User(Base):
+        __tablename__ = "users"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+        photo: orm.Mapped[bytes] = orm.mapped_column(deferred=True)
+
+    engine = sqlalchemy.create_engine("sqlite://")
+    Base.metadata.create_all(engine)
+    with orm.Session(engine) as session:
+        session.add(User(id=1, photo=b"x"))
+        assert shown(session.scalars(sqlalchemy.select(User)).all()) == [{"id": 1}]
+
+
+def test_arrow_values_keep_their_digits():
+    tenth = pa.array([0.1, None], pa.float32())
+    assert shown([tenth.dictionary_encode(), list(tenth)]) == [[0.1, None]] * 2
+    assert shown(pa.array([1, 0], pa.time64("ns"))) == ["00:00:00.000000001", "00:00:00"]
 
 
 def test_rows_of_psycopg_keep_their_types(postgres_url):

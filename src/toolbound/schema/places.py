@@ -35,6 +35,8 @@ class Place:
         self._root = root
         self._known = known
         self.parts = list(parts(schemas, root))
+        # Only the schemas that are made for validating a function's arguments name these.
+        self.python_types = {str(part["x-type"]) for part in self.parts if "x-type" in part}
         self.types = (
             frozenset().union(*(_types(s, root) for s in schemas)) if schemas else _ANY_TYPE
         )
@@ -80,9 +82,6 @@ class Place:
     @cached_property
     def _prefixes(self) -> list[list[Any]]:
         return [part["prefixItems"] for part in self.parts if "prefixItems" in part]
-
-    def has(self, keyword: str) -> bool:
-        return any(keyword in part for part in self.parts)
 
     def holds_secret(self, seen: set[int] | None = None) -> bool:
         seen = set() if seen is None else seen

@@ -27,6 +27,7 @@ Hint = Callable[[Any], Any]
 
 # Types that JSON lacks. In a union, pydantic may give their values to a neighbour.
 _SCALARS = ("date", "datetime", "time", "timedelta", "decimal", "uuid")
+_WITH_DIGITS = ("float", "decimal", "datetime", "time", "timedelta")
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _PARSED_KEYS = (*_SCALARS, "int", "float", "bool")
 _REWRITTEN_KEYS = ("lax-or-strict", "function-after", "function-before", "function-wrap")
@@ -48,6 +49,8 @@ class _HintedSchema(ExactSchema):
         self._is_in_union = kind == "union" or (was_in_union and kind not in _OBJECTS)
         described = super().generate_inner(schema)
         self._is_in_union = was_in_union
+        if kind in _WITH_DIGITS:
+            described = described | {"x-type": kind}  # for the repairs, which list what is rounded
         if kind in ("function-before", "function-wrap"):
             return described | {"x-raw": True}  # the user's validator expects what was sent
         if {"type": "string", "format": "fraction"} in described.get("anyOf", ()):
@@ -61,12 +64,6 @@ class _HintedSchema(ExactSchema):
 
     def refined(self, described: JsonObject, **keywords: Any) -> JsonObject:
         return described  # the type names the fault better, and takes spellings such as "+5" too
-
-    def float_schema(self, schema: Any) -> JsonObject:
-        return super().float_schema(schema) | {"x-float": True}
-
-    def decimal_schema(self, schema: Any) -> JsonObject:
-        return super().decimal_schema(schema) | {"x-decimal": True}
 
     def _hinted(self, described: JsonObject, hint: Hint, *, is_needed: bool = False) -> JsonObject:
         self.hints.append(hint)

@@ -98,6 +98,11 @@ class ExactSchema(BaselineSchema):
             return self.refined(described, additionalProperties=False)
         return described
 
+    def ordered_dict_schema(self, schema: Any) -> JsonObject:
+        return self.dict_schema(schema)
+
+    counter_schema = frozendict_schema = ordered_dict_schema
+
     def listed_keys(self, schema: Any) -> dict[str, Any]:
         """Return the choices of a dict's keys by their text, if any of them is not text itself."""
         kind = schema.get("keys_schema", {})

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -11,10 +12,11 @@ from toolbound.schema.places import Place
 from toolbound.schema.walk import JSON_TYPES
 
 MAX_DEPTH = 64
-_FLOATS_ARE_EXACT = 2**53  # for every integer up to this
 
 Path = tuple[str | int, ...]
 
+_TIMES = frozenset({"datetime", "time", "timedelta"})
+_BELOW_A_MICROSECOND = re.compile(r"[.,]\d{6}0*[1-9]")
 _EVERY_TYPE = frozenset(JSON_TYPES.values())
 _SCALARS = {kind: name for kind, name in JSON_TYPES.items() if kind not in (list, dict)}
 
@@ -74,20 +76,19 @@ def repaired(value: Any, place: Place, path: Path, notes: list[str]) -> Any:
         return [repaired(item, place.item(i), (*path, i), notes) for i, item in enumerate(value)]
     if kind == "object":
         return _repaired_object(value, place, path, notes)
-    if type(value) is Decimal or (_is_long(value) and _would_round(value, place)):
+    if type(value) is Decimal or _would_round(value, place):
         return _long_number(Decimal(value), place, path, notes)
+    if kind == "string" and _TIMES & place.python_types and _BELOW_A_MICROSECOND.search(value):
+        notes.append(f"{path_text(path)}: time rounded to microseconds")
     return value
 
 
-def _is_long(value: Any) -> bool:
-    return type(value) is int and abs(value) > _FLOATS_ARE_EXACT
-
-
-def _would_round(value: int, place: Place) -> bool:
-    """Tell whether an integer is given to a Python `float` that cannot hold it."""
-    if not place.has("x-float") or any(part.get("type") == "integer" for part in place.parts):
+def _would_round(value: Any, place: Place) -> bool:
+    """Tell whether an integer is given to a `float` that cannot hold it."""
+    if type(value) is not int or "float" not in place.python_types:
         return False
-    return abs(value) < 1e308 and float(value) != value
+    takes_integers = any(part.get("type") == "integer" for part in place.parts)
+    return not takes_integers and abs(value) < 1e308 and float(value) != value
 
 
 def _long_number(value: Decimal, place: Place, path: Path, notes: list[str]) -> str | float:
@@ -95,7 +96,7 @@ def _long_number(value: Decimal, place: Place, path: Path, notes: list[str]) -> 
     if not {"string", "number"} <= place.types < _EVERY_TYPE:
         notes.append(f"{path_text(path)}: number rounded to the nearest float")
         return float(value)
-    if not place.has("x-decimal"):
+    if "decimal" not in place.python_types:
         notes.append(f"{path_text(path)}: number read as string")
     return str(value)
 
@@ -106,7 +107,7 @@ def _repaired_object(
     mended, properties = {}, place.properties
     for name, value in fields.items():
         inner = properties.get(name)
-        if inner and _SCALARS.get(type(value)) in inner.types and not _is_long(value):
+        if inner and _SCALARS.get(type(value)) in inner.types and not inner.python_types:
             mended[name] = value
         elif value is None and inner and name not in place.always_required:
             # Strict modes make a model write null for an optional property that it leaves out.

@@ -3,6 +3,7 @@
 None of these libraries is imported: a value is known by the names of its classes.
 """
 
+import dataclasses
 import math
 import sqlite3
 from collections.abc import Callable, ItemsView, Iterable, KeysView, Mapping, ValuesView
@@ -23,6 +24,8 @@ def converter_for(kind: type) -> Callable[[Any], Any] | None:
     for base in kind.__mro__:
         if found := _CONVERTERS.get((str(base.__module__).partition(".")[0], base.__name__)):
             return found
+    if hasattr(kind, "__mapper__") and not dataclasses.is_dataclass(kind):
+        return _entity
     if issubclass(kind, sqlite3.Row):
         return lambda row: _record(row.keys(), row)
     if issubclass(kind, KeysView | ValuesView | ItemsView):
@@ -90,6 +93,12 @@ def _records(names: Iterable[Any], columns: Iterable[list[Any]]) -> list[dict[st
 
 def _mapping(row: Mapping[Any, Any]) -> dict[str, Any]:
     return _record(row.keys(), row.values())
+
+
+def _entity(row: Any) -> dict[str, Any]:
+    """Return the columns of one of SQLAlchemy's mapped objects, and none of its relations."""
+    columns = row.__mapper__.column_attrs
+    return {each.key: getattr(row, each.key) for each in columns if not each.deferred}
 
 
 def _numpy(array: Any) -> Any:
@@ -211,6 +220,10 @@ def _arrow_column(column: Any) -> list[Any]:
     if hasattr(column, "chunks"):
         return [value for chunk in column.chunks for value in _arrow_column(chunk)]
     kind = type(column).__name__
+    if kind == "DictionaryArray":
+        return _arrow_column(column.dictionary_decode())
+    if kind == "Time64Array":  # Python's own type would lose the nanoseconds
+        return [text and times.trimmed(text) for text in column.cast("string").to_pylist()]
     if kind == "FloatArray":
         return [text and float(text) for text in column.cast("string").to_pylist()]
     if kind == "StructArray" and len(column.type):
@@ -222,6 +235,11 @@ def _arrow_column(column: Any) -> list[Any]:
     if kind.endswith("ListArray"):
         return _regrouped(_arrow_column(column.flatten()), column.value_lengths().to_pylist())
     return _cells(column.to_pylist())
+
+
+def _arrow_scalar(value: Any) -> Any:
+    is_narrow = str(value.type) == "float" and value.is_valid
+    return float(value.cast("string").as_py()) if is_narrow else _plain(value.as_py())
 
 
 def _arrow_table(table: Any) -> list[dict[str, Any]]:
@@ -242,6 +260,7 @@ def _nothing(_: Any) -> None:
 _CONVERTERS: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("builtins", "range"): iter,  # so that its length is bounded like any iterator's
     ("builtins", "memoryview"): bytes,
+    ("types", "SimpleNamespace"): vars,
     ("datetime", "timedelta"): times.plain_duration,
     ("numpy", "MaskedConstant"): _nothing,
     ("numpy", "MaskedArray"): _numpy_masked,
@@ -269,9 +288,10 @@ _CONVERTERS: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("pyarrow", "RecordBatch"): _arrow_table,
     ("pyarrow", "Array"): _arrow_column,
     ("pyarrow", "ChunkedArray"): _arrow_column,
-    ("pyarrow", "Scalar"): lambda value: _plain(value.as_py()),
+    ("pyarrow", "Scalar"): _arrow_scalar,
     ("sqlalchemy", "Row"): lambda row: _record(row._fields, row),
     ("sqlalchemy", "RowMapping"): _mapping,
+    ("sqlalchemy", "Query"): iter,
     ("sqlalchemy", "Range"): _range,
     ("psycopg", "Range"): _range,
     ("psycopg", "Multirange"): list,

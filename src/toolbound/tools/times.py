@@ -37,10 +37,11 @@ def numpy_durations(array: Any) -> list[Any]:
 
 
 def numpy_times(array: Any) -> list[str | None]:
-    return [None if text == "NaT" else _trimmed(text) for text in array.astype(str).tolist()]
+    return [None if text == "NaT" else trimmed(text) for text in array.astype(str).tolist()]
 
 
-def _trimmed(text: str) -> str:
+def trimmed(text: str) -> str:
+    """Drop the zeros that end a time's fraction, in threes."""
     if "." not in text:
         return text
     while text.endswith("000"):

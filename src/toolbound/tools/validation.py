@@ -35,6 +35,13 @@ _FORMAT_CHECKS: dict[str, Any] = {
     name: lambda text, fits=re.compile(pattern).fullmatch: bool(fits(text))
     for name, pattern in _FORMATS_OF_TYPES.items()
 }
+# pydantic's URLs and addresses take letters of any script.
+_FORMAT_CHECKS |= {
+    name: lambda text, wider=wider: jsonschema_rs.is_valid(
+        {"format": wider}, text, validate_formats=True
+    )
+    for name, wider in {"uri": "iri", "email": "idn-email"}.items()
+}
 
 
 class Invalid(Exception):
