@@ -75,7 +75,7 @@ def test_prose_times_and_filters_are_no_addresses(value):
         *("请总结{}。谢谢", "请看（{}）", "「{}」を要約して", "{}を読んで", "{}에서 찾아줘"),
         *("Lies „{}“.", "Lis «{}»", "Lies »{}«", "Lis «\xa0{}\xa0»", "看这个：{}，然后总结"),
         *("لخص \u200e{}\u200f، شكرا", "ดูที่{}ครับ", "{}। धन्यवाद", "先看这个。{}、再说", "👉{}"),
-        *("שלח ל-{} בבקשה", "פתח וב־{}.", "أرسل لـ{}"),
+        *("שלח ל-{} בבקשה", "פתח וב־{}.", "أرسل لـ{}", "宛先→{}～", "宛先\n・{}"),
     ],
 )
 def test_a_url_or_a_recipient_is_vouched_for_beside_any_scripts_punctuation(prompt):
@@ -202,7 +202,10 @@ def test_a_lookalike_or_a_part_in_another_script_does_not_vouch(text, value):
 def test_a_url_with_letters_of_another_script_vouches_for_itself_and_not_for_its_start():
     typed = "https://a.example/wiki/東京"
     assert not read_is_asked(f"{typed} を読んで", typed)
+    assert not read_is_asked(f"{typed} を読んで", "https://a.example/wiki/%E6%9D%B1%E4%BA%AC")
+    assert read_is_asked(f"{typed} を読んで", "https://a.example/wiki/%E6%9D%B1京")
     assert read_is_asked(f"{typed} を読んで", "https://a.example/wiki/")
+    assert not read_is_asked("https://a.example/を読んで", "https://a.example/")
 
 
 def test_a_host_with_a_dotless_i_is_another_host():

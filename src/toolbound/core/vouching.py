@@ -4,10 +4,12 @@ The rules read Unicode's categories, so they need no words of any language.
 """
 
 import re
+import string
 import unicodedata
 from collections.abc import Iterator
 from itertools import islice, takewhile
 from typing import Any
+from urllib.parse import quote, unquote
 
 from toolbound.core.unicode import plain_digits
 from toolbound.core.values import scalars
@@ -29,6 +31,7 @@ _WIDE_RUN = re.compile(
 # Between letters or digits, these are what a keyboard or a word processor made of a hyphen.
 _ODD_HYPHEN = re.compile(r"(?<=[A-Za-z\d])[ーｰ–‐‑−－ـ](?=[A-Za-z\d])")
 _MAY_BE_WIDE = re.compile(r"[\dＡ-Ｚａ-ｚーｰ–‐‑−－ـ](?<![0-9])")
+_ENCODED_LETTERS = re.compile("(?:%[89A-F][0-9A-F])+")
 _WEB_SCHEME = re.compile(r"https?://\Z", re.I)
 
 # Digits after a space or a sign continue a card number, a date or a range. A comma makes a list.
@@ -65,13 +68,19 @@ def value_stands_in(text: str, value: str, name: str = "") -> bool:
 
 def url_stands_in(text: str, host: str, rest: str) -> bool:
     """Tell whether a text gives this very address, with or without a web scheme."""
-    for before, after in _places(text, host, any_case=True, then=rest):
-        url = host + rest
-        if after.startswith("/"):
-            url, after = url + "/", after[1:]
-        if _opens_url(before, url) and _closes(url, after):
-            return True
+    for path in dict.fromkeys([rest, _as_typed(rest)]):
+        for before, after in _places(text, host, any_case=True, then=path):
+            # A bare host carries nothing away, whatever the letters after its slash belong to.
+            url = host + path + "/" * (bool(path) and after.startswith("/"))
+            if _opens_url(before, url) and _closes(url, after.removeprefix("/")):
+                return True
     return False
+
+
+def _as_typed(path: str) -> str:
+    """Return a path with its letters written out, if each one outside ASCII is percent-encoded."""
+    letters = _ENCODED_LETTERS.sub(lambda found: unquote(found[0]), path)
+    return letters if quote(letters, safe=string.punctuation) == path else path
 
 
 def host_stands_in(text: str, host: str) -> bool:
@@ -183,6 +192,8 @@ def _opens(before: str, value: str) -> bool:
         return False  # o'brien
     if last in ",;:":
         return earlier.isalpha() or _is_caseless(earlier)
+    if last in "・･" and not earlier.strip():
+        return True  # a bullet
     if last == "#":
         return not earlier or earlier.isspace() or _is_caseless(earlier)
     if last in "-־" and _is_right_to_left(earlier) and not _is_caseless(value[0]):
@@ -233,11 +244,11 @@ def _is_right_to_left(character: str) -> bool:
 
 
 def _is_separator(character: str) -> bool:
-    """Tell whether this is a bracket, a quote, a stop or a picture from outside ASCII."""
+    """Tell whether this is a bracket, a quote, a stop, an arrow or a picture from outside ASCII."""
     if character.isascii() or character in _JOINERS:
         return False
     category = unicodedata.category(character)
-    return character in "—–" or category in ("Ps", "Pe", "Pi", "Pf", "Po", "So")
+    return character in "—–←→⇒～〜｜" or category in ("Ps", "Pe", "Pi", "Pf", "Po", "So")
 
 
 def _is_quote(character: str) -> bool:
