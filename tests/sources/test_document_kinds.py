@@ -8,6 +8,7 @@ import zipfile
 import docx
 import pypdf
 import pytest
+from pypdf.generic import DictionaryObject, NameObject, TextStringObject
 
 from tests.sources.test_documents import searcher, sources
 from toolbound import Toolbox, documents
@@ -129,6 +130,8 @@ def test_a_row_of_a_long_table_comes_with_its_columns_and_headings(tmp_path, nam
         ("gbk", "退款", "退款政策：顾客在收到商品后的七天内可以申请退货，我们会尽快处理。"),
         ("shift_jis", "返品", "返品は商品の到着から七日以内にお申し出ください。送料は無料です。"),
         ("euc_kr", "환불", "환불은 상품을 받은 날부터 일주일 안에 신청할 수 있습니다."),
+        ("cp1252", "compañía", "El año pasado la compañía envió más pedidos."),
+        ("cp1252", "Kündigung", "Die Kündigungsfrist beträgt drei Monate für alle."),
         ("cp1252", "Größe", "Für die Rückgabe zählt die Größe, außer bei Möbeln und Geräten."),
     ],
 )
@@ -198,6 +201,40 @@ def test_a_cell_that_spans_rows_keeps_the_columns_in_place(tmp_path):
         "| North | Plus | 5 |",
         "| South | | 5 |",
     ]
+
+
+def test_a_bar_in_a_cell_and_a_summary_leave_their_neighbours_alone(tmp_path):
+    (tmp_path / "a.html").write_text(
+        "<details><summary>Bikes</summary>free</details><table><tr><th>A|B<th>Fee</table>"
+    )
+    assert passages_of(tmp_path, "bikes")[0].splitlines()[:3] == [
+        "Bikes free",
+        "",
+        r"| A\|B | Fee |",
+    ]
+
+
+def test_a_field_in_word_is_read_and_an_equation_is_named(tmp_path):
+    document, names = docx.Document(), docx.oxml.ns.nsdecls("w", "m")
+    document.add_paragraph("Due on ")
+    for markup in (
+        f'<w:fldSimple {names} w:instr="DATE"><w:r><w:t>1 March</w:t></w:r></w:fldSimple>',
+        f"<m:oMath {names}><m:r><m:t>x=1</m:t></m:r></m:oMath>",
+    ):
+        document.element.body[0].append(docx.oxml.parse_xml(markup))
+    document.save(tmp_path / "a.docx")
+    found = searcher(tmp_path)("due").value
+    assert found["passages"][0]["text"] == "Due on 1 March"
+    assert "equations" in found["unread"]["a.docx"]
+
+
+def test_what_was_typed_into_a_pdf_form_is_searched(tmp_path):
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf("Leave request")))
+    field = {"/Subtype": "/Widget", "/T": "Name", "/V": "Okonkwo"}
+    widget = {NameObject(key): TextStringObject(text) for key, text in field.items()}
+    writer.add_annotation(0, DictionaryObject(widget))
+    writer.write(tmp_path / "a.pdf")
+    assert passages_of(tmp_path, "okonkwo")[0].endswith("\nName: Okonkwo")
 
 
 def test_a_declared_encoding_is_read_as_a_browser_reads_it(tmp_path):

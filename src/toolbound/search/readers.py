@@ -18,6 +18,11 @@ from toolbound.search.passages import Passage, passages
 MAX_UNPACKED_BYTES = 100_000_000  # of the markup inside a Word file
 MAX_PAGES = 5_000
 
+# What Windows and Unix saved before UTF-8. Rarer ones would often be guessed in their place.
+_OLD_ENCODINGS = [
+    *(f"cp{page}" for page in (*range(1250, 1257), 874, 932, 949, 950)),
+    *("gb18030", "euc_jp", "koi8_r"),
+]
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"  # the container of .doc, and of an encrypted .docx
 # A PDF may give the shapes that it draws: ligatures, Arabic joining forms and Chinese radicals.
 _SHAPES = re.compile(r"[\u2f00-\u2fdf\ufb00-\ufdff\ufe70-\ufefe]+")
@@ -56,9 +61,15 @@ def _decoded(data: bytes) -> tuple[str, str]:
     if 4 * lost > len(text) - len(text.encode("ascii", "ignore")):
         from charset_normalizer import from_bytes
 
-        if guess := from_bytes(data).best():
+        # Of those that fit equally well, the Western one is by far the commonest.
+        guesses = from_bytes(data, cp_isolation=_OLD_ENCODINGS)
+        if guess := min(guesses, key=_unlikeliness, default=None):
             return str(guess), f"its encoding was guessed as {guess.encoding}; save it as UTF-8"
     return text, "it has characters that cannot be read; save it as UTF-8"
+
+
+def _unlikeliness(guess: Any) -> tuple[float, float, bool]:
+    return guess.chaos, -guess.coherence, "cp1252" not in guess.could_be_from_charset
 
 
 def _plain(source: str, data: bytes) -> Reading:
@@ -94,6 +105,11 @@ def _from_html(source: str, html: str) -> list[Passage]:
         element.extract()
     for image in soup.select("img"):
         image.replace_with(str(image.get("alt") or ""))
+    for element in soup.select("summary, option, legend, button"):
+        element.append(" ")  # the converter takes these for parts of a word
+    for text in soup.find_all(string=re.compile(r"\|")):
+        if text.find_parent(["td", "th"]):
+            text.replace_with(text.replace("|", r"\|"))
     for table in soup.select("table:has([rowspan])"):
         _repeat_tall_cells(table)
     converter = MarkdownConverter(
@@ -141,17 +157,24 @@ def _docx(source: str, data: bytes) -> Reading:
 
     if data.startswith(_OLD_OFFICE):
         raise Unreadable("it is encrypted, or in Word's old .doc format")
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+    plain, fault = io.BytesIO(), ""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive, zipfile.ZipFile(plain, "w") as copied:
         markup = [part for part in archive.infolist() if part.filename.endswith((".xml", ".rels"))]
-    if sum(part.file_size for part in markup) > MAX_UNPACKED_BYTES:
-        raise Unreadable(f"it unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
+        if sum(part.file_size for part in markup) > MAX_UNPACKED_BYTES:
+            raise Unreadable(f"it unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
+        for part in markup:
+            content = archive.read(part)
+            # mammoth would leave out the text of a field, such as a date or a cross-reference.
+            copied.writestr(part.filename, re.sub(rb"</?w:fldSimple\b[^>]*>", b"", content))
+            if re.search(rb"<(?:m:oMath|w:altChunk|w:object)[ >]", content):
+                fault = "its equations and embedded files are not read"
     converted = mammoth.convert_to_html(
-        io.BytesIO(data),
+        plain,
         style_map="p[style-name='Title'] => h1:fresh",
         include_embedded_style_map=False,
         convert_image=mammoth.images.img_element(lambda image: {}),
     )
-    return Reading(_from_html(source, converted.value))
+    return Reading(_from_html(source, converted.value), fault)
 
 
 def _pdf(source: str, data: bytes) -> Reading:
@@ -186,7 +209,7 @@ def _pdf(source: str, data: bytes) -> Reading:
 def _text_of(page: Any) -> str | None:
     """Return a page's text, or None if it shows something that cannot be read."""
     try:
-        text = clean(page.extract_text())
+        text = clean("\n".join([page.extract_text(), *_filled_in(page)]))
         is_unreadable = len(page.images) if not text.strip() else 0
     except Exception:  # one damaged page must not cost the rest
         return None
@@ -195,6 +218,15 @@ def _text_of(page: Any) -> str | None:
     if is_unreadable or garbled > len(text) / 4:
         return None
     return _SHAPES.sub(lambda shapes: unicodedata.normalize("NFKC", shapes[0]), text)
+
+
+def _filled_in(page: Any) -> Iterator[str]:
+    """Yield a line for each field of a form that has a value, which is no part of the text."""
+    for annotation in page.annotations or ():
+        widget = annotation.get_object() or {}
+        field = widget["/Parent"] if "/Parent" in widget and "/V" not in widget else widget
+        if "/V" in field and isinstance(value := field["/V"], str) and value not in ("", "/Off"):
+            yield f"{field.get('/TU') or field.get('/T', '')}: {value.removeprefix('/')}"
 
 
 def _bookmarks(
