@@ -49,7 +49,7 @@ def load(
     search: Mode | None = None,
     rules: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> list[AnyTool]:
-    """A tool that searches the files in a folder and below it, as they are at each search.
+    """Return a tool that searches the files in a folder and below, as they are at each search.
 
     `include` and `exclude` are globs over paths inside the folder, in which `*` also matches `/`.
     """
@@ -82,7 +82,7 @@ def load(
 
 
 def _globs(given: _Globs, root: Path) -> list[str]:
-    """Written from the folder on, as in "/drafts" or "./drafts", or as a whole path into it."""
+    """Make globs relative to the folder, from "/drafts", "./drafts" or a whole path into it."""
     globs = []
     for glob in map(Path, [given] if isinstance(given, str | os.PathLike) else given):
         whole = glob.parent.resolve() / glob.name if glob.is_absolute() else glob
@@ -203,7 +203,7 @@ def _printable(path: str) -> str:
 
 
 def _matching(path: str, globs: list[str]) -> list[str]:
-    """A name such as "[private]" also stands for itself."""
+    """Return the globs that match a path. A name such as "[private]" also stands for itself."""
     path = _comparable(path)
     return [glob for glob in globs if glob == path or fnmatchcase(path, glob)]
 

@@ -1,10 +1,10 @@
 import gzip
 import socket
 import threading
-import time
 
 import pytest
 
+from tests.boundary.common import eventually
 from tests.openapi.support import HANG_UP, STRING, body, document, fields, parameter, reply
 from toolbound import Agent, Media, Toolbox, openapi
 from toolbound.testing import ScriptedModel, call
@@ -116,8 +116,7 @@ def test_a_slow_write_is_unknown_until_its_answer_comes(api):
     box = api.toolbox(WRITE, rules={"op": {"timeout": 1}})
     assert box.call("op").error.code == "OUTCOME_UNKNOWN"
     go_on.set()
-    while box.unresolved():
-        time.sleep(0.01)
+    eventually(lambda: not box.unresolved())
     assert box.call("op").error.code == "DUPLICATE" and len(api.seen) == 1
 
 

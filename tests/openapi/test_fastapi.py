@@ -2,7 +2,6 @@
 
 import socket
 import threading
-import time
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -13,6 +12,7 @@ from fastapi.responses import Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field
 
+from tests.boundary.common import eventually
 from toolbound import Agent, Media, Principal, Toolbox, openapi
 from toolbound.testing import ScriptedModel, call
 
@@ -88,8 +88,7 @@ def url():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
-        while not server.started:
-            time.sleep(0.01)
+        eventually(lambda: server.started)
         yield f"http://127.0.0.1:{listener.getsockname()[1]}/openapi.json"
         server.should_exit = True
         thread.join()

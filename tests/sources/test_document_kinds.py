@@ -52,7 +52,7 @@ def pdf(*pages, password=None, bookmarks=()):
     text += f"{table}trailer\n<< /Root 1 0 R /Size {len(objects) + 1} >>\nstartxref\n{len(text)}\n"
     writer = pypdf.PdfWriter(clone_from=io.BytesIO(f"{text}%%EOF".encode()))
     for title, page in bookmarks:
-        writer.add_outline_item(title, page)
+        writer.add_outline_item(title=title, page_number=page)
     if password is not None:
         writer.encrypt(password, "owner", algorithm="AES-128")
     writer.write(saved := io.BytesIO())

@@ -27,7 +27,8 @@ from toolbound.core.backoff import backoff
 from toolbound.core.errors import CallError, Code, Deferred, OutcomeUnknown, ToolError
 from toolbound.core.exit import WriteTask
 from toolbound.core.fact_parts import Applied, Outcome
-from toolbound.tools.encoding import ResultTooLarge, is_large, listed
+from toolbound.tools.encoding import is_large
+from toolbound.tools.iterators import ResultTooLarge, listed
 from toolbound.tools.slots import Slot
 
 LONGEST_RETRY_WAIT = 30.0

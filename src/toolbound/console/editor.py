@@ -92,7 +92,7 @@ class Editor:
         return found
 
     def _item(self, of: Field, index: int | None, value: Any, depth: int) -> Field:
-        """With no index, make the pattern from which the page makes a list's new fields."""
+        """Make a list item's field, or with no index the pattern for the page's new items."""
         place = of.place.item(len(of.children) if index is None else index)
         number = "new" if index is None else index
         made = Field(f"{of.key}.{number}", f"{of.label}, item", "", place, value)

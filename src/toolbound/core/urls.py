@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
+from toolbound.core.values import nodes
+
 # HTTP clients read each of these as the dot between the labels of a host.
 _DOTS = ".。．｡․﹒"
 _DOT = re.compile(f"[{_DOTS}]")
@@ -80,20 +82,12 @@ _CLOSING_PUNCTUATION = ".,;:!?)]>\"'。、，；：！？）」』】》»«”�
 
 def urls_in(value: Any, name: str = "") -> Iterator[str]:
     """Yield each address in a JSON value, with or without a scheme."""
-    if isinstance(value, dict):
-        has_odd_keys = _MAY_HOLD_ADDRESS("".join(value))
-        for key, item in value.items():
-            if has_odd_keys and _MAY_HOLD_ADDRESS(key):
-                yield from _urls_in_text(key, "")
-            if isinstance(item, (dict, list)) or (
-                isinstance(item, str) and (_MAY_HOLD_ADDRESS(item) or _names_an_address(key))
-            ):
-                yield from urls_in(item, key)
-    elif isinstance(value, list):
-        for item in value:
-            yield from urls_in(item, name)
-    elif isinstance(value, str) and (_MAY_HOLD_ADDRESS(value) or _names_an_address(name)):
-        yield from _urls_in_text(value.strip(), name)
+    for key, node in nodes(value, name):
+        if isinstance(node, dict):
+            for text in filter(_MAY_HOLD_ADDRESS, node):
+                yield from _urls_in_text(text, "")
+        elif isinstance(node, str) and (_MAY_HOLD_ADDRESS(node) or _names_an_address(key)):
+            yield from _urls_in_text(node.strip(), key)
 
 
 def _names_an_address(name: str) -> bool:

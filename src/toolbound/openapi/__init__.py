@@ -48,7 +48,7 @@ class LoadOptions(TypedDict, total=False):
 
 
 def load(path_or_url: Source, **options: Unpack[LoadOptions]) -> Operations:
-    """One tool for each operation of a document, given as a file, a URL or a dict."""
+    """Return a tool for each operation of a document, given as a file, a URL or a dict."""
     _check(options)
     if _is_url(path_or_url):
         from toolbound.blocking import wait_for
@@ -58,7 +58,7 @@ def load(path_or_url: Source, **options: Unpack[LoadOptions]) -> Operations:
 
 
 async def load_async(path_or_url: Source, **options: Unpack[LoadOptions]) -> Operations:
-    """`load`, without blocking the event loop."""
+    """Do what `load` does, without blocking the event loop."""
     _check(options)
     if not _is_url(path_or_url):
         return await in_thread(lambda: _tools(_read(path_or_url), options))

@@ -26,7 +26,7 @@ _BAREST = _Cut(0, 0, 1, True)
 
 
 def _cuts() -> Iterator[_Cut]:
-    """From the mildest on: words go before structure, and what is deep before what is near."""
+    """Yield cuts from the mildest on: words before structure, and the deep before the near."""
     yield _Cut(300, 99, 99)
     yield _Cut(120, 99, 99)
     for described in (4, 3, 2, 1):
@@ -36,7 +36,7 @@ def _cuts() -> Iterator[_Cut]:
 
 
 def abridged(schema: JsonObject, limit: int) -> JsonObject:
-    """No argument is ever left out, so very many of them can exceed the limit."""
+    """Shorten a schema. No argument is left out, so very many of them can exceed the limit."""
     if len(to_json(schema)) <= limit:
         return schema
     attempts = (_Abridgement(schema, cut).within(limit) for cut in _cuts())
@@ -51,7 +51,7 @@ class _Abridgement:
         self._waiting: list[tuple[int, str]] = []  # definitions, by the depth they are met at
 
     def within(self, limit: float) -> JsonObject:
-        """Empty as soon as it is seen not to fit, however much more there is."""
+        """Return the schema after this cut, or nothing as soon as it is seen not to fit."""
         root: JsonObject = self._node(self._root, 0)
         kept: JsonObject = {}
         size = len(to_json(root | {"$defs": kept}))

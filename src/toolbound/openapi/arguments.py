@@ -54,7 +54,7 @@ class Layout:
             self._schema["required"] = self._required
 
     def schema(self, bound: Collection[str] = ()) -> JsonObject:
-        """A field that is bound or supplied is also taken out of a body that is one argument."""
+        """Return the schema, with bound and supplied fields taken out of a whole body too."""
         schema = self._schema
         taken = {*bound, *(field.name for field in self.supplied)}.intersection(self.inner)
         if self.whole and taken:
@@ -65,7 +65,7 @@ class Layout:
         return schema | {"$defs": definitions} if definitions else schema
 
     def arguments_for(self, name: str) -> list[str]:
-        """The arguments that carry a field of this name, wherever in the request it stands."""
+        """Name the arguments that carry a field of this name, wherever in the request it stands."""
         found = [argument for argument, field in self.fields.items() if field.name == name]
         return [*found, self.whole] if self.whole and name in self.inner else found
 
@@ -183,7 +183,7 @@ class Layout:
             self.is_open = True
 
     def _require_together(self, fields: list[str], required: list[str]) -> None:
-        """An optional body may be left out, but one that is sent must be complete."""
+        """Let an optional body be left out, but require that one that is sent is complete."""
         if len(fields) * len(required) > MAX_DEPENDENCIES:
             self._required += required
         elif needs := {f: rest for f in fields if (rest := [r for r in required if r != f])}:

@@ -43,7 +43,7 @@ class Answer:
 
 
 async def send(url: URL, request: Request, *, once: bool, seconds: float, limit: int) -> Answer:
-    """With `once`, the request leaves at most one time, whatever happens to its connection."""
+    """Send a request. With `once` it leaves at most one time, whatever its connection does."""
     deadline = asyncio.get_running_loop().time() + seconds
     try:
         async with asyncio.timeout_at(deadline):
@@ -107,7 +107,7 @@ async def _read(
 async def fetch(
     url: URL, request: Request, *, seconds: float, limit: int, may_go: Callable[[URL], bool]
 ) -> Answer:
-    """A read, with its redirects followed: on its own origin, and bare to where it `may_go`."""
+    """Send a read. Follow redirects on its own origin, and without headers to where it `may_go`."""
     deadline = asyncio.get_running_loop().time() + seconds
     for _ in range(MAX_REDIRECTS + 1):
         left = deadline - asyncio.get_running_loop().time()

@@ -118,7 +118,7 @@ class Credentials:
     async def values(
         self, security: Any, fields: Iterable[Field], context: Context, secrets: Secrets
     ) -> list[tuple[Field, Any]]:
-        """Everything to add to one request. Each secret among it is noted in `secrets`."""
+        """Return everything to add to one request, and note each secret among it in `secrets`."""
         found = []
         for place, given in self._fixed.items():
             for name, source in (await _value(given, context)).items():

@@ -76,7 +76,7 @@ class Document:
         return node
 
     def resolved(self, node: Any) -> JsonObject:
-        """A parameter, a body or a path, wherever it is written. Keys beside a reference win."""
+        """Follow a parameter, a body or a path to where it is written. Keys on the way win."""
         found = mapping(node)
         for _ in range(MAX_HOPS):
             if "$ref" not in found:
@@ -93,7 +93,7 @@ class Document:
             raise ConfigurationError(f"{self.name}, its security schemes: {fault}") from None
 
     def server(self, *within: JsonObject) -> str:
-        """The first server that these parts name, or else the document."""
+        """Return the first server that these parts name, or else the document's."""
         if self.is_swagger:
             host, path = text(self.root.get("host")), text(self.root.get("basePath"))
             schemes = strings(self.root.get("schemes")) or [self.url.partition(":")[0]]

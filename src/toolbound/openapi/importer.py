@@ -59,7 +59,7 @@ class Entry(NamedTuple):
 
 
 def entries(document: Document) -> list[Entry]:
-    """Names are settled over the whole document, so that no filter changes one."""
+    """List the operations. They are named over the whole document, so no filter changes a name."""
     found = list(_entries(document))
     if not found:
         log.warning("%s describes no operation, so it gives no tools", document.name)
@@ -106,7 +106,7 @@ def _entry(document: Document, method: str, path: str, item: JsonObject, source:
 def chosen(
     found: list[Entry], tags: list[str] | None, include: list[str] | None, exclude: list[str]
 ) -> list[Entry]:
-    """A filter that fits nothing is an error: a misspelt `exclude` would leave a tool exposed."""
+    """Filter the operations. Refuse a filter that fits none, as a misspelt `exclude` does."""
     for tag in tags or ():
         if not any(entry.has_tag(tag) for entry in found):
             known = ", ".join(sorted({tag for entry in found for tag in entry.tags})[:50])
@@ -172,7 +172,7 @@ def origin(url: str) -> str:
 
 
 def checked_url(url: Any) -> str:
-    """A server's URL, encoded and with no closing slash. No error repeats it."""
+    """Return a server's URL, encoded and with no closing slash. No error repeats it."""
     try:
         parts = urlsplit(str(url).strip())
         host = parts.netloc.encode("idna").decode()

@@ -93,7 +93,7 @@ class Operation:
     def _in_path(
         self, declared: dict[tuple[str, str], JsonObject], document: Document
     ) -> list[Field]:
-        """The template decides which there are: documents forget some, and list others in vain."""
+        """List the parameters that the path's template has, which documents often get wrong."""
         spanning = set()
 
         def bare(placeholder: re.Match[str]) -> str:
@@ -127,7 +127,7 @@ def _description(source: JsonObject, item: JsonObject, route: str) -> str:
 def _declared(
     document: Document, item: JsonObject, source: JsonObject
 ) -> dict[tuple[str, str], JsonObject]:
-    """Parameters by place and name. The operation's own replace those of its path."""
+    """Return the parameters by place and name. The operation's own replace those of its path."""
     found = {}
     for part in (item, source):
         if not isinstance(part.get("parameters") or [], list):
@@ -235,7 +235,7 @@ def _swagger_body(
 
 
 def _best_type(schemas: dict[str, JsonObject]) -> tuple[str, str]:
-    """Of a body's types, the name of the one to use, and what to send for it."""
+    """Choose one of a body's types. Return its name, and the type to send for it."""
     sent = {name: _concrete(name, schema) for name, schema in schemas.items()}
 
     def rank(name: str) -> tuple[bool, int, bool, bool]:
@@ -250,7 +250,7 @@ def _best_type(schemas: dict[str, JsonObject]) -> tuple[str, str]:
 
 
 def _concrete(media_type: str, schema: JsonObject) -> str:
-    """A type that can be sent, for one that may be a range such as */*."""
+    """Return a type that can be sent, for one that may be a range such as */*."""
     if re.fullmatch(r"[\w.+-]+/[\w.+-]+(;[ -~]*)?", media_type := media_type.strip(), re.A):
         return media_type
     if schema.get("format") == "binary" or media_type.startswith(("image/", "audio/", "video/")):

@@ -40,7 +40,7 @@ def build(
     arguments: Mapping[str, Any],
     supplied: Iterable[tuple[Field, Any]] = (),
 ) -> Request:
-    """Raises `Invalid`. What the application supplies replaces an argument of the same name."""
+    """Build a request, or raise `Invalid`. A supplied value replaces an argument of its name."""
     places: dict[str, dict[str, tuple[Field, Any]]] = {
         place: {} for place in ("path", "query", "header", "cookie", "body")
     }
@@ -74,7 +74,7 @@ def build(
 
 
 def _as_issued(field: Field) -> Field:
-    """A cookie that the application supplies came from the server, already encoded."""
+    """Mark a supplied cookie as encoded already, since it came from the server."""
     return dataclasses.replace(field, style="cookie") if field.place == "cookie" else field
 
 
@@ -89,7 +89,7 @@ def _faults_of(name: str) -> Iterator[None]:
 
 
 def _check_spelling(body: Any, layout: Layout, declared: Iterable[Field]) -> None:
-    """Go and .NET read a field in any letter case, so a second spelling could undo `bind`."""
+    """Refuse a field's name in another letter case, which would undo `bind` in Go and .NET."""
     known = {*layout.inner, *(field.name for field in declared if field.place == "body")}
     folded = {name.casefold(): name for name in known}
     known |= layout.fields.keys() if layout.is_open else set()
@@ -100,7 +100,7 @@ def _check_spelling(body: Any, layout: Layout, declared: Iterable[Field]) -> Non
 
 
 def _plain(value: Any) -> Any:
-    """A bound value may be a UUID, a date or a Decimal."""
+    """Convert a bound value, which may be a UUID, a date or a Decimal, to JSON's types."""
     if value is None or value is _ABSENT or type(value) in (str, int, float, bool, bytes, Media):
         return value
     if isinstance(value, dict):
@@ -225,7 +225,7 @@ def _quoted(name: str) -> str:
 
 
 def _file(value: Any, name: str, declared: str) -> tuple[bytes, str, str]:
-    """Its content, its type and a name for it. A model's text is never read as a path."""
+    """Return a file's content, type and name. A model's text is never read as a path."""
     filename = ""
     if isinstance(value, Media):
         data, media_type = value.data, value.mime_type

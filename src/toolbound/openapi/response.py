@@ -16,8 +16,7 @@ from toolbound.openapi.credentials import Secrets
 from toolbound.openapi.operation import encoding_of
 from toolbound.openapi.styles import as_json, as_text
 from toolbound.schema.loose import shortened
-from toolbound.tools.encoding import number_or_text
-from toolbound.tools.repair import is_shallow
+from toolbound.tools.repair import is_shallow, number_or_text
 
 MAX_ERROR_CHARACTERS = 2000
 
@@ -37,7 +36,7 @@ def failure_without_answer(error: NoAnswer, is_write: bool) -> Exception:
 
 
 def result(answer: Answer, is_write: bool, secrets: Secrets, headers: Iterable[str]) -> Any:
-    """Raises `ToolError` for a write only if the answer proves that it was refused."""
+    """Return an answer's value. Raise `ToolError` for a write only if it was surely refused."""
     status = answer.status
     if not (200 <= status < 300 or status == 304 or (status == 303 and is_write)):
         raise _failure(answer, is_write, secrets)
@@ -92,7 +91,7 @@ def _own_charset(data: bytes) -> str:
 
 
 def _content(answer: Answer, secrets: Secrets) -> tuple[Any] | None:
-    """In a tuple, since null is a value. None if there is nothing that a model could be shown."""
+    """Return the body in a tuple, since null is a value, or None if it cannot be shown."""
     data, media_type = answer.data, answer.media_type
     if not data.strip():
         return None

@@ -39,7 +39,7 @@ def as_text(value: Any) -> str:
 
 
 def single(field: Field, value: Any, escape: Escape = escaped) -> str:
-    """For a path or a header."""
+    """Write a value for a path or a header."""
     if field.media_type:
         return escape(_as_content(field, value))
     if field.style == "matrix":
@@ -54,7 +54,7 @@ def single(field: Field, value: Any, escape: Escape = escaped) -> str:
 
 
 def pairs(field: Field, value: Any, escape: Escape = escaped) -> Iterator[tuple[str, str]]:
-    """Names and values for a query, a cookie or a form."""
+    """Yield the names and values for a query, a cookie or a form."""
     name = escape(field.name)
     if field.style == "cookie":
         escape = in_cookie
@@ -109,7 +109,7 @@ def _flat(value: Any) -> list[Any]:
 
 
 def _bracketed(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    """The standard stops at one level; below it, this is how Rails, PHP and Stripe read forms."""
+    """Write nested names as Rails, PHP and Stripe read them. The standard stops at one level."""
     if isinstance(value, dict):
         for key, item in value.items():
             if "[" in key or "]" in key:

@@ -192,7 +192,7 @@ class OperationTool(Tool[..., Any]):
     def with_options(
         self, effect: Effect | None = None, **options: Unpack[WriteOptions]
     ) -> "Tool[..., Any]":
-        """A name is bound in every place that it has, so that no second one is left to a model."""
+        """Return a changed copy, with a bound name filled in every place that has it."""
         layout, bind = self.function.layout, dict(options.get("bind") or {})
         if unknown := not layout.is_open and bind.keys() - set(self.contract.names):
             raise ConfigurationError(
@@ -229,7 +229,7 @@ class OperationTool(Tool[..., Any]):
         return ToolSpec(self.name, self.description, schema, self.effect, self.options.version)
 
     def validate(self, value: Any) -> Arguments:
-        """What cannot be sent is refused here, before anyone is asked to approve it."""
+        """Also refuse what cannot be sent, before anyone is asked to approve it."""
         arguments = super().validate(value)
         operation, layout = self.function.operation, self.function.layout
         build(operation, layout, arguments.given)

@@ -13,7 +13,7 @@ from toolbound.core.values import clean
 from toolbound.schema.combine import NESTING, SAME_VALUE, all_of, any_of, or_null
 from toolbound.schema.keywords import lost_keyword, plain_keywords, types_of, usable_pattern
 from toolbound.schema.loose import Unusable, is_true, items, mapping, strings, text
-from toolbound.schema.walk import DEFINITIONS, outline, references
+from toolbound.schema.walk import DEFINITIONS, outline, references, visit
 
 MAX_DEPTH = 60
 MAX_NODES = 50_000  # in one schema, its references aside
@@ -63,13 +63,13 @@ class Schemas:
         self._reach: dict[tuple[int, bool], set[int]] = {}
 
     def convert(self, source: Any) -> JsonObject:
-        """The result is shared: copy it to change it."""
+        """Return a schema in 2020-12. The result is shared, so copy it to change it."""
         if id(source) not in self._converted:
             self._converted[id(source)] = source, self._schema(source, _Position())
         return self._converted[id(source)][1]
 
     def definitions(self, schema: JsonObject) -> JsonObject:
-        """Every definition that a converted schema reaches, nearest first."""
+        """Return every definition that a converted schema reaches, the nearest first."""
         found: JsonObject = {}
         waiting = sorted(set(references(schema)))
         for name in waiting:
@@ -91,24 +91,20 @@ class Schemas:
         return f"{reference}--{label}"
 
     def parts(self, schema: JsonObject, keys: tuple[str, ...] = ("allOf",)) -> list[JsonObject]:
-        """A converted schema, and those that it takes in by reference and under these keys."""
-        found, seen = [schema], set()
-        for part in found:
-            if (name := part.get("$ref")) and name not in seen:
-                seen.add(name)
-                found.append(self._definition(name.removeprefix(DEFINITIONS))[0])
-            found += [inner for key in keys for inner in part.get(key, ())]
-        return found
+        """List a converted schema and those that it takes in, by reference or under these keys."""
+
+        def follow(reference: str) -> JsonObject:
+            return self._definition(reference.removeprefix(DEFINITIONS))[0]
+
+        return list(visit([schema], keys, follow))
 
     def read_only(self, source: Any) -> frozenset[str]:
-        """The properties that only a response has, in whichever part they are declared."""
+        """Name the properties that only a response has, in whichever part they are declared."""
         return frozenset(
             name
-            for part in self._same_value(source, ("$ref", "allOf"))
+            for part in self._same_value(source, ("allOf",))
             for name, declared in mapping(part.get("properties")).items()
-            if any(
-                is_true(p.get("readOnly")) for p in self._same_value(declared, ("$ref", "allOf"))
-            )
+            if any(is_true(p.get("readOnly")) for p in self._same_value(declared, ("allOf",)))
         )
 
     def _definition(self, name: str) -> tuple[JsonObject, list[str]]:
@@ -244,22 +240,14 @@ class Schemas:
         return {"$ref": DEFINITIONS + self._names[id(target)]}
 
     def _reached(self, source: JsonObject, by_alternatives: bool) -> set[int]:
-        """A circle is cut at its allOf, and at an alternative only if it has nothing else."""
+        """Find what a schema leads to, so that a circle is cut at its allOf if it has one."""
         if (key := (id(source), by_alternatives)) not in self._reach:
-            keys = ("$ref", *_ALTERNATIVES) if by_alternatives else tuple(SAME_VALUE)
+            keys = _ALTERNATIVES if by_alternatives else tuple(SAME_VALUE - {"$ref"})
             self._reach[key] = set(map(id, self._same_value(source, keys)))
         return self._reach[key]
 
     def _same_value(self, source: Any, keys: tuple[str, ...]) -> Iterator[JsonObject]:
-        waiting, seen = [source], set()
-        while waiting:
-            node = waiting.pop()
-            if isinstance(node, dict) and id(node) not in seen:
-                seen.add(id(node))
-                if len(seen) > MAX_NODES // 10:
-                    raise Unusable(f"a schema combines more than {MAX_NODES // 10:,} others")
-                yield node
-                for key in keys:
-                    if key in node:
-                        inner = self._target(node[key]) if key == "$ref" else node[key]
-                        waiting += inner if isinstance(inner, list) else [inner]
+        for count, part in enumerate(visit([source], keys, self._target)):
+            if count >= MAX_NODES // 10:
+                raise Unusable(f"a schema combines more than {MAX_NODES // 10:,} others")
+            yield part

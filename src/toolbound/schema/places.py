@@ -1,11 +1,10 @@
 """Reading a JSON Schema: what it admits at a place, through references and combinators."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from toolbound.core.messages import JsonObject
-from toolbound.schema.walk import JSON_TYPES, parts, resolve
+from toolbound.schema.walk import JSON_TYPES, everything_in, parts, resolve
 
 _ANY_TYPE = frozenset(JSON_TYPES.values())
 
@@ -57,7 +56,7 @@ class Place:
 
     @cached_property
     def always_required(self) -> set[str]:
-        """Required whichever branch applies, or else by the first part, which is this place."""
+        """Name the properties that are required whichever branch applies."""
         demands = [set(p.get("required", ())) for p in self.parts if "properties" in p]
         return set.intersection(*demands) if demands else set()
 
@@ -83,18 +82,6 @@ class Place:
     def _prefixes(self) -> list[list[Any]]:
         return [part["prefixItems"] for part in self.parts if "prefixItems" in part]
 
-    def holds_secret(self, seen: set[int] | None = None) -> bool:
-        seen = set() if seen is None else seen
-        if id(self) in seen:
-            return False
-        seen.add(id(self))
-        return any(part.get("format") == "password" for part in self.parts) or any(
-            place.holds_secret(seen) for place in self._inner_places()
-        )
-
-    def _inner_places(self) -> Iterator["Place"]:
-        yield from (*self.properties.values(), self._items)
-        for part in self.parts:
-            inner = [*part.get("prefixItems", ()), *(part.get("patternProperties") or {}).values()]
-            inner += [part.get("additionalProperties"), part.get("propertyNames")]
-            yield from (self._place([schema]) for schema in inner if isinstance(schema, dict))
+    def holds_secret(self) -> bool:
+        inside = everything_in(self.parts, self._root)
+        return any(part.get("format") == "password" for part in inside)

@@ -1,6 +1,7 @@
 """Following a schema's references, and visiting the schemas inside it."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
@@ -62,18 +63,39 @@ def root_parts(schema: JsonObject) -> Iterator[JsonObject]:
 
 def parts(schemas: list[Any], root: JsonObject) -> Iterator[JsonObject]:
     """Yield every schema that may apply to the same value as one of these."""
-    seen = set()
-    waiting = schemas[::-1]
-    while waiting:
-        schema = waiting.pop()
+    return visit(schemas, ("allOf", "anyOf", "oneOf", "then", "else"), partial(resolve, root=root))
+
+
+def visit(
+    schemas: Iterable[Any], keywords: Iterable[str], follow: Callable[[Any], Any] | None = None
+) -> Iterator[JsonObject]:
+    """Yield these schemas and those under these keywords, each once and the nearest first.
+
+    With `follow`, which returns the target of a reference, it goes through references too.
+    """
+    waiting, seen = list(schemas), set()
+    for schema in waiting:
         if isinstance(schema, dict) and id(schema) not in seen:
             seen.add(id(schema))
             yield schema
-            if "$ref" in schema:
-                waiting.append(resolve(schema["$ref"], root))
-            for key in ("allOf", "anyOf", "oneOf"):
-                waiting.extend(schema.get(key) or ())
-            waiting.extend(schema[key] for key in ("then", "else") if key in schema)
+            if follow and "$ref" in schema:
+                waiting.append(follow(schema["$ref"]))
+            for key in filter(schema.__contains__, keywords):
+                if key in _NAMED and isinstance(schema[key], dict):
+                    waiting += schema[key].values()
+                else:
+                    waiting += schema[key] if isinstance(schema[key], list) else [schema[key]]
+
+
+def everything_in(schemas: Iterable[Any], root: JsonObject) -> Iterator[JsonObject]:
+    """Yield these schemas and all that lie inside them, at any depth and through references."""
+    return visit(schemas, SUBSCHEMAS, partial(resolve, root=root))
+
+
+def field_names(schema: JsonObject) -> set[str]:
+    """Return the name of each property that a schema declares, at any depth."""
+    inside = everything_in([schema], schema)
+    return {name for part in inside for name in part.get("properties") or ()}
 
 
 def map_children(node: JsonObject, change: Callable[[Any, str], Any], path: str) -> JsonObject:
@@ -92,12 +114,8 @@ def map_children(node: JsonObject, change: Callable[[Any, str], Any], path: str)
 
 def references(node: JsonObject) -> Iterator[str]:
     """Yield the names of the definitions that a converted schema refers to directly."""
-    waiting = [node]
-    while waiting:
-        node = waiting.pop()
-        if "$ref" in node:
-            yield node["$ref"].removeprefix(DEFINITIONS)
-        map_children(node, lambda sub, _: waiting.append(sub), "")
+    found = (part["$ref"] for part in visit([node], SUBSCHEMAS) if "$ref" in part)
+    return (reference.removeprefix(DEFINITIONS) for reference in found)
 
 
 def links(definitions: JsonObject) -> dict[str, set[str]]:

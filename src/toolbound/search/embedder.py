@@ -52,7 +52,7 @@ class Embedder:
         self._identity = hashlib.sha256(weights).digest()
 
     def vector(self, text: str) -> Vectors:
-        """Of unit length. Never batched: in a quantized model that would change each vector."""
+        """Return a unit vector. Texts are not batched, which would change a quantized result."""
         with _computing:
             ids = np.array([self._tokenizer.encode(_bytes(text).decode()).ids], np.int64)
             inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
@@ -67,7 +67,7 @@ class Embedder:
         return pieces / max(1, len(re.findall(r"[^\W_]+|[^\w\s]", shown)))
 
     def vectors(self, texts: Sequence[str]) -> Vectors:
-        """One row for each text, computed only if the cache lacks it."""
+        """Return a row for each text, computed only if the cache lacks it."""
         rows: list[bytes] = []
         for start in range(0, len(texts), _BATCH):
             batch = texts[start : start + _BATCH]
@@ -103,7 +103,7 @@ def _embedder_in(folder: str) -> Embedder:
 
 
 def _from_hub(name: str) -> Path:
-    """With the revision pinned, a file that is on disk already costs no request."""
+    """Return the path of a model's file. One that is on disk already costs no request."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     from huggingface_hub import constants, hf_hub_download
 

@@ -47,7 +47,7 @@ class Index:
         least: float = RELATED,
         hurry: bool = False,
     ) -> list[int]:
-        """At most `k` positions, best first. In a hurry, words alone do until vectors are ready."""
+        """Return up to `k` positions, best first. `hurry` does not wait long for vectors."""
         scores = self._lexical.scores(query)
         if among is not None:
             scores = scores * among

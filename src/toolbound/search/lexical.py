@@ -90,7 +90,7 @@ def _relatives(by_run: dict[str, list[str]], word: str) -> list[str]:
 
 
 def best(scores: Scores, k: int) -> list[int]:
-    """The positions of the `k` highest scores above zero. Of equals, the earlier comes first."""
+    """Return the positions of the `k` highest scores above zero. Of equals, the earlier wins."""
     hits = np.flatnonzero(scores > 0)
     if 0 < k < len(hits):
         hits = hits[scores[hits] >= np.partition(scores[hits], -k)[-k]]

@@ -13,7 +13,7 @@ _EXTRA = ("onnxruntime", "tokenizers", "huggingface_hub", "lmdb", "platformdirs"
 
 
 def chosen_mode(given: str | None) -> Mode:
-    """Gives "auto" only with the extra installed: hybrid, or lexical if the model fails."""
+    """Return the mode to use. It is "auto" only if the extra is installed."""
     mode = given or os.environ.get("TOOLBOUND_SEARCH", "").strip().lower() or "auto"
     if mode == "lexical":
         return "lexical"

@@ -49,7 +49,7 @@ def _open_table(piece: str, earlier: str) -> str:
 
 
 def _headings(text: str) -> Iterator[tuple[int, str]]:
-    """Where each section starts. A heading with no text of its own goes with the next one."""
+    """Yield where each section starts. A heading with no text goes with the next one."""
     if front := _FRONT_MATTER.match(text):  # its closing line would read as an underline
         text = "\n" * front[0].count("\n") + text[front.end() :]
     tokens = MarkdownIt("commonmark").disable("inline").parse(text)
@@ -67,7 +67,7 @@ def _headings(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """They add up to the text."""
+    """Cut a text into pieces that add up to it, each short enough for a passage."""
     start = 0
     while len(text) - start > PASSAGE_CHARACTERS:
         least, most = start + PASSAGE_CHARACTERS // 3, start + PASSAGE_CHARACTERS

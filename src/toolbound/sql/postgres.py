@@ -21,7 +21,7 @@ from toolbound.sql.database import (
     told,
     unavailable,
 )
-from toolbound.tools.encoding import number_or_text
+from toolbound.tools.repair import number_or_text
 
 try:
     import psycopg
@@ -137,7 +137,7 @@ class Postgres(Database):
                 raise _refusal(error, sql, list(tables.values())) from None
 
     def _check(self, connection: Connection, sql: str, tables: dict[int, Table]) -> list[str]:
-        """The names of the result's columns, if the query keeps to what is allowed."""
+        """Return the names of the result's columns, if the query keeps to what is allowed."""
         found = inspect(connection, sql)
         if not found.is_select:
             raise ToolError(Code.FORBIDDEN, ONLY_SELECT)
@@ -150,7 +150,7 @@ class Postgres(Database):
 
 
 def _bounded(sql: str, columns: int, rows: int) -> str:
-    """The server has read `sql` as one whole statement, so it cannot reach out of the brackets."""
+    """Wrap a query in limits. It was parsed as one statement, so it cannot leave the brackets."""
     names = [f"c{number}" for number in range(columns)]
     values = ", ".join(_VALUE.replace("(c)", f"({name})") for name in names)
     aliases = f"({', '.join(names)})" if names else ""

@@ -116,7 +116,7 @@ def _columns(connection: sqlite3.Connection, table: str) -> list[Any]:
 def _outline(
     connection: sqlite3.Connection, tables: list[Table], definitions: dict[str, str]
 ) -> list[str]:
-    """Statements that make an empty database with the allowed tables, and its views as tables."""
+    """Return statements that make an empty database of the allowed tables and views."""
     virtual, plain = [], []
     for table in tables:
         columns = ", ".join(_quoted(column[0]) for column in _columns(connection, table.name))

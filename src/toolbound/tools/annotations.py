@@ -23,7 +23,7 @@ _WRAPPERS = (typing.Annotated, typing.Required, typing.NotRequired, typing_exten
 
 
 def vocabulary(annotation: Any) -> frozenset[str] | None:
-    """Every string that a value of this type can hold, or None if it has room for free text."""
+    """Return every string that this type can hold, or None if it has room for free text."""
     words: set[str] = set()
     seen: set[type] = set()
 
@@ -64,7 +64,7 @@ def _field_types(kind: type) -> dict[str, Any]:
 
 
 def holds_only(value: Any, words: frozenset[str]) -> bool:
-    """Whether a value keeps the promise of its declared type: annotations are not enforced."""
+    """Tell whether a value keeps the promise of its declared type, which nothing enforces."""
     if isinstance(value, _WORDLESS):
         return True
     if isinstance(value, str):
@@ -103,7 +103,7 @@ def unpacked_fields(kind: Any, local_names: Mapping[str, Any]) -> Iterator[tuple
 
 
 def usable_by_pydantic(annotation: Any, local_names: Mapping[str, Any]) -> Any:
-    """Before Python 3.12 pydantic refuses `typing.TypedDict`; stand its backport in for it."""
+    """Replace `typing.TypedDict`, which pydantic refuses before Python 3.12, by its backport."""
     if sys.version_info >= (3, 12):
         return annotation
     twins: dict[type, Any] = {}

@@ -18,7 +18,7 @@ Parameter = inspect.Parameter
 
 
 def underlying(function: Any) -> Any:
-    """The plain function behind partials, wrappers, bound methods and callable objects."""
+    """Return the plain function behind a partial, a wrapper, a method or a callable object."""
     while isinstance(function, functools.partial):
         function = function.func
     function = inspect.unwrap(function)
@@ -34,12 +34,12 @@ def is_async(function: Any) -> bool:
 
 
 def takes_self(function: Any) -> bool:
-    """Whether this is a method taken from its class, and so has no instance yet."""
+    """Tell whether this is a method taken from its class, and so has no instance yet."""
     return next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
 
 
 def callers_names() -> dict[str, Any]:
-    """Local names around a declaration, since postponed annotations may refer to them."""
+    """Return the local names around a declaration, which postponed annotations may refer to."""
     frame: types.FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__name__", "").startswith("toolbound.tools"):
         frame = frame.f_back

@@ -78,7 +78,7 @@ class Contract:
 
     @cached_property
     def validator(self) -> Validator:
-        """Compiled on first use: a catalogue may hold thousands of tools that are never called."""
+        """Compile the schema on first use, since most tools of a catalogue are never called."""
         signature, hidden = self.signature, self._options.bind
         if isinstance(signature, SchemaSignature):
             return Validator(as_meant(signature.schema), for_types=False, hidden=hidden)
@@ -86,7 +86,7 @@ class Contract:
 
     @cached_property
     def secret(self) -> tuple[str, ...]:
-        """Arguments marked secret, by the option or by a type such as `SecretStr`."""
+        """Name the arguments that are secret, by the option or by a type such as `SecretStr`."""
         schema = self.signature.schema
         places = Place([schema], schema, {}).properties if '"password"' in to_json(schema) else {}
         return tuple(
@@ -117,7 +117,7 @@ class Contract:
 
     @cached_property
     def result_type(self) -> TypeAdapter[Any] | None:
-        """The declared type of what the function returns, if it says anything about a result."""
+        """Return the declared type of the function's result, if it says anything."""
         try:
             annotation = inspect.signature(self._function).return_annotation
             declared = resolved(annotation, self._function, self._local_names)
@@ -132,7 +132,7 @@ class Contract:
 
     @cached_property
     def result_schema(self) -> JsonObject | None:
-        """The JSON Schema that a result given to `complete` must fit."""
+        """Return the JSON Schema that a result given to `complete` must fit."""
         if self.definition and self.definition.result_schema:
             return self.definition.result_schema
         return self.result_type.json_schema() if self.result_type else None

@@ -88,7 +88,7 @@ tool = Declare()
 
 
 def configure(tools: Iterable[AnyTool], rules: Mapping[str, Mapping[str, Any]]) -> list[AnyTool]:
-    """Copies of tools with options, or `effect`, set by name or glob. Later rules win.
+    """Return copies of tools with options, or `effect`, set by name or glob. Later rules win.
 
     A rule passes over what a tool cannot take: an argument that it lacks, or on a read an option
     of writes. A rule or an argument that fits no tool at all is an error, since a misspelt one
@@ -118,8 +118,10 @@ def configure(tools: Iterable[AnyTool], rules: Mapping[str, Mapping[str, Any]]) 
 def configure_local(
     reads: Iterable[AnyTool], rules: Mapping[str, Mapping[str, Any]] | None
 ) -> list[AnyTool]:
-    """`configure` for reads that send their arguments nowhere. What looks like an address in them,
-    as `o.total/100` does, can carry nothing away, so they do not wait for a person over it."""
+    """Configure reads that send their arguments nowhere, so that they ask about no address.
+
+    What looks like one in them, as `o.total/100` does, can carry nothing away.
+    """
     asking = {
         pattern: {"approval": "always", **rule} if rule.get("approvers") else rule
         for pattern, rule in (rules or {}).items()

@@ -8,7 +8,7 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.values import copied
 from toolbound.schema.standalone import readable
-from toolbound.schema.walk import root_parts, without
+from toolbound.schema.walk import map_children, root_parts, without
 from toolbound.tools.callables import Parameter, is_context
 from toolbound.tools.identity import comparable
 
@@ -16,7 +16,7 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSche
 
 
 def read_definition(definition: Mapping[str, Any]) -> tuple[str, str, JsonObject]:
-    """The name, the description and the schema."""
+    """Return a definition's name, description and schema."""
     if not isinstance(definition, Mapping):
         raise ConfigurationError(f"a tool's definition is a dict, not {type(definition).__name__}")
     definition = definition.get("function", definition)
@@ -31,17 +31,11 @@ def read_definition(definition: Mapping[str, Any]) -> tuple[str, str, JsonObject
     return name, str(definition.get("description") or ""), readable(dict(schema))
 
 
-def _from_gemini(schema: Mapping[str, Any]) -> JsonObject:
-    """Gemini's older declarations spell types in capitals, and null as `nullable`."""
-    node = dict(schema)
+def _from_gemini(schema: Mapping[str, Any], path: str = "") -> JsonObject:
+    """Convert one of Gemini's older declarations, which have `nullable` and types in capitals."""
+    node = map_children(dict(schema), _from_gemini, path)
     if "type" in node:
         node["type"] = node["type"].lower()
-    if "items" in node:
-        node["items"] = _from_gemini(node["items"])
-    if "anyOf" in node:
-        node["anyOf"] = list(map(_from_gemini, node["anyOf"]))
-    if "properties" in node:
-        node["properties"] = {name: _from_gemini(sub) for name, sub in node["properties"].items()}
     return {"anyOf": [node, {"type": "null"}]} if node.pop("nullable", False) else node
 
 

@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -15,19 +14,8 @@ from pydantic import BaseModel
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import Media
-from toolbound.tools.iterators import ResultTooLarge, finite, listed
+from toolbound.tools.iterators import finite
 from toolbound.tools.tables import converter_for, with_text_keys
-
-__all__ = [
-    "Encoded",
-    "ResultTooLarge",
-    "encode_arguments",
-    "encode_json",
-    "encode_result",
-    "finite",
-    "is_large",
-    "listed",
-]
 
 MAX_RESULT_CHARACTERS = 100_000_000
 MAX_MEDIA_BYTES = 20_000_000
@@ -64,7 +52,7 @@ def is_large(value: Any, depth: int = 2) -> bool:
 
 
 def encode_result(value: Any) -> tuple[str, bool, tuple[Media, ...]]:
-    """A result as (text, whether that is prose and not JSON, media). Raises if it has no form."""
+    """Return a result's text, whether that is prose and not JSON, and its media."""
     media: tuple[Media, ...] = ()
     if type(value) is Encoded:
         return str(value), False, media
@@ -128,16 +116,8 @@ def _inside_struct(value: Any) -> Any:
     return msgspec.json.decode(encode_json(finite(value)))
 
 
-def number_or_text(text: str) -> float | str:
-    """Read a number of someone else's JSON: as text, if a float would lose digits."""
-    number = float(text)
-    if len(text) < 16 and 1e-300 < abs(number) < 1e300:
-        return number
-    return number if Decimal(text) == Decimal(repr(number)) else text
-
-
 def encode_arguments(arguments: Mapping[str, Any]) -> str:
-    """Arguments given by code, as a model would have written them. NaN stays, to be refused."""
+    """Write arguments from code as a model would have. NaN stays, to be refused later."""
     revealed = {
         k: v.get_secret_value() if hasattr(v, "get_secret_value") else v
         for k, v in arguments.items()

@@ -20,7 +20,7 @@ _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=deci
 
 
 def comparable(value: Any) -> Any:
-    """A JSON value that is equal for equal arguments: 10, 10.0 and Decimal("10.00") are one."""
+    """Return a JSON value that is equal for equal arguments, as for 10 and Decimal("10.00")."""
     if isinstance(value, enum.Enum):
         return comparable(value.value)
     if value is None or isinstance(value, str | bool):
@@ -43,7 +43,7 @@ def comparable(value: Any) -> Any:
 
 
 def as_given(given: Any, typed: Any) -> Any:
-    """`comparable`, of only what the model gave: a default made anew each time tells nothing."""
+    """Return `comparable` of only what the model gave, since a default may be new each time."""
     if isinstance(given, dict):
         fields, defaults = _fields(typed)
         kept = {
@@ -61,7 +61,7 @@ def as_given(given: Any, typed: Any) -> Any:
 
 
 def _fields(typed: Any) -> tuple[Mapping[str, Any], dict[str, Any]]:
-    """The values of an object by the names that a model gives them, and their fixed defaults."""
+    """Return an object's values by the names that a model gives them, and their fixed defaults."""
     values: dict[str, Any] = {}
     defaults: dict[str, Any] = {}
     if isinstance(typed, BaseModel):

@@ -25,13 +25,19 @@ class TooDeep(Exception):
     pass
 
 
-def _exact_number(text: str) -> float | Decimal:
-    """A float, unless that would lose digits: they may be money."""
+def number_or_text(text: str) -> float | str:
+    """Read a JSON number, as text if a float would lose digits: they may be money."""
     number = float(text)
-    if not math.isfinite(number):
+    is_short = len(text) < 16 and 1e-300 < abs(number) < 1e300
+    return number if is_short or Decimal(text) == Decimal(repr(number)) else text
+
+
+def _exact_number(text: str) -> float | Decimal:
+    if isinstance(number := number_or_text(text), float):
+        return number
+    if math.isinf(float(text)):
         raise ValueError("a number is out of range")
-    is_short = len(text) < 16 and (abs(number) > 1e-300 or text == "0.0")
-    return number if is_short or Decimal(repr(number)) == Decimal(text) else Decimal(text)
+    return Decimal(text)
 
 
 _decode = msgspec.json.Decoder(float_hook=_exact_number).decode
@@ -58,7 +64,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def repaired(value: Any, place: Place, path: Path, notes: list[str]) -> Any:
-    """The value as the schema wants it, where that loses nothing. Each change is noted."""
+    """Return the value as the schema wants it, and add each change to `notes`."""
     if len(path) > MAX_DEPTH:
         raise TooDeep
     kind = JSON_TYPES.get(type(value), "number")

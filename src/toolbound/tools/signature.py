@@ -99,7 +99,7 @@ class FunctionSignature:
         return filled
 
     def convert(self, arguments: JsonObject) -> tuple[dict[str, Any], Callable[[], Any]]:
-        """Typed values with their defaults, and a way to compare them with another call's."""
+        """Return typed values with their defaults, and a function that compares calls by them."""
         model = self.converter.convert(arguments)
         values = {self._names[field]: value for field, value in model.__dict__.items()}
         for name in self._lazy:
@@ -113,13 +113,13 @@ class FunctionSignature:
 
 
 def _own_fields(arguments: JsonObject, model: BaseModel) -> Any:
-    """A parameter that gains a default must not make earlier calls look like other ones."""
+    """Return what identifies a call, in a form that a parameter's new default does not change."""
     compared = as_given(arguments, model)
     return compared[1] if isinstance(compared, list) else compared
 
 
 def own_parameters(function: Callable[..., Any], local_names: Mapping[str, Any]) -> list[Parameter]:
-    """The parameters that a call must fill: not the instance, nor what a partial has fixed."""
+    """List the parameters that a call must fill: not the instance, nor what a partial has fixed."""
     fixed = function.keywords if isinstance(function, functools.partial) else {}
     parameters = list(inspect.signature(function).parameters.values())[takes_self(function) :]
     if parameters and _is_unpacked(parameters[-1]):

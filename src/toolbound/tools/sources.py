@@ -16,7 +16,7 @@ class ToolSource(ABC):
 
     @abstractmethod
     async def tools(self) -> Sequence[AnyTool]:
-        """Asked before each step. Give the very same sequence for as long as nothing changed."""
+        """Return the tools before each step: the very same sequence, while nothing has changed."""
 
 
 Tools = Iterable["AnyTool | HostedTool | ToolSource | Tools"] | ToolSource

@@ -48,7 +48,7 @@ class Arguments:
     _fingerprint: str = ""
 
     def fingerprint(self) -> str:
-        """Equal for the same arguments. Kept, since a tool may change the values it is given."""
+        """Return a digest of the arguments. It is kept, since a tool may change their values."""
         self._fingerprint = self._fingerprint or digest(self.comparable())
         return self._fingerprint
 
@@ -127,7 +127,7 @@ class Tool(Generic[P, R, Deps]):
         effect: Effect | None = None,
         **options: Unpack[WriteOptions],
     ) -> "Tool[..., R]":
-        """A tool from a JSON definition in the OpenAI, Anthropic or MCP shape."""
+        """Make a tool from a JSON definition in the OpenAI, Anthropic or MCP shape."""
         if effect is None:
             raise ConfigurationError('say what the tool does: effect="read" or effect="write"')
         return Tool(handler, effect, options, Definition.read(definition))
@@ -136,7 +136,7 @@ class Tool(Generic[P, R, Deps]):
     def external(
         definition: Mapping[str, Any], effect: Effect | None = None, **options: Unpack[WriteOptions]
     ) -> "AnyTool":
-        """A tool with no body. A call passes every check, and then waits for `complete`.
+        """Make a tool with no body. A call passes every check, and then waits for `complete`.
 
         Its `timeout` is how long it waits, seven days by default.
         """
@@ -147,7 +147,7 @@ class Tool(Generic[P, R, Deps]):
     def with_options(
         self, effect: Effect | None = None, **options: Unpack[WriteOptions]
     ) -> "Tool[P, R, Deps]":
-        """A copy with these options changed. Its hooks come along, and `bind` adds to the old."""
+        """Return a copy with these options changed. It keeps its hooks, and `bind` adds up."""
         merged: dict[str, Any] = {**self.given_options, **options}
         merged["bind"] = {**self.options.bind, **options.get("bind", {})}
         changed = copy.copy(self)
@@ -184,15 +184,15 @@ class Tool(Generic[P, R, Deps]):
         return f"<{self.effect} tool {self.name}>"
 
     def check(self, function: Function) -> Function:
-        """Business rules. Raise `ToolError` to refuse the call, before anyone is asked."""
+        """Add business rules, which raise `ToolError` to refuse a call before anyone is asked."""
         return self._hook("check", function)
 
     def preview(self, function: Function) -> Function:
-        """What the call would do, shown to the approver and returned by a dry run."""
+        """Add a hook that says what a call would do, for the approver and for a dry run."""
         return self._hook("preview", function)
 
     def reconcile(self, function: Function) -> Function:
-        """Did the write happen? Return its result if so, None or False if not; raise if unsure."""
+        """Add a hook that returns the write's result, None if it did not happen, or else raises."""
         if self.effect != "write":
             raise ConfigurationError(f"{self.name}: only a write has anything to reconcile")
         return self._hook("reconcile", function)
@@ -218,7 +218,7 @@ class Tool(Generic[P, R, Deps]):
 
     @property
     def schema(self) -> JsonObject:
-        """The full JSON Schema of the arguments that a model supplies."""
+        """Return the full JSON Schema of the arguments that a model supplies."""
         return self.contract.signature.schema
 
     @functools.cached_property
@@ -235,23 +235,23 @@ class Tool(Generic[P, R, Deps]):
 
     @functools.cached_property
     def revision(self) -> str:
-        """Changes with the version, the schema or the description. An approval is bound to it."""
+        """Return a digest of the version, schema and description, to which approvals are bound."""
         return digest(self.spec.as_locked(), sorted(self.options.approvers))
 
     @functools.cached_property
     def vocabulary(self) -> frozenset[str] | None:
-        """The strings that its declared result can hold; None if it has room for free text."""
+        """Return the strings that its result can hold, or None if it has room for free text."""
         last = self.hooks["result"].function if "result" in self.hooks else self.function
         return self.contract.vocabulary_of(last)
 
     @functools.cached_property
     def knows_call_id(self) -> bool:
-        """Whether its body can learn the id of its call, and so hand it to another service."""
+        """Tell whether its body can learn the id of its call, and hand it to another service."""
         return bool(self.contract.signature.context or self.options.bind)
 
     @property
     def own_timeout(self) -> float | None:
-        """The timeout, if one was declared."""
+        """Return the timeout, if one was declared."""
         return self.options.timeout if self.given_options.get("timeout") else None
 
     def allows(self, user: Principal) -> bool:
@@ -264,7 +264,7 @@ class Tool(Generic[P, R, Deps]):
         return self.allows(user) and any(n == self.name or fnmatchcase(self.name, n) for n in only)
 
     def validate(self, value: Any) -> Arguments:
-        """Raises `Invalid`, which tells every fault."""
+        """Return a call's typed arguments, or raise `Invalid` with every fault."""
         repairs: list[str] = []
         given = self.contract.validator.validate(value, repairs)
         try:

@@ -184,7 +184,7 @@ class Validator:
 
 
 def _fitting_branches(error: Any) -> list[list[Any]]:
-    """The alternatives that at least take this type of value, each with its faults."""
+    """Return the faults of each alternative that at least takes this type of value."""
     branches = getattr(error.kind, "context", None) or []
     if not all(branches):
         return []
