@@ -54,6 +54,13 @@ def test_a_fault_is_named_with_its_place(tmp_path, name, text, message):
         load_cases(tmp_path / name)
 
 
+def test_an_answer_of_null_is_text_and_a_mocks_stays_null(tmp_path):
+    (tmp_path / "a.yaml").write_text("{request: Hi, answer: NULL, mocks: {ask: {answer: NULL}}}")
+    (case,) = load_cases(tmp_path / "a.yaml")
+    assert case.answer.contains == ("NULL",)
+    assert case.mocks["ask"][0].returns == {"answer": None}
+
+
 def test_cases_without_names_get_distinct_ones():
     assert [str(c) for c in load_cases([{"request": "a"}] * 3)] == ["a", "a (2)", "a (3)"]
 

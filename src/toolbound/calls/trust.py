@@ -11,7 +11,8 @@ from toolbound.calls.validated import RuntimeTool, ValidatedCall
 from toolbound.core.fact_parts import ProgramCall
 from toolbound.core.reasons import Reason
 from toolbound.core.trust import addresses_in
-from toolbound.core.values import leaves
+from toolbound.core.values import leaves, nodes
+from toolbound.schema.walk import field_names
 
 MAX_SOURCES_SHOWN = 40
 MAX_TOOLS_NAMED = 3
@@ -59,7 +60,7 @@ async def _write_reason(
     """Let a write go ahead if no outsider can have chosen its destinations."""
     options, given, program = call.tool.options, call.arguments.given, call.state.run.program
     names = options.destinations | options.program_destinations if site else options.destinations
-    fields = set(field_names(call.tool.schema)) if names else set()
+    fields = field_names(call.tool.schema) if names else set()
     values = {(name, value) for name in names for value in _chosen(given.get(name), fields)}
     if not values or len(values) > MAX_VALUES_TRACED:
         return Reason("write", source)
@@ -113,25 +114,10 @@ async def sources_of(call: ValidatedCall, session: RunSession) -> dict[str, str]
 
 def _chosen(value: Any, fields: set[str]) -> Iterator[str]:
     """Yield all that the model chose in a destination, the keys of a mapping included."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if key not in fields:
-                yield key
-            yield from _chosen(item, fields)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _chosen(item, fields)
-    elif value is True:
-        yield ""  # a switch such as "everyone" is vouched for by no text
-    else:
-        yield from leaves(value)
-
-
-def field_names(schema: Any) -> Iterator[str]:
-    """Yield the name of each property that a schema declares, at any depth."""
-    if isinstance(schema, dict):
-        if isinstance(schema.get("properties"), dict):
-            yield from schema["properties"]
-        schema = list(schema.values())
-    for part in schema if isinstance(schema, list) else ():
-        yield from field_names(part)
+    for _, node in nodes(value):
+        if isinstance(node, dict):
+            yield from (key for key in node if key not in fields)
+        elif node is True:
+            yield ""  # a switch such as "everyone" is vouched for by no text
+        elif not isinstance(node, list):
+            yield from leaves(node)

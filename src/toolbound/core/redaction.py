@@ -12,7 +12,7 @@ from toolbound.core.facts import Fact
 from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import first_result_of, to_json, whole_value_of
-from toolbound.core.values import leaves
+from toolbound.core.values import leaves, nodes
 
 MASK = "[secret]"
 # Shorter values would match everywhere.
@@ -25,12 +25,8 @@ _FIELD_NAME = re.compile(r"[A-Za-z_ -]+\d?")
 
 def texts_in(value: Any, is_field: Callable[[str], object] = _FIELD_NAME.fullmatch) -> list[str]:
     """List the strings and numbers in a JSON value, and the keys that are data and not fields."""
-    if isinstance(value, dict):
-        keys = [key for key in value if not is_field(key)]
-        return keys + texts_in(list(value.values()), is_field)
-    if isinstance(value, list):
-        return [text for item in value for text in texts_in(item, is_field)]
-    return list(leaves(value))
+    objects = (node for _, node in nodes(value) if isinstance(node, dict))
+    return [*(key for each in objects for key in each if not is_field(key)), *leaves(value)]
 
 
 def as_secrets(texts: Iterable[str], is_genuine: Callable[[str], bool]) -> tuple[Secret, ...]:

@@ -14,9 +14,10 @@ from toolbound.core.errors import CallError, ConfigurationError
 from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
+from toolbound.core.values import map_scalars
 from toolbound.evals.matching import check_pattern, compiled
 from toolbound.files import read_data
-from toolbound.schema.loose import Numeral
+from toolbound.schema.loose import Numeral, Word
 
 MAX_CASES = 100_000
 
@@ -119,7 +120,8 @@ def load_cases(cases: Cases) -> list[Case]:
         if isinstance(source, Case):
             loaded.append(source)
         elif isinstance(source, str | os.PathLike):
-            loaded += _document(read_data(source, keep_spelling=True), f"{os.fspath(source)}: ")
+            data = read_data(source, keep_spelling=True, words_under=("answer", "contains"))
+            loaded += _document(data, f"{os.fspath(source)}: ")
         else:
             loaded += _document(source, "", len(loaded))
     if not loaded:
@@ -218,16 +220,17 @@ def _as_given(mock: Any) -> Any:
 
 
 def _resolved(value: Any, as_number: bool) -> Any:
-    if type(value) is dict:
-        return {key: _resolved(item, as_number) for key, item in value.items()}
-    if type(value) is list:
-        return [_resolved(item, as_number) for item in value]
-    if isinstance(value, Numeral):
-        return value.number if as_number and not value.startswith("+") else str(value)
-    return value
+    def plain(item: Any) -> Any:
+        if isinstance(item, Numeral):
+            return item.number if as_number and not item.startswith("+") else str(item)
+        return item.value if isinstance(item, Word) else item
+
+    return map_scalars(value, plain)
 
 
 def _text(value: Any) -> Any:
+    if isinstance(value, Word):
+        return str(value)  # as null, NULL would check nothing
     return str(value).lower() if type(value) in (int, float, bool) else value
 
 

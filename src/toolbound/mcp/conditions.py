@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from toolbound.calls.trust import field_names
 from toolbound.core.errors import Code, ConfigurationError, ToolError
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import to_json
 from toolbound.mcp.matchers import Answers, Matcher, all_of, matcher
-from toolbound.schema.walk import parts
+from toolbound.schema.walk import field_names, parts
 from toolbound.tools.callables import Hook
 from toolbound.tools.encoding import encode_arguments
 from toolbound.tools.tool import AnyTool
@@ -178,5 +177,5 @@ def _takes(tool: AnyTool, name: str) -> bool:
     if name in tool.contract.names or first not in tool.contract.names:
         return name in tool.contract.names
     declared = tool.schema["properties"].get(first)
-    is_free_form = "$ref" not in to_json(declared) and not any(field_names(declared))
-    return is_free_form or set(inner) <= set(field_names(tool.schema))
+    is_free_form = "$ref" not in to_json(declared) and not field_names(declared)
+    return is_free_form or set(inner) <= field_names(tool.schema)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from toolbound.core.messages import JsonObject
 from toolbound.models.schema import CONSTRAINTS, with_note
-from toolbound.schema.walk import DEFINITIONS, first_recursive, links, map_children
+from toolbound.schema.walk import DEFINITIONS, first_recursive, links, map_children, visit
 
 _SHARED = {"type", "enum", "const", "anyOf", "$ref", "pattern", "items", "minItems"}
 _SHARED |= {"properties", "required", "additionalProperties"}
@@ -175,15 +175,8 @@ class _Strict:
         return node
 
     def branches(self, node: JsonObject) -> list[JsonObject]:
-        leaves, waiting, seen = [], [node], set()
-        while waiting:
-            if id(node := self.target(waiting.pop())) not in seen:
-                seen.add(id(node))
-                if options := node.get("anyOf") or node.get("oneOf"):
-                    waiting += options
-                else:
-                    leaves.append(node)
-        return leaves
+        found = visit([node], ("anyOf", "oneOf"), lambda to: self.target({"$ref": to}))
+        return [each for each in found if not any(map(each.get, ("anyOf", "oneOf", "$ref")))]
 
     def admits_null(self, node: JsonObject) -> bool:
         return any(

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from toolbound.calls.results import finished, success
 from toolbound.calls.session import RunSession
-from toolbound.calls.trust import field_names
 from toolbound.calls.validate import unvalidated
 from toolbound.core.errors import CallError, Code
 from toolbound.core.fact_parts import Proposal, Secret
@@ -16,6 +15,7 @@ from toolbound.core.messages import HostedCall, ToolCall
 from toolbound.core.redaction import as_secrets, texts_in
 from toolbound.core.values import clean
 from toolbound.runs.registry import ToolRegistry
+from toolbound.schema.walk import field_names
 from toolbound.store.journal import Journal
 from toolbound.tools.tool import AnyTool
 from toolbound.tools.validation import MAX_ARGUMENT_CHARACTERS
@@ -58,7 +58,7 @@ def _secrets(tool: AnyTool | None, text: str) -> tuple[tuple[Secret, ...], tuple
     """Return a call's secrets, and the arguments that may hold one: with no tool, all."""
     if tool is None:
         return (), tuple(unvalidated(text, []).arguments)
-    read, fields = unvalidated(text, [tool]), set(field_names(tool.schema))
+    read, fields = unvalidated(text, [tool]), field_names(tool.schema)
     values = [read.arguments[name] for name in read.secret]
     return as_secrets(texts_in(values, fields.__contains__), lambda _: False), read.secret
 

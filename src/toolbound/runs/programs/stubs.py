@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import PydanticUserError
 
 from toolbound.core.messages import JsonObject
+from toolbound.schema.walk import lookup
 from toolbound.tools.tool import AnyTool
 
 IMPORTS = """from collections.abc import Mapping, Sequence
@@ -116,9 +117,8 @@ def _alternatives(schema: Any, root: JsonObject, depth: int = 0) -> list[tuple[J
     if not isinstance(schema, dict) or depth > DEEPEST:
         return [({}, "")]
     if isinstance(reference := schema.get("$ref"), str):
-        section, _, name = reference.removeprefix("#/").partition("/")
-        target = root.get(section, {}).get(name) if name else None
-        named = {"title": name, **target} if isinstance(target, dict) else None
+        name, target = reference.rpartition("/")[2], lookup(reference, root)
+        named = {"title": name, **target} if isinstance(target, dict) and name != "#" else None
         return _alternatives(named, root, depth + 1)
     if options := schema.get("anyOf") or schema.get("oneOf"):
         return [found for each in options for found in _alternatives(each, root, depth + 1)]
