@@ -16,6 +16,7 @@ from toolbound.openapi.operation import TOKEN, Operation
 from toolbound.openapi.tool import Endpoint, OperationTool, Settings
 from toolbound.schema.dialects import Schemas
 from toolbound.schema.loose import Unusable, mapping, strings, text
+from toolbound.tools.tables import unique_labels
 from toolbound.tools.tool import AnyTool
 
 log = logging.getLogger("toolbound")
@@ -63,16 +64,8 @@ def entries(document: Document) -> list[Entry]:
     found = list(_entries(document))
     if not found:
         log.warning("%s describes no operation, so it gives no tools", document.name)
-    taken = {entry.name for entry in found}
-    seen: dict[str, int] = {}
-    for index, entry in enumerate(found):
-        if (count := seen.get(entry.name, 0) + 1) > 1:
-            while f"{entry.name}_{count}" in taken:
-                count += 1
-            found[index] = entry._replace(name=f"{entry.name}_{count}")
-            taken.add(found[index].name)
-        seen[entry.name] = count
-    return found
+    names = unique_labels(entry.name for entry in found)
+    return [entry._replace(name=name) for entry, name in zip(found, names, strict=True)]
 
 
 def _entries(document: Document) -> Iterator[Entry]:
