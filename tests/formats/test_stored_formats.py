@@ -13,7 +13,7 @@ from tests.formats.write import ANA, LEE, build
 from toolbound import Toolbox
 from toolbound.console import Console
 from toolbound.lock import Lock, changes, run_versions, snapshot
-from toolbound.mcp.pins import LockFile
+from toolbound.mcp.lockfile import LockFile
 from toolbound.store.schema import FORMAT, MIGRATIONS
 
 

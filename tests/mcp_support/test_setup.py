@@ -17,8 +17,8 @@ from tests.mcp_support.test_files import json_values
 from toolbound import ConfigurationError, Toolbox, mcp
 from toolbound.files import parse_data, read_data
 from toolbound.lock import snapshot
-from toolbound.mcp import jsonedit
-from toolbound.mcp.servers import read_servers
+from toolbound.mcp.config import jsonedit
+from toolbound.mcp.config.servers import read_servers
 
 TOOLS = [definition("look", read=True, path="string"), definition("burn", path="string")]
 

@@ -66,7 +66,7 @@ def mcp(
     needed, run at most once and recorded. See also mcp init, mcp login and mcp lock."""
     from toolbound import mcp as protocol
     from toolbound.mcp import server as serving
-    from toolbound.mcp import stdio
+    from toolbound.mcp.serving import stdio
 
     policy = protocol.Policy.read(policy_file) if policy_file else protocol.Policy()
     policy.lock = lock or policy.lock

@@ -18,11 +18,11 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
 from toolbound.display.wording import counted
 from toolbound.lock import AgentVersion, Lock, ToolVersion, changes, fingerprint
-from toolbound.mcp.pins import extras_of, section_of
-from toolbound.mcp.readers import Readers
-from toolbound.mcp.remote import RemoteTool
+from toolbound.mcp.lockfile import extras_of, section_of
+from toolbound.mcp.remote.readers import Readers
+from toolbound.mcp.remote.tool import RemoteTool
 from toolbound.mcp.selection import Selection
-from toolbound.mcp.upstream import Upstream
+from toolbound.mcp.remote.upstream import Upstream
 
 GATEWAY = "gateway"  # the section of the file that has the tools
 EMPTY = AgentVersion("", fingerprint(""), "", {})

@@ -14,8 +14,8 @@ from toolbound.core.principal import Principal
 from toolbound.display.wording import counted
 
 if TYPE_CHECKING:
-    from toolbound.mcp.logins import Login
-    from toolbound.mcp.wrapping import Plan
+    from toolbound.mcp.remote.logins import Login
+    from toolbound.mcp.config.wrapping import Plan
 
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 ServerArgument = Annotated[
@@ -48,8 +48,8 @@ def init(
 ) -> None:
     """Find the servers of Claude Code, Claude Desktop, Cursor and VS Code, and offer to put a
     gateway in front of them. A client's file changes only on a yes, and a backup is kept."""
-    from toolbound.mcp.places import known_files, places_in
-    from toolbound.mcp.wrapping import plan_for
+    from toolbound.mcp.config.discovery import known_files, places_in
+    from toolbound.mcp.config.wrapping import plan_for
 
     files = {Path(os.path.abspath(os.path.expanduser(file))): ""} if file else known_files()
     is_found = has_failed = False
@@ -72,9 +72,9 @@ def init(
 
 
 def _offer(plan: "Plan", yes: bool) -> None:
-    from toolbound.mcp.entries import read_entry
-    from toolbound.mcp.starter import starter_policy
-    from toolbound.mcp.wrapping import apply, write_privately
+    from toolbound.mcp.config.entries import read_entry
+    from toolbound.mcp.config.starter import starter_policy
+    from toolbound.mcp.config.wrapping import apply, write_privately
 
     remote = []
     for name, given in plan.moved.items():
@@ -148,14 +148,14 @@ def logout(
 
 
 def files_of_init() -> list[Path]:
-    from toolbound.mcp.logins import own_folder
+    from toolbound.mcp.remote.logins import own_folder
 
     return sorted(own_folder().glob("gateways/*/servers.json"))
 
 
 def _login_of(server: str, config: str | None, user: Principal) -> "Login":
-    from toolbound.mcp.logins import Login
-    from toolbound.mcp.servers import read_servers
+    from toolbound.mcp.remote.logins import Login
+    from toolbound.mcp.config.servers import read_servers
 
     sources: list[str | Path | dict[str, object]]
     if config:

@@ -8,7 +8,7 @@ if not find_spec("mcp_types"):
     raise MissingExtra("MCP", "mcp")
 
 from toolbound.mcp.client import Client, connect, load
-from toolbound.mcp.connection import ServerUnavailable
+from toolbound.mcp.remote.connection import ServerUnavailable
 from toolbound.mcp.policy import Policy
 from toolbound.mcp.server import Server
 

@@ -13,10 +13,10 @@ from toolbound.blocking import wait_for
 from toolbound.core.background import start_task
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal, names
-from toolbound.mcp.config import Address, Endpoint, Listed, Program
+from toolbound.mcp.remote.address import Address, Endpoint, Listed, Program
 from toolbound.mcp.selection import Rules, Selection
-from toolbound.mcp.servers import read_servers
-from toolbound.mcp.upstream import Upstream, UserHeaders
+from toolbound.mcp.config.servers import read_servers
+from toolbound.mcp.remote.upstream import Upstream, UserHeaders
 from toolbound.tools.tool import AnyTool
 
 log = logging.getLogger("toolbound.mcp")

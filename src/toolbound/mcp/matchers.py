@@ -19,7 +19,7 @@ from typing import Any
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.mcp.paths import as_written, glob_pattern, readings
-from toolbound.mcp.variables import expanded
+from toolbound.mcp.settings import expanded
 from toolbound.schema.loose import Numeral
 
 Answers = set[bool | None]

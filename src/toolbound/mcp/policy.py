@@ -14,8 +14,8 @@ from toolbound.core.principal import Principal
 from toolbound.core.programs import Programs
 from toolbound.files import read_data
 from toolbound.mcp.conditions import ACTIONS, read_conditions
-from toolbound.mcp.config import MAX_FILE_BYTES
-from toolbound.mcp.variables import expanded
+from toolbound.mcp.remote.address import MAX_FILE_BYTES
+from toolbound.mcp.settings import expanded
 from toolbound.schema.loose import Numeral, without_spelling
 from toolbound.tools.budget import Budget
 from toolbound.tools.context import Context

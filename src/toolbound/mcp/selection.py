@@ -12,10 +12,10 @@ from typing import Any
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import names
 from toolbound.mcp import conditions
-from toolbound.mcp.connection import ServerUnavailable
-from toolbound.mcp.pins import LockFile
-from toolbound.mcp.readers import is_reader
-from toolbound.mcp.upstream import Upstream
+from toolbound.mcp.remote.connection import ServerUnavailable
+from toolbound.mcp.lockfile import LockFile
+from toolbound.mcp.remote.readers import is_reader
+from toolbound.mcp.remote.upstream import Upstream
 from toolbound.tools.declare import configure
 from toolbound.tools.sources import Tools, ToolSource, flattened
 from toolbound.tools.tool import AnyTool

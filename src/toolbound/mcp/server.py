@@ -13,18 +13,19 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.core.programs import Programs
-from toolbound.mcp import memory, stdio
+from toolbound.mcp.serving import conversations
+from toolbound.mcp.serving import stdio
 from toolbound.mcp.policy import Policy
-from toolbound.mcp.readers import Readers
+from toolbound.mcp.remote.readers import Readers
 from toolbound.mcp.selection import Selection
 from toolbound.store.store import Location
 from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.sources import Tools, flattened
 
 if TYPE_CHECKING:
-    from toolbound.mcp.gate import Authenticate
-    from toolbound.mcp.handlers import Handlers
-    from toolbound.mcp.http import Application
+    from toolbound.mcp.serving.access import Authenticate
+    from toolbound.mcp.serving.handlers import Handlers
+    from toolbound.mcp.serving.http import Application
 
 LOCAL_USER = "local"
 PORT = 8765
@@ -89,8 +90,8 @@ class Server:
 
     def app(self) -> "Application":
         """An ASGI application, to run or to mount."""
-        from toolbound.mcp.gate import Gate
-        from toolbound.mcp.http import Application
+        from toolbound.mcp.serving.access import Gate
+        from toolbound.mcp.serving.http import Application
 
         self._prepare(_ALL_MODES)
         return Application(self._handlers(), Gate(self.policy, self.user, self._authenticate))
@@ -107,9 +108,10 @@ class Server:
 
     @asynccontextmanager
     async def serve_http(self, port: int = 0, host: str = "127.0.0.1") -> AsyncIterator[str]:
-        from toolbound.mcp import gate, http
+        from toolbound.mcp.serving import access
+        from toolbound.mcp.serving import http
 
-        if not gate.is_loopback(host) and not self.policy.hosts:
+        if not access.is_loopback(host) and not self.policy.hosts:
             raise ConfigurationError(
                 f"{host} is not loopback, so the policy needs users with tokens, and under "
                 "hosts the names by which clients reach this server"
@@ -123,10 +125,10 @@ class Server:
         wait_for(lambda: self.areset(user))
 
     async def areset(self, user: Principal | None = None) -> None:
-        await memory.reset(self.toolbox, user or self.user)
+        await conversations.reset(self.toolbox, user or self.user)
 
     def _handlers(self) -> "Handlers":
-        from toolbound.mcp.handlers import Handlers
+        from toolbound.mcp.serving.handlers import Handlers
 
         return Handlers(self.toolbox, self.policy, self._tools, self._readers, self._instructions)
 

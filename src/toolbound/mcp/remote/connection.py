@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Any
 from toolbound.core.background import in_thread
 from toolbound.core.errors import ToolboundError
 from toolbound.core.messages import JsonObject
-from toolbound.mcp.config import Address, Program
-from toolbound.mcp.relay import DISMISSED, current_relay
+from toolbound.mcp.remote.address import Address, Program
+from toolbound.mcp.remote.relay import DISMISSED, current_relay
 
 if TYPE_CHECKING:
     from mcp.shared.dispatcher import CallOptions
 
-    from toolbound.mcp.remote import RemoteCall
+    from toolbound.mcp.remote.tool import RemoteCall
 
 MAX_EVENT_BYTES = 100_000_000
 CLOSING_SECONDS = 10.0

@@ -9,10 +9,10 @@ from toolbound.core.errors import Code, ToolError
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.core.trust import addresses_in
-from toolbound.mcp import answers
+from toolbound.mcp.remote import results
 from toolbound.mcp.conditions import conditions_of
-from toolbound.mcp.remote import RemoteCall
-from toolbound.mcp.upstream import Upstream
+from toolbound.mcp.remote.tool import RemoteCall
+from toolbound.mcp.remote.upstream import Upstream
 from toolbound.tools.context import Context
 from toolbound.tools.sources import ToolSource
 from toolbound.tools.tool import AnyTool, Tool
@@ -106,7 +106,7 @@ class Readers(ToolSource):
             result = await on_shared_loop(call.result(PROMPT if action == PROMPT else READ, params))
             if call.relay:
                 call.relay.results[ctx.call_id] = result
-            return answers.value_of({"content": _blocks(result)}, fails_cleanly=True)
+            return results.value_of({"content": _blocks(result)}, fails_cleanly=True)
 
         handler.mcp_reader = True  # type: ignore[attr-defined]
         _, about, schema = _READERS[action]

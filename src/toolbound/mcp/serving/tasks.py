@@ -21,10 +21,10 @@ from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState
 from toolbound.core.errors import NotFound
 from toolbound.core.messages import JsonObject
-from toolbound.mcp import replies
-from toolbound.mcp.connection import TASKS
-from toolbound.mcp.relay import Relay
-from toolbound.mcp.request import Request
+from toolbound.mcp.serving import replies
+from toolbound.mcp.remote.connection import TASKS
+from toolbound.mcp.remote.relay import Relay
+from toolbound.mcp.serving.request import Request
 from toolbound.runs import direct
 from toolbound.toolbox import AsyncToolbox
 

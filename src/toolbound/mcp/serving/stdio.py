@@ -15,8 +15,8 @@ from toolbound.core.errors import ToolboundError
 from toolbound.core.principal import Principal
 
 if TYPE_CHECKING:
-    from toolbound.mcp.handlers import Handlers
-    from toolbound.mcp.request import Context, Outline
+    from toolbound.mcp.serving.handlers import Handlers
+    from toolbound.mcp.serving.request import Context, Outline
 
 MAX_LINE_BYTES = 100_000_000
 LAST_ANSWERS_SECONDS = 5.0
@@ -41,7 +41,7 @@ async def serve(
     """`start` is given the kinds of elicitation that the client offers, before it is answered."""
     from mcp.server.stdio import stdio_server
 
-    from toolbound.mcp.request import modes_in, outline_of
+    from toolbound.mcp.serving.request import modes_in, outline_of
 
     read, unanswered = await _reader(claim()[0]), dict[Any, "Outline"]()
     # At a terminal nobody sends a first message, and a fault should show without one.

@@ -6,7 +6,7 @@ from toolbound.core.errors import Code, OutcomeUnknown, ToolError
 from toolbound.core.messages import JsonObject, Media
 from toolbound.core.results import to_json
 from toolbound.core.values import from_base64
-from toolbound.mcp.connection import Exchange, ServerUnavailable, sign_in_fault
+from toolbound.mcp.remote.connection import Exchange, ServerUnavailable, sign_in_fault
 from toolbound.tools.repair import decode
 
 # In a result's `_meta`: the code of an error, from a server that knows that it had no effect.

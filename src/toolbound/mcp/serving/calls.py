@@ -16,11 +16,14 @@ from toolbound.core.call import CallState, call_id_of
 from toolbound.core.errors import Code, ConfigurationError
 from toolbound.core.events import CallProgress, Event
 from toolbound.core.messages import JsonObject
-from toolbound.mcp import memory, questions, remote, replies
+from toolbound.mcp.serving import conversations
+from toolbound.mcp.serving import questions
+from toolbound.mcp.remote.tool import is_idempotent
+from toolbound.mcp.serving import replies
 from toolbound.mcp.policy import Policy
-from toolbound.mcp.relay import ANSWER_SECONDS, Relay, current_relay
-from toolbound.mcp.request import Request
-from toolbound.mcp.tasks import Tasks
+from toolbound.mcp.remote.relay import ANSWER_SECONDS, Relay, current_relay
+from toolbound.mcp.serving.request import Request
+from toolbound.mcp.serving.tasks import Tasks
 from toolbound.records import checked_name
 from toolbound.runs import direct
 from toolbound.runs.batch import is_ordered
@@ -111,7 +114,7 @@ class Calls:
         session, is_placed = await self._toolbox.session(
             request.user, await self._conversation(request), on_event=_reporter(request)
         )
-        session.caller.repeats_harmlessly = remote.is_idempotent
+        session.caller.repeats_harmlessly = is_idempotent
         # An answer counts only under the id of a question on this very call, so there is no
         # state for a client to hold or to alter.
         given = request.params.get("inputResponses") if request.is_modern else None
@@ -172,7 +175,7 @@ class Calls:
 
     async def _conversation(self, request: Request) -> str | None:
         if (chat := request.meta.get(CONVERSATION)) is None:
-            return await memory.current(self._toolbox, request.user, self._policy.forget_after)
+            return await conversations.current(self._toolbox, request.user, self._policy.forget_after)
         try:
             return checked_name(CONVERSATION, f"mcp:{chat}")
         except ConfigurationError as error:

@@ -16,16 +16,17 @@ from msgspec.structs import replace
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
-from toolbound.mcp import replies, tasks
-from toolbound.mcp.calls import Calls
-from toolbound.mcp.changes import Changes
-from toolbound.mcp.connection import TASKS, ServerUnavailable
-from toolbound.mcp.offers import Offers
+from toolbound.mcp.serving import replies
+from toolbound.mcp.serving import tasks
+from toolbound.mcp.serving.calls import Calls
+from toolbound.mcp.serving.changes import Changes
+from toolbound.mcp.remote.connection import TASKS, ServerUnavailable
+from toolbound.mcp.serving.resources import Offers
 from toolbound.mcp.policy import Policy
-from toolbound.mcp.readers import Readers, is_reader
-from toolbound.mcp.request import Context, Outline, Peer, Request, sending_user
+from toolbound.mcp.remote.readers import Readers, is_reader
+from toolbound.mcp.serving.request import Context, Outline, Peer, Request, sending_user
 from toolbound.mcp.selection import Selection
-from toolbound.mcp.upstream import CATALOGUES
+from toolbound.mcp.remote.upstream import CATALOGUES
 from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.tool import AnyTool
 

@@ -9,8 +9,8 @@ from toolbound.core.errors import Code
 from toolbound.core.fact_parts import Outcome
 from toolbound.core.messages import JsonObject, Media
 from toolbound.core.results import to_json
-from toolbound.mcp.answers import NO_EFFECT, structured_in
-from toolbound.mcp.remote import RemoteTool
+from toolbound.mcp.remote.results import NO_EFFECT, structured_in
+from toolbound.mcp.remote.tool import RemoteTool
 from toolbound.toolbox import Result
 from toolbound.tools.tool import AnyTool
 

@@ -15,9 +15,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
-from toolbound.mcp.gate import Gate
-from toolbound.mcp.handlers import Handlers
-from toolbound.mcp.request import Context, Outline, outline_of, sending_user
+from toolbound.mcp.serving.access import Gate
+from toolbound.mcp.serving.handlers import Handlers
+from toolbound.mcp.serving.request import Context, Outline, outline_of, sending_user
 
 PATH = "/mcp"
 MAX_BODY_BYTES = 20_000_000

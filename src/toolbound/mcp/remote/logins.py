@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import httpx2
 
 from toolbound.core.principal import APPLICATION, Principal, owner_digest
-from toolbound.mcp.entries import OAuth
+from toolbound.mcp.config.entries import OAuth
 from toolbound.tools import callables
 from toolbound.tools.context import Context
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         UserAuth,
     )
 
-    from toolbound.mcp.upstream import UserHeaders
+    from toolbound.mcp.remote.upstream import UserHeaders
 
 # Tells a user's own connection whose tokens to send. It never leaves this process.
 _WHOSE = "x-toolbound-login"

@@ -12,9 +12,10 @@ from toolbound.core.background import on_shared_loop
 from toolbound.core.backoff import backoff
 from toolbound.core.errors import OutcomeUnknown, ToolError
 from toolbound.core.messages import JsonObject
-from toolbound.mcp import answers, following
-from toolbound.mcp.connection import Exchange, OnProgress, exchange, explanation
-from toolbound.mcp.relay import ANSWER_SECONDS, DISMISSED, Relay, current_relay
+from toolbound.mcp.remote import results
+from toolbound.mcp.remote import tasks
+from toolbound.mcp.remote.connection import Exchange, OnProgress, exchange, explanation
+from toolbound.mcp.remote.relay import ANSWER_SECONDS, DISMISSED, Relay, current_relay
 from toolbound.schema.standalone import compiles, modern
 from toolbound.tools.context import Context
 from toolbound.tools.contract import Definition
@@ -24,7 +25,7 @@ from toolbound.tools.tool import AnyTool, Arguments, Tool
 from toolbound.tools.validation import Invalid, parse
 
 if TYPE_CHECKING:
-    from toolbound.mcp.upstream import Identity, Upstream
+    from toolbound.mcp.remote.upstream import Identity, Upstream
 
 MAX_ROUNDS = 100
 
@@ -122,16 +123,16 @@ class RemoteCall:
             try:
                 result = await self.request(method, params | going_on, headers, self._reporter())
             except Exception as error:
-                self.server.news.tools_changed |= answers.hints_at_a_change(error)
+                self.server.news.tools_changed |= results.hints_at_a_change(error)
                 log.info("A call to %s failed: %s", self.server.label, explanation(error, http))
                 if self.relay:
                     self.relay.refusal = error
-                fault = answers.fault_of(error, http)
+                fault = results.fault_of(error, http)
                 # A later round cannot speak for what the earlier ones did.
                 is_late = rounds and isinstance(fault, ToolError)
                 raise (OutcomeUnknown(str(fault)) if is_late else fault) from None
-            if task := following.task_in(result):
-                return await following.result_of(task, self)
+            if task := tasks.task_in(result):
+                return await tasks.result_of(task, self)
             if result.get("resultType") != "input_required":
                 return result
             going_on = {"requestState": result["requestState"]} if "requestState" in result else {}
@@ -155,7 +156,7 @@ class RemoteCall:
     def value_of(self, result: JsonObject) -> Any:
         if self.relay:
             self.relay.results[self.ctx.call_id] = result
-        return answers.value_of(result, self.fails_cleanly)
+        return results.value_of(result, self.fails_cleanly)
 
     async def answers_to(self, requests: Any) -> JsonObject:
         async def answer(key: str, request: Any) -> JsonObject:

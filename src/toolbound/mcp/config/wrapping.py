@@ -16,13 +16,13 @@ from typing import Any
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.ids import digest
 from toolbound.files import parse_data, read_data
-from toolbound.mcp import jsonedit
-from toolbound.mcp.entries import read_entry
-from toolbound.mcp.logins import own_folder
-from toolbound.mcp.places import Place
-from toolbound.mcp.restrictions import Settings, restrictions_on, settings_beside
-from toolbound.mcp.servers import inherited_variables, object_at
-from toolbound.mcp.variables import VARIABLE, editor_variables, input_variable
+from toolbound.mcp.config import jsonedit
+from toolbound.mcp.config.entries import read_entry
+from toolbound.mcp.remote.logins import own_folder
+from toolbound.mcp.config.discovery import Place
+from toolbound.mcp.config.restrictions import Settings, restrictions_on, settings_beside
+from toolbound.mcp.config.servers import inherited_variables, object_at
+from toolbound.mcp.settings import VARIABLE, editor_variables, input_variable
 
 _WORKSPACE = "TOOLBOUND_WORKSPACE"
 

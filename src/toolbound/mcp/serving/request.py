@@ -13,9 +13,9 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
-from toolbound.mcp.connection import TASKS
-from toolbound.mcp.relay import DISMISSED, Relay
-from toolbound.mcp.upstream import Upstream
+from toolbound.mcp.remote.connection import TASKS
+from toolbound.mcp.remote.relay import DISMISSED, Relay
+from toolbound.mcp.remote.upstream import Upstream
 
 Context = ServerRequestContext[Any, Any]
 

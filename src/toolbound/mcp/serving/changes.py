@@ -12,9 +12,9 @@ from mcp.shared.exceptions import MCPError
 
 from toolbound.core.background import start_task
 from toolbound.core.messages import JsonObject
-from toolbound.mcp.offers import Offers
-from toolbound.mcp.request import Peer, Request
-from toolbound.mcp.upstream import Upstream
+from toolbound.mcp.serving.resources import Offers
+from toolbound.mcp.serving.request import Peer, Request
+from toolbound.mcp.remote.upstream import Upstream
 from toolbound.runs.registry import ToolRegistry
 
 Tell = Callable[[events.ServerEvent], Awaitable[Any]]

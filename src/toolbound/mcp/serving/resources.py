@@ -14,12 +14,13 @@ from toolbound.calls.session import RunSession
 from toolbound.core.background import on_shared_loop
 from toolbound.core.call import CallState
 from toolbound.core.messages import JsonObject
-from toolbound.mcp import readers, replies
-from toolbound.mcp.calls import Calls
-from toolbound.mcp.readers import PROMPT, READ, Readers
-from toolbound.mcp.relay import Relay
-from toolbound.mcp.request import Peer, Request
-from toolbound.mcp.upstream import CATALOGUES, Upstream
+from toolbound.mcp.remote import readers
+from toolbound.mcp.serving import replies
+from toolbound.mcp.serving.calls import Calls
+from toolbound.mcp.remote.readers import PROMPT, READ, Readers
+from toolbound.mcp.remote.relay import Relay
+from toolbound.mcp.serving.request import Peer, Request
+from toolbound.mcp.remote.upstream import CATALOGUES, Upstream
 from toolbound.runs import direct
 from toolbound.toolbox import AsyncToolbox
 

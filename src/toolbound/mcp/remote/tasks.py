@@ -11,7 +11,7 @@ from toolbound.core.errors import Deferred, OutcomeUnknown, ToolboundError, Tool
 from toolbound.core.messages import JsonObject
 
 if TYPE_CHECKING:
-    from toolbound.mcp.remote import RemoteCall
+    from toolbound.mcp.remote.tool import RemoteCall
 
 LAST_SECOND = 1.0  # of a call's time, kept for handing it on
 MAX_FAILED_POLLS = 5

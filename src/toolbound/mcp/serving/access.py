@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from toolbound.core.background import in_thread
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import APPLICATION, Principal
-from toolbound.mcp.issuer import Issuer
+from toolbound.mcp.serving.issuer import Issuer
 from toolbound.mcp.policy import Policy, token_digest
 from toolbound.tools import callables
 

@@ -17,9 +17,9 @@ from toolbound.core.background import on_shared_loop, shared_loop, start_task
 from toolbound.core.errors import Code, ToolError
 from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject
-from toolbound.mcp import answers
-from toolbound.mcp.config import Endpoint, Listed, checked_headers
-from toolbound.mcp.connection import (
+from toolbound.mcp.remote import results
+from toolbound.mcp.remote.address import Endpoint, Listed, checked_headers
+from toolbound.mcp.remote.connection import (
     Connection,
     Exchange,
     News,
@@ -27,7 +27,7 @@ from toolbound.mcp.connection import (
     exchange,
     explanation,
 )
-from toolbound.mcp.remote import tool_from
+from toolbound.mcp.remote.tool import tool_from
 from toolbound.tools import callables
 from toolbound.tools.context import Context
 from toolbound.tools.sources import ToolSource
@@ -203,7 +203,7 @@ class Upstream(ToolSource):
             try:
                 page = await self.request((), method, params)
             except Exception as error:
-                if answers.offers_no_tools(error) and not seen:
+                if results.offers_no_tools(error) and not seen:
                     return []
                 raise
             definitions += page.get(key) or ()
@@ -250,7 +250,7 @@ class Upstream(ToolSource):
         try:
             return await self._send(self._connection(identity), method, *details)
         except Exception as error:
-            if not answers.has_lost_session(error):
+            if not results.has_lost_session(error):
                 raise
         return await self._send(self._connection(identity), method, *details)
 
@@ -261,7 +261,7 @@ class Upstream(ToolSource):
             await connection.opened()
             return await connection.request(method, *details)
         except Exception as error:
-            connection.is_retired |= answers.has_lost_session(error)
+            connection.is_retired |= results.has_lost_session(error)
             raise
         finally:
             connection.requests -= 1

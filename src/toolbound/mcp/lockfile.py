@@ -11,8 +11,8 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import to_json
 from toolbound.files import read_data
-from toolbound.mcp.remote import RemoteTool
-from toolbound.mcp.upstream import Upstream
+from toolbound.mcp.remote.tool import RemoteTool
+from toolbound.mcp.remote.upstream import Upstream
 from toolbound.tools.tool import AnyTool
 
 log = logging.getLogger("toolbound.mcp")

@@ -13,10 +13,10 @@ from typing import Any
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.files import read_data
-from toolbound.mcp.config import MAX_FILE_BYTES, Address, Endpoint, Listed, Program
-from toolbound.mcp.entries import Entry, read_entry
-from toolbound.mcp.restrictions import Settings, project_in, restrictions_on, settings_beside
-from toolbound.mcp.variables import editor_variables, expanded
+from toolbound.mcp.remote.address import MAX_FILE_BYTES, Address, Endpoint, Listed, Program
+from toolbound.mcp.config.entries import Entry, read_entry
+from toolbound.mcp.config.restrictions import Settings, project_in, restrictions_on, settings_beside
+from toolbound.mcp.settings import editor_variables, expanded
 
 # Where clients keep the object of servers. The last is VS Code's settings.json.
 SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"))
@@ -125,7 +125,7 @@ def _address(entry: Entry, known: dict[str, str], workspace: str | None) -> Addr
         has_own_key = "authorization" in map(str.lower, headers) or re.match(r"\w+://[^/]*@", url)
         if not (oauth.enabled if oauth else not has_own_key):
             return Endpoint(url, headers, is_sse=entry.is_sse)
-        from toolbound.mcp.logins import Login
+        from toolbound.mcp.remote.logins import Login
 
         return Endpoint(url, headers, Login(url, oauth, fill), entry.is_sse)
     env = _env_file(located(entry.env_file)) if entry.env_file else {}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolbound.files import read_data
-from toolbound.mcp.config import MAX_FILE_BYTES
-from toolbound.mcp.servers import SECTIONS, object_at, workspace_of
+from toolbound.mcp.remote.address import MAX_FILE_BYTES
+from toolbound.mcp.config.servers import SECTIONS, object_at, workspace_of
 
 
 @dataclass(frozen=True, slots=True)

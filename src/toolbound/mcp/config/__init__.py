@@ -1,0 +1,1 @@
+"""The files in which other MCP clients keep their servers: reading them, and `init`."""

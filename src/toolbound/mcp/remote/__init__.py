@@ -1,0 +1,1 @@
+"""Talking to servers: connections, their lists, and calls to their tools."""

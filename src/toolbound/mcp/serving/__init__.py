@@ -1,0 +1,1 @@
+"""Talking to clients: the SDK's server, its transports, and who may call."""
