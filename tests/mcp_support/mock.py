@@ -6,7 +6,6 @@ import json
 import os
 import sys
 import threading
-import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -28,6 +27,7 @@ class Mock:
     ):
         self.tools, self.answers, self.page, self.cursors = tools, answers or {}, page, cursors
         self.label, self.strict, self.later = label, strict, later
+        self.stopped = threading.Event()
         self.calls, self.sessions, self.handshakes, self.headers = [], set(), 0, []
         self.status, self.forgotten, self.line, self.instructions = None, 404, "", ""
 
@@ -68,7 +68,7 @@ class Mock:
         if order == "later" and params.get("requestState") != "token":
             return {"result": {"resultType": "input_required", "requestState": "token"}}
         if order == "hang":
-            time.sleep(30)
+            self.stopped.wait()
         if order == "change":
             self.tools = self.later
             notify("notifications/tools/list_changed", {})
@@ -78,7 +78,6 @@ class Mock:
                 "notifications/progress",
                 {"progressToken": token, "progress": 1, "total": 2, "message": "half"},
             )
-            time.sleep(0.1)
         if order == "environment":
             return {"result": text(json.dumps(dict(os.environ)))}
         if order == "raw":
@@ -97,6 +96,7 @@ class Mock:
         try:
             yield f"http://127.0.0.1:{server.server_port}/mcp"
         finally:
+            self.stopped.set()
             server.shutdown()
             server.server_close()
 

@@ -1,6 +1,5 @@
 """A coding session of 30 calls, 14 of them writes, on four real servers behind the gateway."""
 
-import asyncio
 import json
 import subprocess
 from contextlib import asynccontextmanager
@@ -8,6 +7,7 @@ from contextlib import asynccontextmanager
 from mcp import Client, types
 
 from tests.mcp_support.reference import gateway, on_node, on_python
+from tests.mcp_support.waiting import until
 
 SOURCE = "def add(a, b):\n    return a - b\n"
 TEST = "from calc import add\n\nassert add(2, 2) == 4\n"
@@ -49,13 +49,12 @@ class Session:
         program = gateway(self.folder, servers, policy)
         options = {"mode": mode, "cache": None, "elicitation_callback": self._answer}
         async with Client(program, **options) as self.client:
-            async with asyncio.timeout(50):
-                while not servers.keys() <= await self._servers_listed():
-                    await asyncio.sleep(0.1)
+            await until(lambda: self._lists_all(servers))
             yield self
 
-    async def _servers_listed(self):
-        return {tool.name.partition("__")[0] for tool in (await self.client.list_tools()).tools}
+    async def _lists_all(self, servers):
+        tools = (await self.client.list_tools()).tools
+        return servers.keys() <= {tool.name.partition("__")[0] for tool in tools}
 
     async def _answer(self, _, params):
         self.questions.append(params.message)

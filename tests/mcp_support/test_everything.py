@@ -12,6 +12,7 @@ from mcp import ClientSession, StdioServerParameters, stdio_client, types
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from tests.mcp_support.reference import needs_reference, on_node
+from tests.mcp_support.waiting import until
 
 pytestmark = needs_reference
 
@@ -51,8 +52,11 @@ async def research(send):
     given = {"topic": "python", "ambiguous": True}
     params = {"name": "simulate-research-query", "arguments": given, "task": {}}
     named = {"taskId": (await send("tools/call", params))["task"]["taskId"]}
-    while (await send("tasks/get", named))["status"] != "input_required":
-        await asyncio.sleep(0.1)
+
+    async def asks():
+        return (await send("tasks/get", named))["status"] == "input_required"
+
+    await until(asks)
     report = (await send("tasks/result", named))["content"]
     return report, (await send("tasks/get", named))["status"]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tests.mcp_support.mock import Mock, definition, entry, text
 from tests.mcp_support.reference import gateway
 from tests.mcp_support.test_protocol import META, calling, headers_for
 from tests.mcp_support.test_server import ANA, BO, USERS, answering, both_revisions, code, session
+from tests.mcp_support.waiting import until
 from toolbound import AsyncRecords, AsyncToolbox, Context, Deferred, OutcomeUnknown, mcp, tool
 from toolbound.mcp import server as serving
 
@@ -39,13 +41,6 @@ async def served(tools, policy=None, programs=False, **options):
         session(url, **options) as client,
     ):
         yield client
-
-
-async def until(look):
-    async with asyncio.timeout(20):
-        while not (found := await look()):
-            await asyncio.sleep(0.02)
-    return found
 
 
 async def recorded():
@@ -121,13 +116,14 @@ async def test_a_subscriber_hears_that_a_resource_has_changed(behind):
 
 @both_revisions
 async def test_a_servers_questions_reach_the_user_and_stop_the_calls_clock(behind, mode):
-    asked = []
+    asked, timeout = [], 1
 
     async def slowly(context, params):
-        await asyncio.sleep(0.6)
+        (call,) = await recorded()
+        await until(lambda: time.time() > call.at + timeout)
         return await answering("accept", asked, name="Ana")(context, params)
 
-    policy = {"rules": {"b__*": {"timeout": 1}}}
+    policy = {"rules": {"b__*": {"timeout": timeout}}}
     async with served(behind, policy, mode=mode, elicitation_callback=slowly) as client:
         reply = await client.call_tool(f"{ASKS}multi_round")
     assert asked == ["b: Who is it for?"] * 2 and "Ana" in reply.content[0].text

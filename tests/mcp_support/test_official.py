@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -63,7 +62,6 @@ def fixed_tools():
     def work(ctx: Context):
         for done in (0, 50, 100):
             ctx.progress("working", done, 100)
-            time.sleep(0.05)
         return "Done."
 
     def confirmed(message: str):

@@ -14,6 +14,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from tests.mcp_support.test_files import json_values
+from tests.mcp_support.waiting import until
 from toolbound import AsyncRecords, Context, mcp, tool
 
 CURRENT = "2026-07-28"
@@ -147,18 +148,21 @@ async def test_a_read_is_cancelled_when_its_client_leaves():
     async with mcp.Server([forever]).serve_http() as url, httpx2.AsyncClient() as http:
         async with http.stream("POST", url, **calling("forever", progressToken=1)) as reply:
             assert "started" in await anext(reply.aiter_text())
-        async with asyncio.timeout(20):
-            while not (await records.get((await records.runs())[0].id)).calls[0].error:
-                await asyncio.sleep(0.02)
+
+        async def has_failed():
+            return (await records.get((await records.runs())[0].id)).calls[0].error
+
+        assert await until(has_failed)
 
 
 SLOW = """
-import decimal, time, toolbound
+import decimal, os, time, toolbound
 
 @toolbound.tool.write
 def pay(ctx: toolbound.Context, amount: decimal.Decimal, number: int) -> str:
     ctx.progress("started")
-    time.sleep(0.3)
+    while not os.path.exists("go"):
+        time.sleep(0.01)
     return f"{amount} {number}"
 """
 
@@ -173,7 +177,12 @@ async def test_on_stdio_a_write_keeps_its_digits_and_ends_although_its_client_ha
     server = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, **pipes)
     server.stdin.write(f"{line}\n".encode())
     assert b"started" in await server.stdout.readline()
-    await server.communicate(f"{json.dumps(cancel)}\n".encode())
+    ping = {"jsonrpc": "2.0", "id": 8, "method": "tools/list", "params": {"_meta": META}}
+    server.stdin.write(f"{json.dumps(cancel)}\n{json.dumps(ping)}\n".encode())
+    server.stdin.close()
+    assert json.loads(await server.stdout.readline())["id"] == 8  # so it has read the cancellation
+    (tmp_path / "go").touch()
+    await server.wait()
     records = AsyncRecords()
     (call,) = (await records.get((await records.runs())[0].id)).calls
     assert (server.returncode, call.applied, call.result) == (0, "yes", f"{amount} {number}")

@@ -2,7 +2,6 @@ import asyncio
 import json
 import subprocess
 import sys
-import time
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -12,6 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.boundary.common import skip_ahead
 from tests.mcp_support.mock import definition, entry
+from tests.mcp_support.waiting import until
 from toolbound import (
     AsyncRecords,
     AsyncToolbox,
@@ -48,8 +48,7 @@ def tools(sent):
         return {"id": ctx.user.id}
 
     @tool.write
-    async def mail(to: str, seconds: float = 0) -> int:
-        await asyncio.sleep(seconds)
+    async def mail(to: str) -> int:
         sent.append(to)
         return len(sent)
 
@@ -342,12 +341,23 @@ async def test_state_ends_after_idle_time_unless_something_is_open(tools):
 
 
 @both_revisions
-async def test_a_write_finishes_although_the_client_gave_up(tools, sent, mode):
-    async with mcp.Server(tools).serve_http() as url, session(url, mode=mode) as client:
-        arguments = {"to": "bo", "seconds": 0.6}
-        with pytest.raises(MCPError):
-            await client.call_tool("mail", arguments, read_timeout_seconds=0.3)
-        assert code(await client.call_tool("mail", arguments)) in ("ok", "DUPLICATE")
+async def test_a_write_finishes_although_the_client_gave_up(sent, mode):
+    started, go = asyncio.Event(), asyncio.Event()
+
+    @tool.write
+    async def mail(to: str) -> None:
+        started.set()
+        await go.wait()
+        sent.append(to)
+
+    async with mcp.Server([mail]).serve_http() as url, session(url, mode=mode) as client:
+        first = asyncio.create_task(client.call_tool("mail", {"to": "bo"}))
+        await started.wait()
+        first.cancel()
+        await asyncio.wait([first])
+        await client.list_tools()  # by its answer, the server has heard of that
+        go.set()
+        assert code(await client.call_tool("mail", {"to": "bo"})) in ("ok", "DUPLICATE")
     assert sent == ["bo"]
 
 
@@ -482,8 +492,7 @@ def test_our_client_hears_of_changes_on_the_current_revision():
     }
     with mcp.load(servers) as behind, mcp.Server(behind).http() as url, mcp.connect(url) as client:
         Toolbox(client).call("shed__grow")
-        while "shed__fresh" not in [t.name for t in client]:
-            time.sleep(0.05)
+        assert asyncio.run(until(lambda: "shed__fresh" in [each.name for each in client]))
 
 
 def test_the_command_serves_http_until_it_is_told_to_stop(tmp_path):

@@ -16,6 +16,7 @@ from mcp import Client, StdioServerParameters
 
 from tests.boundary.common import recorder
 from tests.mcp_support.mock import definition, entry
+from tests.mcp_support.waiting import until
 from toolbound import AsyncRecords, Budget, Context, Deferred, mcp, tool
 
 SECRET = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
@@ -111,9 +112,7 @@ async def test_the_command_keeps_the_options_of_an_agent():
     async with Client(command("app:agent")) as client:
         assert await said(client, "greet", word="hi") == "HI desk of local"
         await said(client, "send")
-        async with asyncio.timeout(30):
-            while not (Path("heard").exists() and Path("heard").read_text()):
-                await asyncio.sleep(0.02)
+        await until(lambda: Path("heard").exists() and Path("heard").read_text())
     assert Path("heard").read_text() == "question"
 
 
