@@ -66,7 +66,7 @@ def mcp(
     needed, run at most once and recorded. See also mcp init, mcp login and mcp lock."""
     from toolbound import mcp as protocol
     from toolbound.mcp import server as serving
-    from toolbound.mcp.serving import stdio
+    from toolbound.mcp.serving.descriptors import take_stdio
 
     policy = protocol.Policy.read(policy_file) if policy_file else protocol.Policy()
     policy.lock = lock or policy.lock
@@ -78,7 +78,7 @@ def mcp(
     receiver = webhook(notify)
     http = http or port is not None or host is not None
     if not http and not only_list:
-        stdio.claim()  # before the user's module is imported, since that may print
+        take_stdio()  # before the user's module is imported, since that may print
     with ExitStack() as stack:
         tools, options = _own_tools(target) if target else ([], {})
         logging.basicConfig(format="toolbound: %(message)s")
@@ -111,7 +111,7 @@ def _person(
 
 
 def _own_tools(target: str) -> tuple[list[Any], dict[str, Any]]:
-    """The tools named, and the options of the agent or toolbox that holds them, if one does."""
+    """Return the tools named, and the options of any agent or toolbox that holds them."""
     from toolbound.agent import AsyncAgent
     from toolbound.cli.loading import load
     from toolbound.toolbox import AsyncToolbox

@@ -21,8 +21,8 @@ from toolbound.lock import AgentVersion, Lock, ToolVersion, changes, fingerprint
 from toolbound.mcp.lockfile import extras_of, section_of
 from toolbound.mcp.remote.readers import Readers
 from toolbound.mcp.remote.tool import RemoteTool
-from toolbound.mcp.selection import Selection
 from toolbound.mcp.remote.upstream import Upstream
+from toolbound.mcp.selection import Selection
 
 GATEWAY = "gateway"  # the section of the file that has the tools
 EMPTY = AgentVersion("", fingerprint(""), "", {})
@@ -108,7 +108,7 @@ def _accepting(
     versions = own.tools | {tool.name: ToolVersion.of(tool.spec) for tool in tools}
     new[GATEWAY] = replace(own, tools=dict(sorted(versions.items())))
     for server in servers:
-        text, section = server.news.instructions, new.get(section_of(server), EMPTY)
+        text, section = server.state.instructions, new.get(section_of(server), EMPTY)
         new[section_of(server)] = replace(
             section, instructions=text, instructions_fingerprint=fingerprint(text)
         )

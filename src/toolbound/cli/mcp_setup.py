@@ -3,19 +3,24 @@
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
 
+from toolbound.blocking import wait_for
 from toolbound.cli.options import TenantOption
 from toolbound.cli.terminal import one_line, say
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
 from toolbound.display.wording import counted
-
-if TYPE_CHECKING:
-    from toolbound.mcp.remote.logins import Login
-    from toolbound.mcp.config.wrapping import Plan
+from toolbound.mcp.config.discovery import known_files, server_lists_in
+from toolbound.mcp.config.entries import read_entry
+from toolbound.mcp.config.servers import read_servers
+from toolbound.mcp.config.starter import starter_policy
+from toolbound.mcp.config.wrapping import Wrapping, apply, plan_wrapping, write_privately
+from toolbound.mcp.remote.logins import Login
+from toolbound.mcp.settings import own_folder
 
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 ServerArgument = Annotated[
@@ -48,17 +53,14 @@ def init(
 ) -> None:
     """Find the servers of Claude Code, Claude Desktop, Cursor and VS Code, and offer to put a
     gateway in front of them. A client's file changes only on a yes, and a backup is kept."""
-    from toolbound.mcp.config.discovery import known_files, places_in
-    from toolbound.mcp.config.wrapping import plan_for
-
     files = {Path(os.path.abspath(os.path.expanduser(file))): ""} if file else known_files()
     is_found = has_failed = False
     for path, client in files.items():
         try:
-            for place in places_in(path):
+            for place in server_lists_in(path):
                 is_found = True
                 say((client or "Servers", "strong"), f" in {path}:")
-                _offer(plan_for(place), yes)
+                _offer(plan_wrapping(place), yes)
         except ConfigurationError as error:
             if file:
                 raise
@@ -71,10 +73,7 @@ def init(
         raise ConfigurationError(f"found no servers {where}; name a client's file of servers")
 
 
-def _offer(plan: "Plan", yes: bool) -> None:
-    from toolbound.mcp.config.entries import read_entry
-    from toolbound.mcp.config.starter import starter_policy
-    from toolbound.mcp.config.wrapping import apply, write_privately
+def _offer(plan: Wrapping, yes: bool) -> None:
 
     remote = []
     for name, given in plan.moved.items():
@@ -117,10 +116,6 @@ def login(
 ) -> None:
     """Sign in to a remote server in the browser. The tokens are kept in a file that only you can
     read, and are renewed when they expire."""
-    from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
-
-    from toolbound.blocking import wait_for
-
     saved = _login_of(server, config, Principal(user, tenant=tenant))
     try:
         wait_for(lambda: saved.sign_in(scope or ()))
@@ -141,21 +136,16 @@ def logout(
     tenant: TenantOption = None,
 ) -> None:
     """Delete the tokens of a remote server, and ask their issuer to revoke them."""
-    from toolbound.blocking import wait_for
-
     had_tokens = wait_for(_login_of(server, config, Principal(user, tenant=tenant)).sign_out)
     say(one_line(f"Signed out of {server}." if had_tokens else f"Not signed in to {server}."))
 
 
 def files_of_init() -> list[Path]:
-    from toolbound.mcp.remote.logins import own_folder
 
     return sorted(own_folder().glob("gateways/*/servers.json"))
 
 
-def _login_of(server: str, config: str | None, user: Principal) -> "Login":
-    from toolbound.mcp.remote.logins import Login
-    from toolbound.mcp.config.servers import read_servers
+def _login_of(server: str, config: str | None, user: Principal) -> Login:
 
     sources: list[str | Path | dict[str, object]]
     if config:

@@ -8,8 +8,8 @@ if not find_spec("mcp_types"):
     raise MissingExtra("MCP", "mcp")
 
 from toolbound.mcp.client import Client, connect, load
-from toolbound.mcp.remote.connection import ServerUnavailable
 from toolbound.mcp.policy import Policy
+from toolbound.mcp.remote.faults import ServerUnavailable
 from toolbound.mcp.server import Server
 
 __all__ = ["Client", "Policy", "Server", "ServerUnavailable", "connect", "load"]

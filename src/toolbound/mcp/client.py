@@ -13,20 +13,20 @@ from toolbound.blocking import wait_for
 from toolbound.core.background import start_task
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal, names
-from toolbound.mcp.remote.address import Address, Endpoint, Listed, Program
-from toolbound.mcp.selection import Rules, Selection
 from toolbound.mcp.config.servers import read_servers
+from toolbound.mcp.remote.address import Address, Endpoint, Program, ServerConfig, namespace_of
 from toolbound.mcp.remote.upstream import Upstream, UserHeaders
+from toolbound.mcp.selection import Rules, Selection
 from toolbound.tools.tool import AnyTool
 
 log = logging.getLogger("toolbound.mcp")
 
 
 class Client(Selection):
-    """Made by `connect` or `load`. It connects on first use, and again after a lost connection."""
+    """The tools that `connect` or `load` gives. It connects on first use, and after a loss."""
 
     def __iter__(self) -> Iterator[AnyTool]:
-        """The tools as they are now. Hand over the client itself to follow changes."""
+        """Yield the tools as they are now. Hand over the client itself to follow changes."""
         return iter(wait_for(self.tools))
 
     def __enter__(self) -> Self:
@@ -37,7 +37,7 @@ class Client(Selection):
 
     async def __aenter__(self) -> Self:
         for server in self.upstreams():
-            server.is_closed = False
+            server.pool.is_closed = False
         try:
             await self.tools()
         except BaseException:
@@ -53,8 +53,8 @@ class Client(Selection):
         wait_for(self.aclose)
 
     async def aclose(self) -> None:
-        closings = [asyncio.wrap_future(start_task(each.close())) for each in self.upstreams()]
-        await asyncio.shield(asyncio.gather(*closings))
+        closings = [start_task(each.pool.close()) for each in self.upstreams()]
+        await asyncio.shield(asyncio.gather(*map(asyncio.wrap_future, closings)))
 
 
 def connect(
@@ -73,7 +73,7 @@ def connect(
     timeout: float = 60.0,
     lock: str | os.PathLike[str] | None = None,
 ) -> Client:
-    """The tools of one server: a URL, or a command with its arguments, which no shell sees.
+    """Return the tools of one server, given as a URL or as a command, which no shell sees.
 
     `clean_failures` names the writes whose errors mean that nothing happened. `timeout` is for
     connecting and listing; a call has its tool's own.
@@ -92,7 +92,7 @@ def connect(
         variables = {name: str(value) for name, value in (env or {}).items()}
         address = Program(words[0], tuple(words[1:]), variables, os.fspath(cwd) if cwd else None)
     clean = tuple(names(clean_failures))
-    source = Upstream(Listed(address), namespace, timeout, user_headers, clean)
+    source = Upstream(ServerConfig(address), namespace, timeout, user_headers, clean)
     return Client(source, include, exclude, rules, lock)
 
 
@@ -109,7 +109,7 @@ def load(
     lock: str | os.PathLike[str] | None = None,
     user: Principal | None = None,
 ) -> Client:
-    """The tools of all servers in an `mcpServers` file, or its dict, named `server__tool`.
+    """Return the tools of all servers in an `mcpServers` file or dict, named `server__tool`.
 
     A server whose entry cannot be honoured is logged and left out. Tools are listed under the
     saved sign-ins of `user`, by default the user `local`.
@@ -133,7 +133,3 @@ def load(
         sources[-1].label = name
     prefixes = [f"{namespace_of(name)}__" if namespaces else "" for name in left_out]
     return Client(sources, include, exclude, rules, lock, prefixes)
-
-
-def namespace_of(server: str) -> str:
-    return re.sub(r"[^\w-]+", "_", server.strip())

@@ -8,6 +8,7 @@ from toolbound.core.errors import Code, ConfigurationError, ToolError
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import to_json
 from toolbound.mcp.matchers import Answers, Matcher, all_of, matcher
+from toolbound.mcp.settings import naming
 from toolbound.schema.walk import field_names, parts
 from toolbound.tools.callables import Hook
 from toolbound.tools.encoding import encode_arguments
@@ -58,11 +59,9 @@ def read_conditions(rule: Mapping[str, Any], folder: str) -> list[Condition]:
     for action in (action for action in ACTIONS if action in rule):
         given = rule[action]
         for each in given if isinstance(given, list) and given else [given]:
-            try:
+            with naming(action):
                 is_read = isinstance(each, Condition)
                 found.append(each if is_read else Condition(action, _clauses(each, folder)))
-            except ConfigurationError as error:
-                raise ConfigurationError(f"{action}: {error}") from None
     return found
 
 
@@ -119,7 +118,7 @@ class _Defaults:
 
 
 @dataclass(frozen=True, slots=True)
-class _Judge:
+class _ConditionsHook:
     conditions: tuple[Condition, ...]
     schema: JsonObject
 
@@ -143,7 +142,7 @@ class _Judge:
 
 def conditions_of(tool: AnyTool) -> tuple[Condition, ...]:
     hook = tool.hooks.get("conditions")
-    return hook.function.conditions if hook and isinstance(hook.function, _Judge) else ()
+    return hook.function.conditions if hook and isinstance(hook.function, _ConditionsHook) else ()
 
 
 def with_conditions(tool: AnyTool, conditions: Iterable[Condition]) -> AnyTool:
@@ -151,7 +150,7 @@ def with_conditions(tool: AnyTool, conditions: Iterable[Condition]) -> AnyTool:
     if not (fitting := [condition for condition in conditions if condition.fits(tool)]):
         return tool
     judged = tool.with_options()
-    judge = _Judge((*conditions_of(tool), *fitting), tool.schema)
+    judge = _ConditionsHook((*conditions_of(tool), *fitting), tool.schema)
     judged.hooks["conditions"] = Hook("conditions", judge, ())
     return judged
 

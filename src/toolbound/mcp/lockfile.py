@@ -11,6 +11,7 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.results import to_json
 from toolbound.files import read_data
+from toolbound.mcp.remote.readers import Reader
 from toolbound.mcp.remote.tool import RemoteTool
 from toolbound.mcp.remote.upstream import Upstream
 from toolbound.tools.tool import AnyTool
@@ -69,17 +70,15 @@ class LockFile:
 
     def accepted(self, tools: Iterable[AnyTool], exempt: set[str]) -> list[AnyTool]:
         """Leave out each tool that is new or differs. A new name could carry any description."""
-        return [
-            tool
-            for tool in tools
-            if tool.name in exempt or self._reporting(repr(tool.name), self._holds(tool))
-        ]
+        return [t for t in tools if t.name in exempt or self._reporting(repr(t.name), self._has(t))]
 
     def accepts_instructions(self, server: Upstream) -> bool:
-        is_same = self._section(server).instructions == server.news.instructions
+        is_same = self._section(server).instructions == server.state.instructions
         return self._reporting(f"the instructions of {server.label}", is_same)
 
-    def _holds(self, tool: AnyTool) -> bool:
+    def _has(self, tool: AnyTool) -> bool:
+        if isinstance(tool, Reader):  # its description is our own
+            return True
         if isinstance(tool, RemoteTool):
             extras = self._section(tool.upstream).output or {}
             if tool.name in extras and extras[tool.name] != extras_of(tool):

@@ -4,18 +4,17 @@ import difflib
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import msgspec
 
 from toolbound.core.errors import Code, ConfigurationError, ToolError
-from toolbound.core.principal import Principal
+from toolbound.core.principal import Principal, names
 from toolbound.core.programs import Programs
 from toolbound.files import read_data
 from toolbound.mcp.conditions import ACTIONS, read_conditions
-from toolbound.mcp.remote.address import MAX_FILE_BYTES
-from toolbound.mcp.settings import expanded
+from toolbound.mcp.settings import MAX_FILE_BYTES, expanded, naming
 from toolbound.schema.loose import Numeral, without_spelling
 from toolbound.tools.budget import Budget
 from toolbound.tools.context import Context
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from toolbound.notify.webhook import Webhook
 
 T = TypeVar("T", bound=msgspec.Struct)
-R = TypeVar("R")
 
 MIN_TOKEN_CHARACTERS = 16
 
@@ -94,69 +92,38 @@ class _File(msgspec.Struct):
 
 
 class Policy:
-    """From a dict, or with `Policy.read` from a YAML or JSON file. All faults in it show at once
-    on reading, but for patterns that fit no tool."""
+    """A policy from a dict, or with `Policy.read` from a YAML or JSON file."""
 
     def __init__(self, settings: Mapping[str, Any] | None = None, folder: str = ".") -> None:
-        """Relative paths in the settings start at `folder`."""
-        given, self._folder = _converted(settings, _File), os.path.abspath(folder)
+        """Check the settings, all but their patterns. Relative paths start at `folder`."""
+        given, folder = _converted(settings, _File), os.path.abspath(folder)
         lock = given.lock and os.path.expanduser(expanded(given.lock))
-        self.lock = lock and os.path.join(self._folder, lock)
-        self.programs = _section("programs", _programs, given.programs)
-        self.issuer = None if given.oauth is None else _section("oauth", _issuer, given.oauth)
+        self.lock = lock and os.path.join(folder, lock)
+        with naming("programs"):
+            self.programs = _programs(given.programs)
+        with naming("oauth"):
+            self.issuer = None if given.oauth is None else _issuer(given.oauth)
         notify = {"url": given.notify} if isinstance(given.notify, str) else given.notify
-        self._notify = None if notify is None else _section("notify", _converted, notify, _Notify)
-        self.include = None if given.include is None else _listed(given.include)
-        self.exclude, self.clean_failures = _listed(given.exclude), _listed(given.clean_failures)
-        self.origins = [origin.rstrip("/") for origin in _listed(given.origins)]
-        self.hosts = _listed(given.hosts)
+        with naming("notify"):
+            self._notify = None if notify is None else _converted(notify, _Notify)
+        self.include = None if given.include is None else names(given.include)
+        self.exclude, self.clean_failures = names(given.exclude), names(given.clean_failures)
+        self.origins = [origin.rstrip("/") for origin in names(given.origins)]
+        self.hosts = names(given.hosts)
         self.elicits, self.mark_untrusted = given.approvals == "elicit", given.mark_untrusted
         self.forget_after = _seconds(given.forget_after)
-        self.rules: dict[str, dict[str, Any]] = {}
-        self.users: dict[str, Principal] = {}
-        self._tokens: dict[str, str] = {}
-        for section, take in (("rules", self._take_rule), ("users", self._take_user)):
-            for name, entry in getattr(given, section).items():
-                _section(f"{section}, {name!r}", take, name, entry)
+        self.rules = {pattern: _rule(pattern, r, folder) for pattern, r in given.rules.items()}
+        users = {name: _user(name, entry) for name, entry in given.users.items()}
+        self.users = {name: Principal(name, u.scopes, u.tenant) for name, u in users.items()}
+        self._tokens = {name: user.token for name, user in users.items() if user.token is not None}
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         settings = read_data(path, max_bytes=MAX_FILE_BYTES, keep_spelling=True)
-        try:
+        with naming(os.fspath(path)):
             if settings is None:  # more likely a failed copy than a wish for no rules
                 raise ConfigurationError("it is empty; for no rules, give no policy")
             return cls(settings, os.path.dirname(os.path.expanduser(path)))
-        except ConfigurationError as error:
-            raise ConfigurationError(f"{os.fspath(path)}: {error}") from None
-
-    def _take_rule(self, pattern: str, given: Any) -> None:
-        if not isinstance(given, Mapping) or not given:
-            raise ConfigurationError("a rule holds options, as in {approval: always}")
-        rule = {option: _as_meant(option, value) for option, value in given.items()}
-        for option, value in rule.items():
-            if value is None:
-                raise ConfigurationError(f"{option} has no value")
-            is_names = isinstance(value, str) or (
-                isinstance(value, list | tuple | set) and all(isinstance(v, str) for v in value)
-            )
-            if option in _LISTS and not is_names:
-                raise ConfigurationError(f"{option} is text, or a list of texts")
-        if isinstance(rule.get("bind"), Mapping):
-            rule["bind"] = {name: _binding(value) for name, value in rule["bind"].items()}
-        if "budget" in rule:
-            budgets = rule["budget"] if isinstance(rule["budget"], list) else [rule["budget"]]
-            rule["budget"] = [_section("budget", _budget, each) for each in budgets]
-        for action in rule.keys() & ACTIONS:
-            rule[action] = read_conditions({action: rule[action]}, self._folder)
-        options = {k: value for k, value in rule.items() if k not in ("effect", *ACTIONS)}
-        checked_options(rule.get("effect", "write"), options)
-        self.rules[pattern] = rule
-
-    def _take_user(self, name: str, given: Any) -> None:
-        user = _converted(given, _User)
-        self.users[name] = Principal(name, user.scopes, user.tenant)
-        if user.token is not None:
-            self._tokens[name] = user.token
 
     def webhook(self) -> "Webhook | None":
         """Return the receiver that `notify` names. Only a running server needs its secret."""
@@ -164,10 +131,11 @@ class Policy:
             return None
         from toolbound.notify.webhook import Webhook
 
-        return _section("notify", lambda: Webhook(expanded(given.url), expanded(given.secret)))
+        with naming("notify"):
+            return Webhook(expanded(given.url), expanded(given.secret))
 
     def bearers(self) -> dict[bytes, Principal]:
-        """Users by the digests of their tokens. Only a server on HTTP needs them to be set."""
+        """Return users by the digests of their tokens, which only a server on HTTP needs."""
         found: dict[bytes, Principal] = {}
         for name, written in self._tokens.items():
             token = expanded(written).strip()
@@ -182,7 +150,7 @@ class Policy:
 
 
 def token_digest(token: str) -> bytes:
-    """Tokens are looked up by this, so the time taken tells nothing about them."""
+    """Return what a token is looked up by, so that the time taken tells nothing about it."""
     return hashlib.sha256(token.encode()).digest()
 
 
@@ -194,11 +162,34 @@ def checked_url(setting: str, url: str) -> str:
     return url
 
 
-def _section(name: str, read: Callable[..., R], *given: Any) -> R:
-    try:
-        return read(*given)
-    except ConfigurationError as error:
-        raise ConfigurationError(f"{name}: {error}") from None
+def _rule(pattern: str, given: Any, folder: str) -> dict[str, Any]:
+    with naming(f"rules, {pattern!r}"):
+        if not isinstance(given, Mapping) or not given:
+            raise ConfigurationError("a rule holds options, as in {approval: always}")
+        rule = {name: _option(name, _as_meant(name, v), folder) for name, v in given.items()}
+        options = {k: value for k, value in rule.items() if k not in ("effect", *ACTIONS)}
+        checked_options(rule.get("effect", "write"), options)
+    return rule
+
+
+def _option(name: str, value: Any, folder: str) -> Any:
+    """Turn one option of a rule into what a tool takes."""
+    if value is None:
+        raise ConfigurationError(f"{name} has no value")
+    items = value if isinstance(value, list | tuple | set) else [value]
+    if name in _LISTS and not all(isinstance(item, str) for item in items):
+        raise ConfigurationError(f"{name} is text, or a list of texts")
+    if name == "bind" and isinstance(value, Mapping):
+        return {argument: _binding(source) for argument, source in value.items()}
+    if name == "budget":
+        with naming("budget"):
+            return [_budget(item) for item in items]
+    return read_conditions({name: value}, folder) if name in ACTIONS else value
+
+
+def _user(name: str, given: Any) -> _User:
+    with naming(f"users, {name!r}"):
+        return _converted(given, _User)
 
 
 def _issuer(given: Mapping[str, Any]) -> IssuerSettings:
@@ -248,7 +239,7 @@ def _converted(given: Any, kind: type[T]) -> T:
 
 
 def _as_meant(option: str, value: Any) -> Any:
-    """A keyword in any letter case, and a number in quotes."""
+    """Read a keyword in any letter case, and a number in quotes."""
     if isinstance(value, Numeral):
         return str(value) if option in ("version", "tenant") else value.number
     if isinstance(value, str) and option in _KEYWORDS:
@@ -256,10 +247,6 @@ def _as_meant(option: str, value: Any) -> Any:
     if isinstance(value, str) and option in _NUMBERS and re.fullmatch(r"[0-9]{1,9}", value):
         return int(value)
     return value
-
-
-def _listed(value: list[str] | str) -> list[str]:
-    return [value] if isinstance(value, str) else value
 
 
 def _binding(given: Any) -> Any:

@@ -6,16 +6,15 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import names
 from toolbound.mcp import conditions
-from toolbound.mcp.remote.connection import ServerUnavailable
 from toolbound.mcp.lockfile import LockFile
-from toolbound.mcp.remote.readers import is_reader
+from toolbound.mcp.remote.faults import ServerUnavailable
 from toolbound.mcp.remote.upstream import Upstream
+from toolbound.mcp.settings import matches
 from toolbound.tools.declare import configure
 from toolbound.tools.sources import Tools, ToolSource, flattened
 from toolbound.tools.tool import AnyTool
@@ -26,7 +25,7 @@ log = logging.getLogger("toolbound.mcp")
 
 
 class Selection(ToolSource):
-    """At first, a pattern that fits nothing is an error: misspelt, it leaves tools unguarded."""
+    """Tools under rules. A pattern that fits nothing at first is an error, as it guards nothing."""
 
     def __init__(
         self,
@@ -37,7 +36,7 @@ class Selection(ToolSource):
         lock: str | os.PathLike[str] | None = None,
         left_out: Iterable[str] = (),
     ) -> None:
-        """`left_out` has the prefixes of servers that are not run, which patterns may yet name."""
+        """Take as `left_out` the prefixes of servers that are not run, which patterns may name."""
         self._given = list(flattened(tools))
         self._sources = [item for item in self._given if isinstance(item, ToolSource)]
         self._include = None if include is None else names(include)
@@ -49,7 +48,7 @@ class Selection(ToolSource):
             self._conditions[pattern] = conditions.read_conditions(rule, os.getcwd())
         inner = (source for source in self._sources if isinstance(source, Selection))
         self.left_out: frozenset[str] = frozenset(left_out).union(*(s.left_out for s in inner))
-        self._is_proven = False  # every pattern has once been seen to fit
+        self._has_seen_all_servers = False  # so every pattern has once been seen to fit
         self._bound: dict[str, set[str]] = {}  # by tool, every argument that a rule has guarded
         self._made: tuple[list[Sequence[AnyTool]], list[AnyTool]] | None = None
         self.can_change = bool(lock) or any(getattr(s, "can_change", True) for s in self._sources)
@@ -89,57 +88,67 @@ class Selection(ToolSource):
         return [*own, *fetched.values()]
 
     def _select(self, tools: list[AnyTool]) -> list[AnyTool]:
-        servers = list(self.upstreams())
-        absent = [server for server in servers if not (server.has_listed or server.is_closed)]
-        if absent and all(server.fault for server in servers) and not tools:
-            for server in absent:
-                server.is_needed = True
-            raise ServerUnavailable("; ".join(str(server.fault) for server in absent))
-        for server in (server for server in absent if server.fault):
-            if not server.is_reported:
-                log.warning("Going on without its tools, since %s", server.fault)
-            server.is_reported = True
+        absent = self._absent_servers(has_tools=bool(tools))
+        prefixes = [*self.left_out, *(server.prefix for server in absent)]
 
-        def is_excused(pattern: str) -> bool:
+        def is_strict(pattern: str) -> bool:
+            """Tell whether a pattern has to fit now, as it need not if its server is absent."""
             start = re.split(r"[*?\[]", pattern)[0]
-            prefixes = [*self.left_out, *(server.prefix for server in absent)]
-            return self._is_proven or any(
-                start.startswith(prefix) or prefix.startswith(start) for prefix in prefixes
-            )
+            may_be_absent = any(start.startswith(p) or p.startswith(start) for p in prefixes)
+            return not (self._has_seen_all_servers or may_be_absent)
 
         for option, patterns in (("include", self._include or ()), ("exclude", self._exclude)):
-            for pattern in sorted(patterns):
-                if not _matching(tools, [pattern]) and not is_excused(pattern):
+            for pattern in filter(is_strict, sorted(patterns)):
+                if not _matching(tools, [pattern]):
                     raise ConfigurationError(f"{option} has {pattern!r}, which matches no tool")
         chosen = set(tools if self._include is None else _matching(tools, self._include))
         chosen -= set(_matching(tools, self._exclude))
-        for pattern in filter(is_excused, self._rules):
+        for pattern in itertools.filterfalse(is_strict, self._rules):
             tools = _without_misfits(tools, pattern, self._rules[pattern])
-        rules = {p: r for p, r in self._rules.items() if not is_excused(p) or _matching(tools, [p])}
+        rules = {p: r for p, r in self._rules.items() if is_strict(p) or _matching(tools, [p])}
         ruled = configure(tools, rules)
         for pattern in rules:
-            matched = _matching(ruled, [pattern]) if self._conditions[pattern] else []
-            if matched and (fault := conditions.misfit(self._conditions[pattern], matched)):
-                if not is_excused(pattern):
-                    raise ConfigurationError(f"the rule {pattern!r} {fault}")
-                if pattern.startswith(("*", "?", "[")):  # an absent server may have it
-                    log.warning("The rule %r %s at present", pattern, fault)
-                else:
-                    log.error("Withholding the tools that match %r, whose rule %s", pattern, fault)
-                    chosen -= set(_matching(tools, [pattern]))
-        self._is_proven |= not absent
+            if self._has_lost_a_condition(pattern, ruled, is_strict(pattern)):
+                chosen -= set(_matching(tools, [pattern]))
+        self._has_seen_all_servers |= not absent
         kept = [self._judged(new) for tool, new in zip(tools, ruled, strict=True) if tool in chosen]
         kept = list(filter(self._is_still_guarded, kept))
         own = {item.name for item in self._given if not isinstance(item, ToolSource)}
-        own.update(tool.name for tool in kept if is_reader(tool))
         return self._lock.accepted(kept, own) if self._lock else kept
 
+    def _absent_servers(self, has_tools: bool) -> list[Upstream]:
+        """Return the servers that have given no list yet. Raises if nothing else is there."""
+        servers = list(self.upstreams())
+        absent = [each for each in servers if not (each.has_listed or each.pool.is_closed)]
+        if absent and all(server.fault for server in servers) and not has_tools:
+            for server in absent:
+                server.is_needed = True
+            raise ServerUnavailable("; ".join(str(server.fault) for server in absent))
+        for server in absent:
+            if server.fault and not server.is_reported:
+                log.warning("Going on without its tools, since %s", server.fault)
+                server.is_reported = True
+        return absent
+
+    def _has_lost_a_condition(self, pattern: str, tools: list[AnyTool], is_strict: bool) -> bool:
+        """Tell whether a rule's tools must be withheld, since its conditions cannot apply."""
+        matched = _matching(tools, [pattern]) if self._conditions[pattern] else []
+        if not matched or not (fault := conditions.misfit(self._conditions[pattern], matched)):
+            return False
+        if is_strict:
+            raise ConfigurationError(f"the rule {pattern!r} {fault}")
+        if pattern.startswith(("*", "?", "[")):  # an absent server may have the argument
+            log.warning("The rule %r %s at present", pattern, fault)
+            return False
+        log.error("Withholding the tools that match %r, whose rule %s", pattern, fault)
+        return True
+
     def _judged(self, tool: AnyTool) -> AnyTool:
-        fitting = (each for p, each in self._conditions.items() if each and _matching([tool], [p]))
+        fitting = (each for p, each in self._conditions.items() if matches(tool.name, [p]))
         return conditions.with_conditions(tool, itertools.chain.from_iterable(fitting))
 
     def _is_still_guarded(self, tool: AnyTool) -> bool:
-        """A glob's rule passes over a tool that lacks the argument, as one that renamed it does."""
+        """Tell whether a tool still has each argument that a rule has ever guarded."""
         guarded = {*tool.options.bind, *conditions.tested_arguments(tool)}
         bound = self._bound.setdefault(tool.name, set())
         bound.update(guarded)
@@ -151,11 +160,11 @@ class Selection(ToolSource):
 
 
 def _matching(tools: list[AnyTool], patterns: Iterable[str]) -> list[AnyTool]:
-    return [t for t in tools if any(p == t.name or fnmatchcase(t.name, p) for p in patterns)]
+    return [tool for tool in tools if matches(tool.name, patterns)]
 
 
 def _without_misfits(tools: list[AnyTool], pattern: str, rule: Mapping[str, Any]) -> list[AnyTool]:
-    """If a rule no longer fits, as when a bound argument was renamed, its tools are withheld."""
+    """Withhold the tools of a rule that no longer fits, as when a bound argument is renamed."""
     matched = _matching(tools, [pattern])
     try:
         if matched:

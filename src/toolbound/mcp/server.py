@@ -13,11 +13,11 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.core.programs import Programs
-from toolbound.mcp.serving import conversations
-from toolbound.mcp.serving import stdio
 from toolbound.mcp.policy import Policy
 from toolbound.mcp.remote.readers import Readers
 from toolbound.mcp.selection import Selection
+from toolbound.mcp.serving import conversations
+from toolbound.mcp.serving.descriptors import take_stdio
 from toolbound.store.store import Location
 from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.sources import Tools, flattened
@@ -34,8 +34,11 @@ START_SECONDS = 5.0  # how long a client waits for the servers behind a gateway
 
 
 class Server:
-    """`user` is who calls over stdio, and over HTTP where no tokens are set. `authenticate` turns
-    a bearer token into a `Principal` or None, for tokens that the policy does not list."""
+    """An MCP server for these tools.
+
+    `user` is who calls over stdio, and over HTTP where no tokens are set. `authenticate` turns
+    a bearer token into a `Principal` or None, for tokens that the policy does not list.
+    """
 
     def __init__(
         self,
@@ -85,16 +88,20 @@ class Server:
         wait_for(self.serve_stdio)
 
     async def serve_stdio(self) -> None:
-        stdio.claim()
+        take_stdio()
+        from toolbound.mcp.serving import stdio
+
         await stdio.serve(self._handlers(), self.user, self._start)
 
     def app(self) -> "Application":
-        """An ASGI application, to run or to mount."""
-        from toolbound.mcp.serving.access import Gate
+        """Return an ASGI application, to run or to mount."""
+        from toolbound.mcp.serving.access import AccessControl
         from toolbound.mcp.serving.http import Application
 
         self._prepare(_ALL_MODES)
-        return Application(self._handlers(), Gate(self.policy, self.user, self._authenticate))
+        return Application(
+            self._handlers(), AccessControl(self.policy, self.user, self._authenticate)
+        )
 
     @contextmanager
     def http(self, port: int = 0, host: str = "127.0.0.1") -> Iterator[str]:
@@ -108,8 +115,7 @@ class Server:
 
     @asynccontextmanager
     async def serve_http(self, port: int = 0, host: str = "127.0.0.1") -> AsyncIterator[str]:
-        from toolbound.mcp.serving import access
-        from toolbound.mcp.serving import http
+        from toolbound.mcp.serving import access, http
 
         if not access.is_loopback(host) and not self.policy.hosts:
             raise ConfigurationError(
@@ -137,7 +143,7 @@ class Server:
             upstream.serve_gateway(START_SECONDS, elicitation)
 
     async def _start(self, elicitation: JsonObject | None) -> None:
-        """A fault in the tools, the rules or the store shows before any client is answered."""
+        """Raise any fault in the tools, the rules or the store before a client is answered."""
         self._prepare(elicitation)
         await self.toolbox.registry.refresh()
         await self.toolbox.runs(limit=1)

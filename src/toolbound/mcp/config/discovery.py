@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolbound.files import read_data
-from toolbound.mcp.remote.address import MAX_FILE_BYTES
-from toolbound.mcp.config.servers import SECTIONS, object_at, workspace_of
+from toolbound.mcp.config.servers import SECTIONS, section_for, workspace_of
+from toolbound.mcp.settings import MAX_FILE_BYTES, object_at
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class ServerList:
     """One object of servers in a client's file."""
 
     path: Path
@@ -49,9 +49,9 @@ def known_files() -> dict[Path, str]:
     }
 
 
-def places_in(path: Path) -> list[Place]:
+def server_lists_in(path: Path) -> list[ServerList]:
     """Return the objects in a file that have servers: its own, and Claude Code's for here."""
     data, here = read_data(path, max_bytes=MAX_FILE_BYTES), Path.cwd()
-    found = [Place(path, keys, workspace_of(path)) for keys in SECTIONS]
-    found.append(Place(path, ("projects", here.as_posix(), "mcpServers"), str(here)))
-    return [place for place in found if object_at(data, place.keys)]
+    found = [ServerList(path, keys, workspace_of(path)) for keys in SECTIONS]
+    found.append(ServerList(path, section_for(here), str(here)))
+    return [place for place in found if object_at(data, *place.keys)]

@@ -7,13 +7,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from toolbound.core.errors import ConfigurationError
+from toolbound.mcp.remote.address import OAuth
+from toolbound.mcp.settings import plain_key
 
 T = TypeVar("T", bound=msgspec.Struct)
-
-
-def _plain(key: str) -> str:
-    """Clients spell one key as disabledTools and as disabled_tools."""
-    return re.sub(r"[_\s-]", "", key).lower()
 
 
 # These describe a server, tune a client or widen what it may do. None protects anything.
@@ -26,26 +23,14 @@ _HARMLESS = re.compile(
 )
 
 
-class OAuth(msgspec.Struct, frozen=True, rename=_plain):
-    enabled: bool = True
-    client_id: str = ""
-    client_secret: str = ""
-    client_metadata_url: str = ""
-    issuer: str = ""
-    scopes: list[str] | str | None = None
-    scope: str | None = None
-    callback_port: int = 0
-    redirect_uri: str = ""
-
-
-class Carried(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ClientRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What `toolbound mcp init` has brought along from the client's other settings."""
 
     deny: list[str] = []
     ask: list[str] = []
 
 
-class Entry(msgspec.Struct, frozen=True, rename=_plain):
+class Entry(msgspec.Struct, frozen=True, rename=plain_key):
     command: str = ""
     args: list[str | int | float] = []
     env: dict[str, str | int | float | bool | None] = {}
@@ -72,7 +57,7 @@ class Entry(msgspec.Struct, frozen=True, rename=_plain):
     include_tools: list[str] | None = None
     enabled_tools: list[str] | None = None
     allowed_tools: list[str] | None = None
-    toolbound: Carried = Carried()
+    toolbound: ClientRules = ClientRules()
 
     @property
     def is_on(self) -> bool:
@@ -109,7 +94,9 @@ def read_entry(given: Any) -> Entry | None:
     """Return None for a server that is switched off. Raises if it cannot be run as it is meant."""
     if not isinstance(given, Mapping):
         raise ConfigurationError('it needs to be an object with "command" or "url"')
-    switches = {k: v for k, v in given.items() if _plain(k) in ("enabled", "disabled", "isactive")}
+    switches = {
+        k: v for k, v in given.items() if plain_key(k) in ("enabled", "disabled", "isactive")
+    }
     if not _converted(switches, Entry).is_on:
         return None
     entry = _converted(given, Entry)
@@ -125,7 +112,7 @@ def read_entry(given: Any) -> Entry | None:
 def _converted(given: Mapping[str, Any], kind: type[T], place: str = "") -> T:
     values, spelt = dict[str, Any](), dict[str, str]()
     for key, value in given.items():
-        name = _plain(key)
+        name = plain_key(key)
         if value is None or key.startswith(("_", "$", "//", "#")):
             continue
         if name in values:

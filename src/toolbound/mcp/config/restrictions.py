@@ -10,6 +10,7 @@ from typing import Any
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.files import read_data
+from toolbound.mcp.settings import matches, object_at, value_at
 
 Settings = Mapping[str, Any]
 
@@ -37,7 +38,7 @@ def restrictions_on(
     def is_named(item: Any) -> bool:
         match item:
             case str(pattern) | {"serverName": str(pattern)}:
-                return pattern == name or fnmatchcase(name, pattern)
+                return matches(name, [pattern])
             case {"serverCommand": list(words)}:
                 return words == command
             case {"serverUrl": str(pattern)}:
@@ -51,7 +52,8 @@ def restrictions_on(
             if key not in _UNDERSTOOD and _RESTRICTS.match(key) and value not in (None, False):
                 raise ConfigurationError(f"the setting {key!r} restricts servers in an unknown way")
         for key in _SERVERS_ALLOWED:
-            is_off |= _at(each, key) is not None and not any(map(is_named, _list(each, key)))
+            has_list = value_at(each, *key.split(".")) is not None
+            is_off |= has_list and not any(map(is_named, _list(each, key)))
         for key in (*_SERVERS_DENIED, _SHARED_DENIED):
             is_off |= any(map(is_named, _list(each, key)))
         for key in (*_TOOLS_DENIED, "permissions.deny"):
@@ -63,14 +65,8 @@ def restrictions_on(
     return Restrictions(is_off or "*" in denied, frozenset(denied), frozenset(asked))
 
 
-def _at(settings: Any, key: str) -> Any:
-    for part in key.split("."):
-        settings = settings.get(part) if isinstance(settings, Mapping) else None
-    return settings
-
-
 def _list(settings: Settings, key: str) -> list[Any]:
-    if not isinstance(found := _at(settings, key), list | None):
+    if not isinstance(found := value_at(settings, *key.split(".")), list | None):
         raise ConfigurationError(f"{key} must be a list")
     return found or []
 
@@ -112,18 +108,11 @@ def settings_beside(path: Path, projects: Iterable[str]) -> list[Settings]:
     for project in projects:
         folder = Path(project, ".claude")
         found += _read([folder / "settings.json", folder / "settings.local.json"])
-        found += [project_in(each, project) for each in state]
+        found += [object_at(each, "projects", Path(project).as_posix()) for each in state]
     if path.name == ".mcp.json":
         return found
     of_shared = (_SHARED_APPROVED, _SHARED_DENIED)  # these speak of .mcp.json alone
     return [{k: v for k, v in each.items() if k not in of_shared} for each in found]
-
-
-def project_in(settings: Settings, folder: str) -> Settings:
-    """Return the part of Claude Code's own file that is about one project."""
-    projects = settings.get("projects")
-    found = projects.get(Path(folder).as_posix()) if isinstance(projects, Mapping) else None
-    return found if isinstance(found, Mapping) else {}
 
 
 def _read(paths: Iterable[Path]) -> list[Settings]:

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -13,10 +13,16 @@ from typing import Any
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.files import read_data
-from toolbound.mcp.remote.address import MAX_FILE_BYTES, Address, Endpoint, Listed, Program
 from toolbound.mcp.config.entries import Entry, read_entry
-from toolbound.mcp.config.restrictions import Settings, project_in, restrictions_on, settings_beside
-from toolbound.mcp.settings import editor_variables, expanded
+from toolbound.mcp.config.restrictions import Settings, restrictions_on, settings_beside
+from toolbound.mcp.remote.address import Address, Endpoint, Program, ServerConfig
+from toolbound.mcp.settings import (
+    MAX_FILE_BYTES,
+    editor_variables,
+    expanded,
+    object_at,
+    value_at,
+)
 
 # Where clients keep the object of servers. The last is VS Code's settings.json.
 SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"))
@@ -25,7 +31,7 @@ _CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".roo")
 
 @dataclass(frozen=True, slots=True)
 class Servers:
-    usable: dict[str, Listed] = field(default_factory=dict)
+    usable: dict[str, ServerConfig] = field(default_factory=dict)
     off: list[str] = field(default_factory=list)
     faults: dict[str, str] = field(default_factory=dict)  # each names the file and the server
 
@@ -49,42 +55,42 @@ def workspace_of(path: Path) -> str | None:
     return str(path.parent.parent) if is_projects else None
 
 
-def object_at(data: Any, keys: Iterable[str]) -> Mapping[str, Any] | None:
-    for key in keys:
-        data = data.get(key) if isinstance(data, Mapping) else None
-    return data if isinstance(data, Mapping) else None
+def section_for(project: Path) -> tuple[str, ...]:
+    """Return where Claude Code's own file has the servers that are for one project alone."""
+    return "projects", project.as_posix(), "mcpServers"
 
 
-def inputs_of(data: Settings) -> list[Mapping[str, Any]]:
-    """Return VS Code's declarations of what it asks its user for."""
-    given = data.get("inputs") or (object_at(data, ["mcp"]) or {}).get("inputs")
-    return [each for each in given if isinstance(each, Mapping)] if isinstance(given, list) else []
+def _input_defaults(data: Settings) -> dict[str, str]:
+    """Return the defaults of what VS Code asks its user for."""
+    given = data.get("inputs") or value_at(data, "mcp", "inputs")
+    inputs = map(object_at, given) if isinstance(given, list) else ()
+    return {f"input:{each.get('id')}": str(each["default"]) for each in inputs if "default" in each}
 
 
 def _servers(data: Any, source: str, workspace: str | None, beside: list[Settings]) -> Servers:
     data = data if isinstance(data, Mapping) else {}
-    sections = [object_at(data, keys) for keys in SECTIONS]
-    sections.insert(0, object_at(project_in(data, os.getcwd()), ["mcpServers"]))
-    if all(section is None for section in sections):
+    sections = [value_at(data, *keys) for keys in (section_for(Path.cwd()), *SECTIONS)]
+    if not (sections := [each for each in sections if isinstance(each, Mapping)]):
         raise ConfigurationError(f'{source} needs an object "mcpServers" with one entry a server')
     entries: dict[str, Any] = {}
     for section in sections:
-        entries |= {name: given for name, given in (section or {}).items() if name not in entries}
+        entries |= {name: given for name, given in section.items() if name not in entries}
     if isinstance(data.get("workspaceFolder"), str):
         workspace = os.path.abspath(expanded(data["workspaceFolder"]))
     known = editor_variables(workspace or os.getcwd())
-    known |= {f"input:{i.get('id')}": str(i["default"]) for i in inputs_of(data) if "default" in i}
+    known |= _input_defaults(data)
     found = Servers()
     for name, given in entries.items():
         try:
             entry = read_entry(given)
             listed = entry and _listed(name, entry, [data, *beside], known, workspace)
-            if listed and _is_gateway_of(source, listed.address):
-                listed = None  # it would start itself without end
         except ConfigurationError as error:
             found.faults[name] = f"{source}, server {name!r}: {error}"
+            continue
+        if listed and not _is_gateway_of(source, listed.address):  # it would start itself for ever
+            found.usable[name] = listed
         else:
-            found.usable.update({name: listed}) if listed else found.off.append(name)
+            found.off.append(name)
     if not found.usable:
         faults = "; ".join(found.faults.values())
         raise ConfigurationError(faults or f"{source} names no server that is switched on")
@@ -104,12 +110,12 @@ def _is_gateway_of(source: str, address: Address) -> bool:
 
 def _listed(
     name: str, entry: Entry, settings: list[Settings], known: dict[str, str], workspace: str | None
-) -> Listed | None:
+) -> ServerConfig | None:
     address = _address(entry, known, workspace)
     command = [address.command, *address.args] if isinstance(address, Program) else []
     found = restrictions_on(name, command, getattr(address, "url", ""), settings)
     asked = found.asked.union(entry.toolbound.ask)
-    listed = Listed(address, entry.denied | found.denied, entry.allow_lists, asked)
+    listed = ServerConfig(address, entry.denied | found.denied, entry.allow_lists, asked)
     return None if found.is_off else listed
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from toolbound.mcp.client import namespace_of
+from toolbound.mcp.remote.address import namespace_of
 
 _TEXT = """\
 # The policy of a toolbound gateway. Restart the client after a change.

@@ -1,6 +1,5 @@
 """Moving a client's servers behind a gateway: what would move, and the files that say so."""
 
-import copy
 import itertools
 import json
 import os
@@ -17,19 +16,18 @@ from toolbound.core.errors import ConfigurationError
 from toolbound.core.ids import digest
 from toolbound.files import parse_data, read_data
 from toolbound.mcp.config import jsonedit
+from toolbound.mcp.config.discovery import ServerList
 from toolbound.mcp.config.entries import read_entry
-from toolbound.mcp.remote.logins import own_folder
-from toolbound.mcp.config.discovery import Place
 from toolbound.mcp.config.restrictions import Settings, restrictions_on, settings_beside
-from toolbound.mcp.config.servers import inherited_variables, object_at
-from toolbound.mcp.settings import VARIABLE, editor_variables, input_variable
+from toolbound.mcp.config.servers import inherited_variables
+from toolbound.mcp.settings import VARIABLE, editor_variables, input_variable, object_at, own_folder
 
 _WORKSPACE = "TOOLBOUND_WORKSPACE"
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    place: Place
+class Wrapping:
+    place: ServerList
     original: bytes
     moved: dict[str, Any]  # each entry, with what the client's other settings forbid of it
     staying: dict[str, str]  # with the reason
@@ -37,27 +35,27 @@ class Plan:
 
     @property
     def folder(self) -> Path:
-        """Outside the project, so that no tool that may write there can change its own policy."""
+        """Return a folder outside the project, where tools cannot change their own policy."""
         place = self.place
         name = re.sub(r"\W+", "-", Path(place.workspace or place.path.parent).name).strip("-")
         return own_folder() / "gateways" / f"{name}-{digest(str(place.path), place.keys)[:8]}"
 
 
-def plan_for(place: Place) -> Plan:
+def plan_wrapping(place: ServerList) -> Wrapping:
     original = place.path.read_bytes()
     data = parse_data(original, str(place.path), keep_spelling=True)
     # A user's servers run in every project, so the lists of each project go along.
-    projects = [place.workspace] if place.workspace else list(object_at(data, ["projects"]) or ())
+    projects = [place.workspace] if place.workspace else list(object_at(data, "projects"))
     settings = [data, *settings_beside(place.path, projects)]
-    entries = dict(object_at(data, place.keys) or {})
+    entries = object_at(data, *place.keys)
     moved, staying = {}, {}
     for name, given in entries.items():
         try:
             if not _is_gateway(given):
-                moved[name] = _carried(name, given, settings)
+                moved[name] = _with_client_rules(name, given, settings)
         except ConfigurationError as error:
             staying[name] = str(error)
-    plan = Plan(place, original, moved, staying, place.gateway in entries)
+    plan = Wrapping(place, original, moved, staying, place.gateway in entries)
     if plan.has_gateway and str(plan.folder / "servers.json") not in _words(entries[place.gateway]):
         raise ConfigurationError(
             f"{place.path} has a server named {place.gateway} that init did not write here; "
@@ -67,9 +65,8 @@ def plan_for(place: Place) -> Plan:
 
 
 def _words(given: Any) -> list[str]:
-    given = given if isinstance(given, Mapping) else {}
-    arguments = given.get("args")
-    return [str(w) for w in (given.get("command"), *(arguments if type(arguments) is list else ()))]
+    command, arguments = (object_at(given).get(key) for key in ("command", "args"))
+    return [str(word) for word in (command, *(arguments if type(arguments) is list else ()))]
 
 
 def _is_gateway(given: Any) -> bool:
@@ -78,7 +75,7 @@ def _is_gateway(given: Any) -> bool:
     return "--config" in words and any(Path(a).stem == "toolbound" and b == "mcp" for a, b in pairs)
 
 
-def _carried(name: str, given: Any, settings: list[Settings]) -> dict[str, Any]:
+def _with_client_rules(name: str, given: Any, settings: list[Settings]) -> dict[str, Any]:
     """Return an entry that keeps the client's rules, which will no longer fit the tools' names."""
     entry = read_entry(given)
     found = entry and restrictions_on(name, _words(given), entry.address, settings)
@@ -94,7 +91,7 @@ def _carried(name: str, given: Any, settings: list[Settings]) -> dict[str, Any]:
     return {**given, "toolbound": rules} if any(rules.values()) else dict(given)
 
 
-def apply(plan: Plan) -> Path:
+def apply(plan: Wrapping) -> Path:
     """Write the gateway's file of servers, and then the client's. Return the backup."""
     place, servers_file = plan.place, plan.folder / "servers.json"
     # Without a gateway in the client's file, an older file of servers has been given up.
@@ -115,7 +112,7 @@ def apply(plan: Plan) -> Path:
     return backup
 
 
-def _passed_variables(entries: Mapping[str, Any], place: Place) -> dict[str, str]:
+def _passed_variables(entries: Mapping[str, Any], place: ServerList) -> dict[str, str]:
     """Have the client go on filling in what only it knows, and hand that to the gateway."""
     passed, inherited = {}, inherited_variables()
     for variable in VARIABLE.finditer(json.dumps(entries, ensure_ascii=False)):
@@ -132,10 +129,10 @@ def _passed_variables(entries: Mapping[str, Any], place: Place) -> dict[str, str
     return passed
 
 
-def _client_file(plan: Plan, passed: dict[str, str]) -> bytes:
+def _client_file(plan: Wrapping, passed: dict[str, str]) -> bytes:
     place, folder, name = plan.place, plan.folder, str(plan.place.path)
-    expected = copy.deepcopy(parse_data(plan.original, name))
-    entries: Any = object_at(expected, place.keys)
+    expected = parse_data(plan.original, name)
+    entries: Any = object_at(expected, *place.keys)
     files = {"--config": folder / "servers.json", "--policy": folder / "policy.yaml"}
     files["--store"] = own_folder() / "store.db"  # shared, so that untrusted text counts in all
     words = [str(word) for pair in files.items() for word in pair]

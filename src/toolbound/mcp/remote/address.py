@@ -1,16 +1,16 @@
-"""Where a server is, and which of its tools may be used."""
+"""Where a server is, how to sign in to it, and which of its tools may be used."""
 
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import urlsplit
 
-from toolbound.core.errors import ConfigurationError
+import msgspec
 
-MAX_FILE_BYTES = 10_000_000
+from toolbound.core.errors import ConfigurationError
+from toolbound.mcp.settings import matches, plain_key
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~\w-]+", re.ASCII)
 
@@ -41,11 +41,15 @@ class Endpoint:
 
     @property
     def label(self) -> str:
-        """Without the parts of a URL in which people keep keys."""
+        """Return its host, without the parts of a URL in which people keep keys."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
 
 Address = Program | Endpoint
+
+
+def namespace_of(server: str) -> str:
+    return re.sub(r"[^\w-]+", "_", server.strip())
 
 
 def checked_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
@@ -56,22 +60,34 @@ def checked_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
     return headers
 
 
+class OAuth(msgspec.Struct, frozen=True, rename=plain_key):
+    enabled: bool = True
+    client_id: str = ""
+    client_secret: str = ""
+    client_metadata_url: str = ""
+    issuer: str = ""
+    scopes: list[str] | str | None = None
+    scope: str | None = None
+    callback_port: int = 0
+    redirect_uri: str = ""
+
+
 @dataclass(frozen=True, slots=True)
-class Listed:
+class ServerConfig:
     """A server in a file, and what the file says of its tools, by their names or by globs."""
 
     address: Address
-    without: frozenset[str] = frozenset()
+    denied: frozenset[str] = frozenset()
     allow_lists: tuple[frozenset[str], ...] = ()  # a tool must be in each
     asked: frozenset[str] = frozenset()
 
     def offers(self, tool: str) -> bool:
-        is_allowed = all(_is_among(tool, allowed) for allowed in self.allow_lists)
-        return is_allowed and not _is_among(tool, self.without)
+        is_allowed = all(_is_listed(tool, allowed) for allowed in self.allow_lists)
+        return is_allowed and not _is_listed(tool, self.denied)
 
     def asks_about(self, tool: str) -> bool:
-        return _is_among(tool, self.asked)
+        return _is_listed(tool, self.asked)
 
 
-def _is_among(name: str, patterns: frozenset[str]) -> bool:
-    return name in patterns or any(fnmatchcase(name, each.strip()) for each in patterns)
+def _is_listed(tool: str, patterns: frozenset[str]) -> bool:
+    return tool in patterns or matches(tool, map(str.strip, patterns))

@@ -5,26 +5,27 @@ import re
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import httpx2
+from mcp.client.oauth import (
+    AuthContext,
+    AuthorizationRequiredError,
+    Challenge,
+    FileOAuthStore,
+    OAuthApp,
+    RegisteredClient,
+    ServerSettings,
+    ServerSettingsLookup,
+    UserAuth,
+    authorize_in_browser,
+)
 
 from toolbound.core.principal import APPLICATION, Principal, owner_digest
-from toolbound.mcp.config.entries import OAuth
+from toolbound.mcp.remote.address import OAuth
+from toolbound.mcp.remote.upstream import UserHeaders
+from toolbound.mcp.settings import own_folder
 from toolbound.tools import callables
 from toolbound.tools.context import Context
-
-if TYPE_CHECKING:
-    from mcp.client.oauth import (
-        AuthContext,
-        OAuthApp,
-        ServerSettings,
-        ServerSettingsLookup,
-        UserAuth,
-    )
-
-    from toolbound.mcp.remote.upstream import UserHeaders
 
 # Tells a user's own connection whose tokens to send. It never leaves this process.
 _WHOSE = "x-toolbound-login"
@@ -33,13 +34,8 @@ _PLAIN_SCOPE = re.compile(r"\w[\w.:/@+-]{0,199}", re.ASCII)
 MAX_SCOPES = 20
 
 
-def own_folder() -> Path:
-    """Return the folder of this user's tokens and gateways. A host passes on HOME, not XDG_*."""
-    return Path.home() / ".toolbound"
-
-
 class Login(httpx2.Auth):
-    """One server's saved tokens. Each user has their own, and the `owner`'s list its tools."""
+    """One server's saved tokens. Each user has their own, and the `owner`'s are used for lists."""
 
     def __init__(self, url: str, oauth: OAuth | None, fill: Callable[[str], str]) -> None:
         self.name, self.owner = "SERVER", Principal("local")
@@ -52,8 +48,6 @@ class Login(httpx2.Auth):
 
     async def sign_in(self, more_scopes: Sequence[str] = ()) -> None:
         """Take the owner through the authorization server's pages, in this machine's browser."""
-        from mcp.client.oauth import Challenge, authorize_in_browser
-
         if self._client[0] and not self._issuer:
             self._issuer = await self._discovered_issuer()
         auth = self._auth(owner_digest(self.owner))
@@ -67,7 +61,7 @@ class Login(httpx2.Auth):
             await self._auth(whose).delete_tokens()
         return had_tokens
 
-    async def headers_of(self, ctx: Context, given: "UserHeaders | None") -> Mapping[str, str]:
+    async def headers_of(self, ctx: Context, given: UserHeaders | None) -> Mapping[str, str]:
         """Give another user a connection of their own, so that none acts with another's tokens."""
         own = await callables.run(lambda: given(ctx), callables.is_async(given)) if given else {}
         if ctx.user.is_same_user(self.owner) or ctx.user.is_same_user(APPLICATION):
@@ -79,7 +73,6 @@ class Login(httpx2.Auth):
     async def async_auth_flow(
         self, request: httpx2.Request
     ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
-        from mcp.client.oauth import AuthorizationRequiredError
 
         other = request.headers.pop(_WHOSE, None)
         if "authorization" in request.headers and not self._is_required:  # from `user_headers`
@@ -124,15 +117,14 @@ class Login(httpx2.Auth):
         found = await self._app(None).auth(self._url, user_id="discovery").discover()
         return found.authorization_server.issuer
 
-    def _auth(self, whose: str) -> "UserAuth":
+    def _auth(self, whose: str) -> UserAuth:
         return self._configured.auth(self._url, user_id=whose)
 
     @cached_property
-    def _configured(self) -> "OAuthApp":
+    def _configured(self) -> OAuthApp:
         return self._app(self._settings)
 
-    def _app(self, settings: "ServerSettingsLookup | None") -> "OAuthApp":
-        from mcp.client.oauth import FileOAuthStore, OAuthApp
+    def _app(self, settings: ServerSettingsLookup | None) -> OAuthApp:
 
         store = FileOAuthStore(self._folder, encryption_key=None)  # only its owner can read it
         document = self._oauth.client_metadata_url or None
@@ -140,8 +132,7 @@ class Login(httpx2.Auth):
             "toolbound", store=store, server_settings=settings, client_metadata_url=document
         )
 
-    async def _settings(self, context: "AuthContext") -> "ServerSettings":
-        from mcp.client.oauth import RegisteredClient, ServerSettings
+    async def _settings(self, context: AuthContext) -> ServerSettings:
 
         oauth, (client_id, secret), client = self._oauth, self._client, None
         # A client's secret goes only to the issuer at which its user signed in.

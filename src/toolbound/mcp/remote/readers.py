@@ -1,7 +1,6 @@
 """Reading a server's resources and prompts as calls, so that each is checked and recorded."""
 
 from collections.abc import Callable, Iterable, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 from toolbound.core.background import on_shared_loop
@@ -9,11 +8,13 @@ from toolbound.core.errors import Code, ToolError
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 from toolbound.core.trust import addresses_in
-from toolbound.mcp.remote import results
 from toolbound.mcp.conditions import conditions_of
+from toolbound.mcp.remote import results
 from toolbound.mcp.remote.tool import RemoteCall
 from toolbound.mcp.remote.upstream import Upstream
+from toolbound.mcp.settings import matches
 from toolbound.tools.context import Context
+from toolbound.tools.contract import Definition
 from toolbound.tools.sources import ToolSource
 from toolbound.tools.tool import AnyTool, Tool
 
@@ -34,8 +35,8 @@ _READERS = {
 }
 
 
-def is_reader(tool: AnyTool) -> bool:
-    return hasattr(tool.function, "mcp_reader")
+class Reader(Tool[..., Any]):
+    """A tool that reads a resource or gets a prompt. It is not listed to clients."""
 
 
 def reader_name(server: Upstream, action: str) -> str:
@@ -52,7 +53,7 @@ async def action_for(server: Upstream, uri: str) -> str:
 
 
 class Readers(ToolSource):
-    """Tools that are not listed to clients, but that rules can name like any other."""
+    """The readers of some servers, which rules can name like any other tool."""
 
     def __init__(
         self,
@@ -60,7 +61,7 @@ class Readers(ToolSource):
         patterns: Iterable[str],
         ruled: Callable[[], Sequence[AnyTool]],
     ) -> None:
-        """`patterns` are those of the rules, and `ruled` gives all tools under them."""
+        """Take the patterns of the rules, and a function that gives all tools under them."""
         self._servers, self._ruled = list(servers), ruled
         self._naming = [pattern for pattern in patterns if "/" in pattern]
         self._offers: list[tuple[Upstream, str]] = []
@@ -72,7 +73,7 @@ class Readers(ToolSource):
             (server, action)
             for server in self._servers
             for action, (capability, _, _) in _READERS.items()
-            if capability in server.news.capabilities
+            if capability in server.state.capabilities
         ]
         if offers != self._offers:
             self._offers, self._tools = offers, [self._tool(*offer) for offer in offers]
@@ -84,17 +85,15 @@ class Readers(ToolSource):
         Rules on a server's tools would be pointless if its resources gave the same data away.
         So where there are any, a rule has to name the reader.
         """
-        name, own = (
-            reader_name(server, action),
-            [t for t in self._ruled() if t.server == server.key],
-        )
+        name = reader_name(server, action)
+        own = [tool for tool in self._ruled() if tool.server == server.key]
         if not any(tool.name == name and tool.allows(user) for tool in own):
             return False
-        tools = [tool for tool in own if not is_reader(tool)]
+        tools = [tool for tool in own if not isinstance(tool, Reader)]
         is_restricted = (server.has_tools and not tools) or any(
             tool.options.bind or not tool.allows(user) or _is_guarded_read(tool) for tool in tools
         )
-        return not is_restricted or any(fnmatchcase(name, each) for each in self._naming)
+        return not is_restricted or matches(name, self._naming)
 
     def _tool(self, server: Upstream, action: str) -> AnyTool:
         async def handler(ctx: Context, /, **params: Any) -> Any:
@@ -108,10 +107,8 @@ class Readers(ToolSource):
                 call.relay.results[ctx.call_id] = result
             return results.value_of({"content": _blocks(result)}, fails_cleanly=True)
 
-        handler.mcp_reader = True  # type: ignore[attr-defined]
         _, about, schema = _READERS[action]
-        definition = {"name": reader_name(server, action), "description": about}
-        tool = Tool.from_schema(definition | {"inputSchema": schema}, handler, "read")
+        tool = Reader(handler, "read", {}, Definition(reader_name(server, action), about, schema))
         tool.server, tool.target = server.key, server.target
         return tool.with_options(approval="never") if action == READ else tool
 

@@ -9,12 +9,13 @@ from toolbound.core.ids import new_id
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
 
+TASKS = "io.modelcontextprotocol/tasks"  # the name of the extension
 ANSWER_SECONDS = 600.0
 DISMISSED: JsonObject = {"action": "cancel"}
 
 
 class Relay:
-    """Made on the gateway's loop. Connections run on the shared loop, and ask from there."""
+    """One call's link to its client. It is made on the gateway's loop, and asked from another."""
 
     def __init__(self, user: Principal, modes: JsonObject | None, takes_tasks: bool) -> None:
         self.user = user

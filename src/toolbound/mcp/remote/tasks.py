@@ -6,9 +6,12 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from toolbound.calls.completion import find_completable
+from toolbound.calls.deferral import give_up
 from toolbound.core.background import start_task
 from toolbound.core.errors import Deferred, OutcomeUnknown, ToolboundError, ToolError
 from toolbound.core.messages import JsonObject
+from toolbound.records import AsyncRecords
 
 if TYPE_CHECKING:
     from toolbound.mcp.remote.tool import RemoteCall
@@ -18,7 +21,13 @@ MAX_FAILED_POLLS = 5
 LONGEST_WAIT = 7 * 24 * 3600
 
 log = logging.getLogger("toolbound.mcp")
-_under_way: set[object] = set()  # a loop holds its tasks weakly
+_under_way: set[object] = set()
+
+
+def _keep(work: Any) -> None:
+    """Hold on to a task until it ends, since its loop holds it only weakly."""
+    _under_way.add(work)
+    work.add_done_callback(_under_way.discard)
 
 
 def task_in(result: JsonObject) -> JsonObject | None:
@@ -29,9 +38,7 @@ def task_in(result: JsonObject) -> JsonObject | None:
 
 async def result_of(task: JsonObject, call: "RemoteCall") -> JsonObject:
     """Return a task's result if it comes in time, and else raise `Deferred`."""
-    following = asyncio.create_task(_follow(task, call))
-    _under_way.add(following)
-    following.add_done_callback(_under_way.discard)
+    _keep(following := asyncio.create_task(_follow(task, call)))
     if call.relay:
         call.relay.following = following
     margin = min(LAST_SECOND, (call.ctx.deadline - time.time()) / 2)
@@ -45,7 +52,7 @@ async def result_of(task: JsonObject, call: "RemoteCall") -> JsonObject:
         raise
     if following.done():
         return following.result()
-    raise _Followed(task, following, call)
+    raise _DeferredTask(task, following, call)
 
 
 async def _follow(task: JsonObject, call: "RemoteCall") -> JsonObject:
@@ -92,7 +99,7 @@ def _seconds(task: JsonObject, name: str) -> float | None:
     return milliseconds / 1000 if type(milliseconds) is int and milliseconds > 0 else None
 
 
-class _Followed(Deferred):
+class _DeferredTask(Deferred):
     def __init__(
         self, task: JsonObject, following: asyncio.Task[JsonObject], call: "RemoteCall"
     ) -> None:
@@ -101,15 +108,9 @@ class _Followed(Deferred):
         self._following, self._call = following, call
 
     def handed_on(self, store: Any) -> None:
-        completing = start_task(self._complete(store))
-        _under_way.add(completing)
-        completing.add_done_callback(_under_way.discard)
+        _keep(start_task(self._complete(store)))
 
     async def _complete(self, store: Any) -> None:
-        from toolbound.calls.completion import find_completable
-        from toolbound.calls.deferral import give_up
-        from toolbound.records import AsyncRecords
-
         records, call_id = AsyncRecords(), self._call.ctx.call_id
         records.store = store
         try:

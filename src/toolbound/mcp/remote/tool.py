@@ -5,17 +5,17 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from toolbound.core.background import on_shared_loop
 from toolbound.core.backoff import backoff
 from toolbound.core.errors import OutcomeUnknown, ToolError
 from toolbound.core.messages import JsonObject
-from toolbound.mcp.remote import results
-from toolbound.mcp.remote import tasks
-from toolbound.mcp.remote.connection import Exchange, OnProgress, exchange, explanation
+from toolbound.mcp.remote import faults, results, tasks
+from toolbound.mcp.remote.faults import HttpReply, explanation, http_reply
+from toolbound.mcp.remote.pool import Identity
 from toolbound.mcp.remote.relay import ANSWER_SECONDS, DISMISSED, Relay, current_relay
+from toolbound.mcp.settings import matches
 from toolbound.schema.standalone import compiles, modern
 from toolbound.tools.context import Context
 from toolbound.tools.contract import Definition
@@ -25,7 +25,7 @@ from toolbound.tools.tool import AnyTool, Arguments, Tool
 from toolbound.tools.validation import Invalid, parse
 
 if TYPE_CHECKING:
-    from toolbound.mcp.remote.upstream import Identity, Upstream
+    from toolbound.mcp.remote.upstream import Upstream
 
 MAX_ROUNDS = 100
 
@@ -41,7 +41,7 @@ class RemoteTool(Tool[..., Any]):
     listed: JsonObject  # its definition, as the server gave it
 
     def validate(self, value: Any) -> Arguments:
-        """Also refuse a number that would be rounded, since the SDK sends only floats."""
+        """Validate as usual, and refuse a decimal that would be rounded: the SDK sends floats."""
         arguments = super().validate(value)
         if arguments.repairs and (paths := list(_rounded(value, arguments.given, ()))):
             raise Invalid(f"{path_text(path)}: {_TOO_LONG}" for path in paths)
@@ -89,9 +89,7 @@ def tool_from(server: "Upstream", name: str, definition: JsonObject) -> AnyTool:
         takes_tasks = call.relay and call.relay.takes_tasks
         if task_support == "required" or (task_support == "optional" and takes_tasks):
             params["task"] = {}
-        call.fails_cleanly = any(
-            fnmatchcase(server.prefix + name, pattern) for pattern in server.clean_failures
-        )
+        call.fails_cleanly = matches(server.prefix + name, server.clean_failures)
         headers = inbound.mcp_param_headers(mirrored, arguments)
         return call.value_of(await on_shared_loop(call.result("tools/call", params, headers)))
 
@@ -108,7 +106,7 @@ def tool_from(server: "Upstream", name: str, definition: JsonObject) -> AnyTool:
 class RemoteCall:
     """One call to a server, with the rounds of questions or the task that it may lead to."""
 
-    def __init__(self, server: "Upstream", identity: "Identity", ctx: Context) -> None:
+    def __init__(self, server: "Upstream", identity: Identity, ctx: Context) -> None:
         self.server, self.identity, self.ctx = server, identity, ctx
         self.relay: Relay | None = current_relay.get()
         self.fails_cleanly = False
@@ -119,15 +117,15 @@ class RemoteCall:
         """Return the server's last answer. Raises `Deferred` if its task takes too long."""
         going_on: JsonObject = {}
         for rounds in range(MAX_ROUNDS):
-            exchange.set(http := Exchange())
+            http_reply.set(http := HttpReply())
             try:
-                result = await self.request(method, params | going_on, headers, self._reporter())
+                result = await self.request(method, params | going_on, headers)
             except Exception as error:
-                self.server.news.tools_changed |= results.hints_at_a_change(error)
+                self.server.state.tools_changed |= faults.suggests_a_changed_tool(error)
                 log.info("A call to %s failed: %s", self.server.label, explanation(error, http))
                 if self.relay:
                     self.relay.refusal = error
-                fault = results.fault_of(error, http)
+                fault = faults.fault_of(error, http)
                 # A later round cannot speak for what the earlier ones did.
                 is_late = rounds and isinstance(fault, ToolError)
                 raise (OutcomeUnknown(str(fault)) if is_late else fault) from None
@@ -145,13 +143,9 @@ class RemoteCall:
         raise OutcomeUnknown("The server kept putting off its answer.")
 
     async def request(
-        self,
-        method: str,
-        params: JsonObject,
-        headers: Mapping[str, str] | None = None,
-        on_progress: OnProgress | None = None,
+        self, method: str, params: JsonObject, headers: Mapping[str, str] | None = None
     ) -> JsonObject:
-        return await self.server.request(self.identity, method, params, headers, on_progress, self)
+        return await self.server.pool.request(self.identity, method, params, headers, self)
 
     def value_of(self, result: JsonObject) -> Any:
         if self.relay:
@@ -183,8 +177,7 @@ class RemoteCall:
         finally:
             self.ctx.deadline += time.time() - began - ANSWER_SECONDS
 
-    def _reporter(self) -> OnProgress | None:
-        async def report(done: float, total: float | None, message: str | None) -> None:
-            self.ctx.progress(message or "", done, total)
-
-        return report if self.ctx.on_progress else None
+    async def report_progress(
+        self, progress: float, total: float | None, message: str | None
+    ) -> None:
+        self.ctx.progress(message or "", progress, total)

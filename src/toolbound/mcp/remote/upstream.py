@@ -1,32 +1,25 @@
-"""One server as a source of tools: its connections, its list, and calls to it."""
+"""One server as a source of tools: its lists, kept up to date."""
 
 import asyncio
-import atexit
-import dataclasses
 import logging
 import os
 import time
-import weakref
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
-from toolbound.core.background import on_shared_loop, shared_loop, start_task
+from toolbound.core.background import in_thread, on_shared_loop, shared_loop
+from toolbound.core.backoff import backoff
 from toolbound.core.errors import Code, ToolError
 from toolbound.core.ids import digest
 from toolbound.core.messages import JsonObject
-from toolbound.mcp.remote import results
-from toolbound.mcp.remote.address import Endpoint, Listed, checked_headers
-from toolbound.mcp.remote.connection import (
-    Connection,
-    Exchange,
-    News,
-    ServerUnavailable,
-    exchange,
-    explanation,
-)
+from toolbound.mcp.remote import faults
+from toolbound.mcp.remote.address import Endpoint, ServerConfig, checked_headers
+from toolbound.mcp.remote.faults import HttpReply, ServerUnavailable, explanation, http_reply
+from toolbound.mcp.remote.pool import Identity, Pool, ServerState
 from toolbound.mcp.remote.tool import tool_from
 from toolbound.tools import callables
 from toolbound.tools.context import Context
@@ -34,11 +27,9 @@ from toolbound.tools.sources import ToolSource
 from toolbound.tools.tool import AnyTool
 
 UserHeaders = Callable[[Context], Mapping[str, str] | Awaitable[Mapping[str, str]]]
-Identity = tuple[tuple[str, str], ...]  # a user's own headers
 
 MAX_PAGES = 10_000
 MAX_TOOLS = 100_000
-IDLE_CONNECTIONS = 64
 LIST_SECONDS = 60.0  # how long a list is believed when the server sends no word
 LONGEST_RETRY_SECONDS = 300.0
 PATIENCE_SECONDS = 2.0  # how long a step waits for a newer list than the one at hand
@@ -56,7 +47,7 @@ log = logging.getLogger("toolbound.mcp")
 class Upstream(ToolSource):
     def __init__(
         self,
-        server: Listed,
+        server: ServerConfig,
         namespace: str | None,
         timeout: float,
         user_headers: UserHeaders | None = None,
@@ -65,24 +56,20 @@ class Upstream(ToolSource):
         self.label = namespace or server.address.label
         self.prefix = f"{namespace}__" if namespace else ""
         self.clean_failures = clean_failures
-        self.is_closed = False
+        self.timeout, self.is_http = timeout, isinstance(server.address, Endpoint)
+        self.state = ServerState()
+        self.pool = Pool(server.address, timeout, self.state)
         self.fault: ServerUnavailable | None = None  # why it has never given a list
         self.is_reported = False  # the log has been told of that
         self.is_needed = True  # nothing can go on before its list, so that is waited for
-        self._patience: float | None = None  # for how long, if a gateway must not be held up
-        self.is_http = isinstance(server.address, Endpoint)
         self.linked: dict[str, None] = {}  # the URIs that its latest results have linked to
-        self._modes: JsonObject | None = None  # of elicitation, if it may ask
+        self._server, self._user_headers = server, user_headers
+        self._patience: float | None = None  # how long a gateway waits for its first list
         self._catalogues: dict[str, tuple[int, float, list[JsonObject]]] = {}
-        self._failures = 0
-        self._server, self.timeout, self._user_headers = server, timeout, user_headers
-        self._connections: dict[Identity, Connection] = {}
-        self.news, self._fresh_until = News(), 0.0
+        self._failures, self._fresh_until = 0, 0.0
         self._listing: asyncio.Task[None] | None = None
         self._definitions: list[Any] | None = None
         self._tools: Sequence[AnyTool] = ()
-        weakref.finalize(self, _abandon, self._connections).atexit = False
-        _all.add(self)
 
     @cached_property
     def key(self) -> str:
@@ -110,12 +97,12 @@ class Upstream(ToolSource):
 
     @property
     def is_stale(self) -> bool:
-        return not self.is_closed and (
-            self.is_needed or self.news.tools_changed or time.monotonic() >= self._fresh_until
+        return not self.pool.is_closed and (
+            self.is_needed or self.state.tools_changed or time.monotonic() >= self._fresh_until
         )
 
     async def tools(self) -> Sequence[AnyTool]:
-        """The last list that the server gave, brought up to date if need be."""
+        """Return the last list that the server gave, brought up to date if need be."""
         if self.is_stale:
             await on_shared_loop(self._refresh())
         return self._tools
@@ -136,12 +123,12 @@ class Upstream(ToolSource):
 
     def serve_gateway(self, patience: float, modes: JsonObject | None) -> None:
         """Bound the wait for its first list, and let it ask users in these modes of elicitation."""
-        self.is_needed |= modes != self._modes  # a handshake that did not say so is made anew
-        self._patience, self._modes = patience, modes
+        self.is_needed |= modes != self.pool.modes  # a handshake that did not say so is made anew
+        self._patience, self.pool.modes = patience, modes
 
     async def catalogue(self, method: str) -> list[JsonObject]:
         """Return its resources, templates or prompts: the last list, if it gives none now."""
-        changes, now = self.news.changes[method.partition("/")[0]], time.monotonic()
+        changes, now = self.state.changes[method.partition("/")[0]], time.monotonic()
         seen, until, entries = self._catalogues.get(method, (-1, 0.0, []))
         if seen != changes or now >= until:
             try:
@@ -149,7 +136,7 @@ class Upstream(ToolSource):
                     listed = await on_shared_loop(self._pages(method, CATALOGUES[method]))
                 entries, pause = [each for each in listed if isinstance(each, dict)], LIST_SECONDS
             except Exception as error:
-                why, pause = explanation(error, Exchange()), PATIENCE_SECONDS
+                why, pause = explanation(error, HttpReply()), PATIENCE_SECONDS
                 log.warning("%s did not answer %s: %s", self.label, method, why)
             self._catalogues[method] = changes, time.monotonic() + pause, entries
         return entries
@@ -163,21 +150,23 @@ class Upstream(ToolSource):
         """Count one client more, or fewer, that wants to hear when a resource changes."""
 
         async def change() -> None:
-            self.news.subscribers += Counter({uri: more})
+            self.state.subscribers += Counter({uri: more})
             with suppress(ServerUnavailable):  # the next connection subscribes by itself
-                await (connection := self._connection(())).opened()
+                await (connection := self.pool.connection()).opened()
                 await connection.subscribe()
 
         await on_shared_loop(change())
 
     async def _list(self) -> None:
-        self._fresh_until, http = 0.0, Exchange()
+        self._fresh_until, http = 0.0, HttpReply()
         try:
-            connection = self._connection(())
-            self.news.tools_changed = False
+            # Importing the SDK takes a second, in which other runs go on.
+            await in_thread(lambda: import_module("toolbound.mcp.remote.connection"))
+            connection = self.pool.connection()
+            self.state.tools_changed = False
             await connection.opened()
-            exchange.set(http)
-            self.news.tools_changed = False
+            http_reply.set(http)
+            self.state.tools_changed = False
             async with asyncio.timeout(self.timeout):
                 definitions = await self._pages("tools/list", "tools")
         except Exception as error:
@@ -185,13 +174,13 @@ class Upstream(ToolSource):
             if self._definitions is None:
                 self._tools = self._tools if self.fault else []  # a new list, so that this is seen
                 self.fault = ServerUnavailable(fault, http.status)
-            elif not self.is_closed and not self._failures:
+            elif not self.pool.is_closed and not self._failures:
                 log.warning("Keeping the last list of tools, since %s", fault)
-            self.news.tools_changed, self._failures = False, min(self._failures + 1, 20)
-            pause = min(2.0**self._failures, LONGEST_RETRY_SECONDS)
+            self.state.tools_changed, self._failures = False, self._failures + 1
+            pause = backoff(self._failures, 2.0, LONGEST_RETRY_SECONDS)
         else:
             if definitions != self._definitions:
-                self._definitions, self._tools = definitions, self._adopt(definitions)
+                self._definitions, self._tools = definitions, self._tools_from(definitions)
             self.fault, self._failures, pause = None, 0, LIST_SECONDS
         self.is_needed, self._fresh_until = False, time.monotonic() + pause
 
@@ -201,9 +190,9 @@ class Upstream(ToolSource):
         seen: set[str] = set()
         while len(seen) < MAX_PAGES and len(definitions) <= MAX_TOOLS:
             try:
-                page = await self.request((), method, params)
+                page = await self.pool.request((), method, params)
             except Exception as error:
-                if results.offers_no_tools(error) and not seen:
+                if faults.code_of(error) == faults.METHOD_NOT_FOUND and not seen:
                     return []
                 raise
             definitions += page.get(key) or ()
@@ -217,7 +206,7 @@ class Upstream(ToolSource):
             params = {"cursor": cursor}
         raise ValueError(f"its list has over {MAX_PAGES:,} pages or {MAX_TOOLS:,} entries")
 
-    def _adopt(self, definitions: list[Any]) -> list[AnyTool]:
+    def _tools_from(self, definitions: list[Any]) -> list[AnyTool]:
         tools: dict[str, AnyTool] = {}
         server = self._server
         for definition in definitions:
@@ -244,68 +233,3 @@ class Upstream(ToolSource):
         except Exception:
             log.exception("user_headers raised for %s", self.label)
             raise ToolError(Code.FORBIDDEN, "There are no credentials for this user.") from None
-
-    async def request(self, identity: Identity, method: str, *details: Any) -> JsonObject:
-        """Sent a second time only if the server had forgotten the session, and so refused it."""
-        try:
-            return await self._send(self._connection(identity), method, *details)
-        except Exception as error:
-            if not results.has_lost_session(error):
-                raise
-        return await self._send(self._connection(identity), method, *details)
-
-    async def _send(self, connection: Connection, method: str, *details: Any) -> JsonObject:
-        exchange.set(exchange.get() or Exchange())
-        connection.requests += 1
-        try:
-            await connection.opened()
-            return await connection.request(method, *details)
-        except Exception as error:
-            connection.is_retired |= results.has_lost_session(error)
-            raise
-        finally:
-            connection.requests -= 1
-            if not connection.requests and connection.is_retired:
-                connection.leave()
-
-    def _connection(self, identity: Identity) -> Connection:
-        """One for each set of credentials: a server may tie its session to them."""
-        if self.is_closed:
-            raise ServerUnavailable("the client was closed")
-        connections = self._connections
-        found = connections.pop(identity, None)
-        if found and found.modes != self._modes and not found.is_modern:
-            found.retire()
-        if not found or found.is_over or found.is_retired or found.loop is not shared_loop():
-            address = self._server.address
-            if isinstance(address, Endpoint):
-                usual = {name.lower(): value for name, value in address.headers.items()}
-                address = dataclasses.replace(address, headers=usual | dict(identity))
-            # A server that has started afresh may have other tools.
-            self.news.tools_changed |= not identity
-            found = Connection(address, self.timeout, None if identity else self.news, self._modes)
-            idle = [key for key, other in connections.items() if key and not other.requests]
-            for key in idle[:-IDLE_CONNECTIONS]:
-                connections.pop(key).leave()
-        connections[identity] = found
-        return found
-
-    async def close(self) -> None:
-        """To be run on the shared loop."""
-        self.is_closed = True
-        ours = [each for each in self._connections.values() if each.loop is shared_loop()]
-        await asyncio.gather(*(each.close() for each in ours))
-
-
-def _abandon(connections: dict[Identity, Connection]) -> None:
-    for connection in connections.values():
-        connection.loop.call_soon_threadsafe(connection.leave)
-
-
-_all: "weakref.WeakSet[Upstream]" = weakref.WeakSet()
-
-
-@atexit.register
-def _close_all() -> None:
-    for closing in [start_task(each.close()) for each in list(_all) if each._connections]:  # noqa: SLF001
-        closing.result()

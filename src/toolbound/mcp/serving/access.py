@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from toolbound.core.background import in_thread
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import APPLICATION, Principal
-from toolbound.mcp.serving.issuer import Issuer
 from toolbound.mcp.policy import Policy, token_digest
+from toolbound.mcp.serving.issuer import Issuer
 from toolbound.tools import callables
 
 Authenticate = Callable[[str], Principal | Awaitable[Principal | None] | None]
@@ -27,9 +27,8 @@ class UserToken(AccessToken):
     user: InstanceOf[Principal]
 
 
-class Gate:
-    """The SDK's `TokenVerifier`. Without tokens, every request is the local user's, and must come
-    from this machine."""
+class AccessControl:
+    """The SDK's `TokenVerifier`. With no tokens, it admits only this machine, as one user."""
 
     def __init__(self, policy: Policy, local: Principal, authenticate: Authenticate | None) -> None:
         self._bearers, self._authenticate, self._local = policy.bearers(), authenticate, local

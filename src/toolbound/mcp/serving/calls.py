@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import secrets
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
@@ -16,23 +16,18 @@ from toolbound.core.call import CallState, call_id_of
 from toolbound.core.errors import Code, ConfigurationError
 from toolbound.core.events import CallProgress, Event
 from toolbound.core.messages import JsonObject
-from toolbound.mcp.serving import conversations
-from toolbound.mcp.serving import questions
-from toolbound.mcp.remote.tool import is_idempotent
-from toolbound.mcp.serving import replies
 from toolbound.mcp.policy import Policy
 from toolbound.mcp.remote.relay import ANSWER_SECONDS, Relay, current_relay
+from toolbound.mcp.remote.tool import is_idempotent
+from toolbound.mcp.serving import conversations, questions, replies
 from toolbound.mcp.serving.request import Request
-from toolbound.mcp.serving.tasks import Tasks
+from toolbound.mcp.serving.tasks import Reply, Tasks
 from toolbound.records import checked_name
 from toolbound.runs import direct
 from toolbound.runs.batch import is_ordered
 from toolbound.runs.deliveries import IncomingCall, canonical, propose
 from toolbound.runs.proposals import proposal_of
 from toolbound.toolbox import AsyncToolbox
-
-# Makes the reply for a call that has gone as far as it can.
-Reply = Callable[[CallState, RunSession, Relay], Awaitable[JsonObject]]
 
 CONVERSATION = "toolbound/conversation"  # in a call's `_meta`, from a host that knows its chats
 DRAIN_SECONDS = 30.0
@@ -151,12 +146,11 @@ class Calls:
         # Only now, because a result takes the notices along, and a question would lose them.
         return await reply(call, session, relay)
 
-    async def _reply(self, call: CallState, session: RunSession, relay: Relay | None) -> JsonObject:
+    async def _reply(self, call: CallState, session: RunSession, relay: Relay) -> JsonObject:
         result = await self._toolbox.result_of(call, session)
         tool, is_marked = session.tools.by_name.get(call.tool), self._policy.mark_untrusted
         if result.ok and tool and replies.is_passed_on(tool, is_marked):
-            original = relay.results.get(call.id) if relay else None
-            return replies.passed_on(result, call, tool, original)
+            return replies.passed_on(result, call, tool, relay.results.get(call.id))
         return replies.call_result(result, is_marked)
 
     def _may_ask(self, request: Request, approvers: Collection[str]) -> bool:
@@ -175,7 +169,9 @@ class Calls:
 
     async def _conversation(self, request: Request) -> str | None:
         if (chat := request.meta.get(CONVERSATION)) is None:
-            return await conversations.current(self._toolbox, request.user, self._policy.forget_after)
+            return await conversations.current(
+                self._toolbox, request.user, self._policy.forget_after
+            )
         try:
             return checked_name(CONVERSATION, f"mcp:{chat}")
         except ConfigurationError as error:

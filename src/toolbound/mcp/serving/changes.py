@@ -12,9 +12,9 @@ from mcp.shared.exceptions import MCPError
 
 from toolbound.core.background import start_task
 from toolbound.core.messages import JsonObject
-from toolbound.mcp.serving.resources import Offers
-from toolbound.mcp.serving.request import Peer, Request
 from toolbound.mcp.remote.upstream import Upstream
+from toolbound.mcp.serving.request import Peer, Request
+from toolbound.mcp.serving.resources import Resources
 from toolbound.runs.registry import ToolRegistry
 
 Tell = Callable[[events.ServerEvent], Awaitable[Any]]
@@ -28,10 +28,14 @@ _LISTS: dict[str, events.ServerEvent] = {
 
 class Changes:
     def __init__(
-        self, registry: ToolRegistry, servers: Sequence[Upstream], offers: Offers, can_change: bool
+        self,
+        registry: ToolRegistry,
+        servers: Sequence[Upstream],
+        resources: Resources,
+        can_change: bool,
     ) -> None:
         self.closing = asyncio.Event()  # ends the streams that would otherwise stay open
-        self._registry, self._servers, self._offers = registry, servers, offers
+        self._registry, self._servers, self._resources = registry, servers, resources
         self._pause = WATCH_SECONDS if can_change else None
 
     async def listen(self, request: Request) -> JsonObject:
@@ -44,7 +48,7 @@ class Changes:
         try:
             for uri in wanted.resource_subscriptions or ():
                 with suppress(MCPError):
-                    await self._offers.subscribe(request, uri)
+                    await self._resources.subscribe(request, uri)
             wanted.resource_subscriptions = list(request.peer.subscribed)
             ended = await stream(request.context, params)
         finally:
@@ -66,22 +70,22 @@ class Changes:
                     return
                 with suppress(Exception):  # the next request meets the same fault, and reports it
                     await self._registry.refresh()
-                for event in list(self._news(peer)):
+                for event in list(self._events(peer)):
                     await tell(event)
         finally:
             if peer.subscribed:
-                start_task(self._offers.forget(peer))
+                start_task(self._resources.forget(peer))
 
-    def _news(self, peer: Peer) -> Iterator[events.ServerEvent]:
+    def _events(self, peer: Peer) -> Iterator[events.ServerEvent]:
         if peer.listed is not None and peer.listed is not self._registry.tools:
             peer.listed = self._registry.tools
             yield events.ToolsListChanged()
         counts = {kind: self._changes_of(kind) for kind in _LISTS}
-        counts |= {uri: server.news.changes[uri] for uri, server in peer.subscribed.items()}
+        counts |= {uri: server.state.changes[uri] for uri, server in peer.subscribed.items()}
         for subject, count in counts.items():
             if peer.heard.get(subject) != count:
                 yield _LISTS.get(subject) or events.ResourceUpdated(subject)
         peer.heard = counts
 
     def _changes_of(self, kind: str) -> int:
-        return sum(server.news.changes[kind] for server in self._servers)
+        return sum(server.state.changes[kind] for server in self._servers)

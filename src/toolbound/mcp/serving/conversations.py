@@ -1,7 +1,8 @@
 """The conversation in which a user's trust and duplicate state is kept, and how it ends.
 
 The protocol does not say where a chat begins, and a host may resume one after any restart. So each
-user has one conversation, across processes, until it is ended on purpose."""
+user has one conversation, across processes, until it is ended on purpose.
+"""
 
 import time
 

@@ -16,23 +16,23 @@ from msgspec.structs import replace
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
-from toolbound.mcp.serving import replies
-from toolbound.mcp.serving import tasks
+from toolbound.mcp.policy import Policy
+from toolbound.mcp.remote.faults import ServerUnavailable
+from toolbound.mcp.remote.readers import Reader, Readers
+from toolbound.mcp.remote.relay import TASKS
+from toolbound.mcp.remote.upstream import CATALOGUES
+from toolbound.mcp.selection import Selection
+from toolbound.mcp.serving import replies, tasks
 from toolbound.mcp.serving.calls import Calls
 from toolbound.mcp.serving.changes import Changes
-from toolbound.mcp.remote.connection import TASKS, ServerUnavailable
-from toolbound.mcp.serving.resources import Offers
-from toolbound.mcp.policy import Policy
-from toolbound.mcp.remote.readers import Readers, is_reader
-from toolbound.mcp.serving.request import Context, Outline, Peer, Request, sending_user
-from toolbound.mcp.selection import Selection
-from toolbound.mcp.remote.upstream import CATALOGUES
+from toolbound.mcp.serving.request import Context, Peer, RawMessage, Request, sending_user
+from toolbound.mcp.serving.resources import Resources
 from toolbound.toolbox import AsyncToolbox
 from toolbound.tools.tool import AnyTool
 
 Handler = Callable[[Request], Awaitable[JsonObject]]
-# A transport's part: who has sent a request, and its outline.
-Sender = Callable[[Context], Awaitable[tuple[Principal, Outline | None]]]
+# A transport's part: who has sent a request, and the message as it was sent.
+Sender = Callable[[Context], Awaitable[tuple[Principal, RawMessage | None]]]
 
 PAGE = 1_000
 _PASSED_ON = {
@@ -53,8 +53,8 @@ class Handlers:
     ) -> None:
         servers, can_change = list(selection.upstreams()), selection.can_change
         self.calls = Calls(toolbox, policy)
-        self._offers = Offers(toolbox, servers, readers, self.calls)
-        self._changes = Changes(toolbox.registry, servers, self._offers, can_change)
+        self._resources = Resources(toolbox, servers, readers, self.calls)
+        self._changes = Changes(toolbox.registry, servers, self._resources, can_change)
         self.closing = self._changes.closing
         self._toolbox, self._registry, self._policy = toolbox, toolbox.registry, policy
         self._servers, self._selection, self._instructions = servers, selection, instructions
@@ -64,7 +64,7 @@ class Handlers:
 
     def server(self, sender: Sender) -> Server[Any]:
         """Make the SDK's server for one transport."""
-        self._sender, offers, deferred = sender, self._offers, self.calls.tasks
+        self._sender, resources, deferred = sender, self._resources, self.calls.tasks
         server = Server[Any](
             self._toolbox.name,
             version=version("toolbound"),
@@ -82,12 +82,12 @@ class Handlers:
             "tasks/cancel": deferred.cancel,
         }
         if self._servers:
-            handlers |= dict.fromkeys(CATALOGUES, offers.list) | {
-                "resources/read": offers.read,
-                "resources/subscribe": offers.subscribe,
-                "resources/unsubscribe": offers.unsubscribe,
-                "prompts/get": offers.get_prompt,
-                "completion/complete": offers.complete,
+            handlers |= dict.fromkeys(CATALOGUES, resources.list) | {
+                "resources/read": resources.read,
+                "resources/subscribe": resources.subscribe,
+                "resources/unsubscribe": resources.unsubscribe,
+                "prompts/get": resources.get_prompt,
+                "completion/complete": resources.complete,
             }
         for method, handler in handlers.items():
             server.add_request_handler(method, types.RequestParams, self._adapted(handler))
@@ -112,9 +112,9 @@ class Handlers:
         return handle
 
     async def _request(self, context: Context) -> Request:
-        user, outline = await self._sender(context)
-        request = Request(context, user, Peer(), outline.arguments if outline else None)
-        if outline is None and request.params.get("arguments"):
+        user, raw = await self._sender(context)
+        request = Request(context, user, Peer(), raw.arguments if raw else None)
+        if raw is None and request.params.get("arguments"):
             raise MCPError(types.INVALID_PARAMS, "The arguments are not valid JSON.")
         # The SDK keeps a handshake's parameters for just as long as its connection lasts.
         if not request.is_modern and (handshake := context.session.client_params):
@@ -143,7 +143,7 @@ class Handlers:
     def _capabilities(self, is_handshake: bool) -> JsonObject:
         found: JsonObject = {"tools": {"listChanged": self._selection.can_change}}
         for name, options in _PASSED_ON.items():  # a server that has yet to answer may have any
-            if any(name in s.news.capabilities or not s.has_listed for s in self._servers):
+            if any(name in s.state.capabilities or not s.has_listed for s in self._servers):
                 found[name] = options
         if is_handshake:
             takes_tasks: JsonObject = {"cancel": {}, "requests": {"tools": {"call": {}}}}
@@ -152,13 +152,13 @@ class Handlers:
 
     async def _instructions_for(self, user: Principal) -> str:
         parts = [self._instructions] if self._instructions else []
-        told = [server for server in self._servers if server.news.instructions]
+        told = [server for server in self._servers if server.state.instructions]
         if told := list(filter(self._selection.accepts_instructions, told)):
             tools = self._registry.offered(await self._toolbox.current_user(user))
             in_reach = {tool.server for tool in tools.values()}
             for server in (server for server in told if server.key in in_reach):
                 heading = f"About the tools and prompts whose names start with {server.prefix}\n\n"
-                parts.append(heading * bool(server.prefix) + server.news.instructions)
+                parts.append(heading * bool(server.prefix) + server.state.instructions)
         return "\n\n".join(parts)
 
     def tool_named(self, name: str) -> AnyTool | None:
@@ -191,7 +191,7 @@ class Handlers:
         request.peer.listed = registry.tools
         # Deferred tools too: a host can call only what it was shown, and does its own searching.
         offered = registry.offered(await self._toolbox.current_user(request.user))
-        tools = [tool for tool in offered.values() if not is_reader(tool)]
+        tools = [tool for tool in offered.values() if not isinstance(tool, Reader)]
         if tools and (runner := registry.program_runner):
             about = runner.description_with([tool.name for tool in tools], has_search=False)
             tools.append(registry.declared_as(replace(runner.spec, description=about)))

@@ -1,4 +1,4 @@
-"""The SDK's streamable HTTP transport behind our gate, as an ASGI application."""
+"""The SDK's streamable HTTP transport behind our access control, as an ASGI application."""
 
 import asyncio
 import contextvars
@@ -15,9 +15,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
-from toolbound.mcp.serving.access import Gate
+from toolbound.mcp.serving.access import AccessControl
 from toolbound.mcp.serving.handlers import Handlers
-from toolbound.mcp.serving.request import Context, Outline, outline_of, sending_user
+from toolbound.mcp.serving.request import Context, RawMessage, raw_message, sending_user
 
 PATH = "/mcp"
 MAX_BODY_BYTES = 20_000_000
@@ -26,11 +26,11 @@ SESSION_IDLE_SECONDS = 24 * 3600.0
 
 
 class Application:
-    """Answers at whatever path it is mounted."""
+    """An ASGI application that answers at whatever path it is mounted."""
 
-    def __init__(self, handlers: Handlers, gate: Gate) -> None:
-        self.handlers, self._gate = handlers, gate
-        self._server, self._guarded = handlers.server(self._sender), gate.around(self._serve)
+    def __init__(self, handlers: Handlers, access: AccessControl) -> None:
+        self.handlers, self._access = handlers, access
+        self._server, self._guarded = handlers.server(self._sender), access.around(self._serve)
         self._running: asyncio.Task[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,7 +56,7 @@ class Application:
         if not self._running or self._running.done():
             self._sessions = asyncio.Future[list[StreamableHTTPSessionManager]]()
             self._running = asyncio.create_task(self._run(), context=contextvars.Context())
-        sending_user.set(self._gate.user_of(scope))
+        sending_user.set(self._access.user_of(scope))
         streaming, plain = await asyncio.shield(self._sessions)
         unread = [await receive()] if self._is_quick_call(Headers(scope=scope)) else []
 
@@ -82,7 +82,7 @@ class Application:
                 self._server,
                 json_response=is_plain,
                 json_cancel_on_disconnect=is_plain,
-                security_settings=self._gate.security,
+                security_settings=self._access.security,
                 session_idle_timeout=SESSION_IDLE_SECONDS,
                 max_request_body_size=MAX_BODY_BYTES,
             )
@@ -92,9 +92,10 @@ class Application:
             self._sessions.set_result([streaming, plain])
             await asyncio.Event().wait()
 
-    async def _sender(self, context: Context) -> tuple[Principal, Outline | None]:
+    async def _sender(self, context: Context) -> tuple[Principal, RawMessage | None]:
         assert context.request
-        return self._gate.user_of(context.request.scope), outline_of(await context.request.body())
+        body = await context.request.body()
+        return self._access.user_of(context.request.scope), raw_message(body)
 
 
 class _Embedded(uvicorn.Server):

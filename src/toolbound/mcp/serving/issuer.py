@@ -33,7 +33,7 @@ log = logging.getLogger("toolbound.mcp")
 
 class Issuer:
     def __init__(self, settings: IssuerSettings, taken: frozenset[str]) -> None:
-        """`taken` has the ids of users who sign in another way, and whom no token may claim."""
+        """Take the ids of the users who sign in another way, and whom no token may name."""
         self._settings, self._taken = settings, taken
         self._keys: jwt.PyJWKClient | None = None
         self._lock, self._paused_until = threading.Lock(), 0.0

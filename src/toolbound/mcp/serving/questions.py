@@ -30,7 +30,7 @@ async def question(asked: CallState, pending: Pending, session: RunSession) -> J
         shown = _short(to_json(value), SHOWN_CHARACTERS, f": toolbound show {pending.run_id}")
         lines.append(f"{name if name.isidentifier() else to_json(name)}: {shown}")
     lines += [f"Preview: {pending.preview}"] if pending.preview else []
-    doubts = await _doubts(asked, session)
+    doubts = await _writes_in_doubt(asked, session)
     named = {each.id for each in doubts.values()}
     reasons = [r for r in asked.question.reasons if r.kind != "unknown" or r.subject not in named]
     if why := redactor.text(describe(reasons, pending.tool)) if doubts else pending.reason:
@@ -64,7 +64,7 @@ def _tick(title: str) -> JsonObject:
     return {"type": "boolean", "title": title, "default": False}
 
 
-async def _doubts(asked: CallState, session: RunSession) -> dict[str, CallState]:
+async def _writes_in_doubt(asked: CallState, session: RunSession) -> dict[str, CallState]:
     """Return the user's own earlier calls in doubt that a question is about, by their fields."""
     reasons = asked.question.reasons if asked.question else ()
     subjects = [reason.subject for reason in reasons if reason.kind == "unknown"]
@@ -84,7 +84,7 @@ async def record_answer(
         return False
     store, journal, user = session.store, session.journal, session.user
     form = answer.get("content") or {}
-    doubts, decision = await _doubts(asked, session), Decision(False, user)
+    doubts, decision = await _writes_in_doubt(asked, session), Decision(False, user)
     if answer["action"] == "accept":
         is_for_server = form.get("remember_server") is True
         remember = form.get("remember") is True

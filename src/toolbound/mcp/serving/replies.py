@@ -3,6 +3,8 @@
 import base64
 import logging
 
+from mcp.types.methods import validate_server_result
+
 from toolbound.calls.results import duplicate
 from toolbound.core.call import CallState
 from toolbound.core.errors import Code
@@ -28,9 +30,7 @@ def is_passed_on(tool: AnyTool, marks_untrusted: bool) -> bool:
 
 
 def definition(tool: AnyTool, marks_untrusted: bool) -> JsonObject | None:
-    """None if the protocol has no room for it, since a client would refuse the whole list."""
-    from mcp.types.methods import validate_server_result
-
+    """Return how a tool is listed, or None if a client would refuse the whole list for it."""
     schema, is_read = dict(tool.spec.parameters), tool.effect == "read"
     schema["properties"] = {
         name: ({} if part else {"not": {}}) if isinstance(part, bool) else part
@@ -56,13 +56,19 @@ def definition(tool: AnyTool, marks_untrusted: bool) -> JsonObject | None:
     elif tool.is_external or tool.knows_call_id:  # it may be deferred
         more = {"execution": {"taskSupport": "optional"}}
     for found in (plain | more, plain):
-        try:
-            validate_server_result("tools/list", "2025-11-25", {"tools": [found]})
-        except ValueError as error:
-            left_out = "Not listing" if found is plain else "Listing only the essentials of"
-            log.warning("%s %.200r: %s", left_out, tool.name, error)
-        else:
+        if not (fault := fault_in("tools/list", {"tools": [found]})):
             return found
+        left_out = "Not listing" if found is plain else "Listing only the essentials of"
+        log.warning("%s %.200r: %s", left_out, tool.name, fault)
+    return None
+
+
+def fault_in(method: str, result: JsonObject) -> ValueError | None:
+    """Return why the protocol has no room for a result, if it has none."""
+    try:
+        validate_server_result(method, "2025-11-25", result)
+    except ValueError as error:
+        return error
     return None
 
 
@@ -78,8 +84,6 @@ def passed_on(
     result: Result, call: CallState, tool: AnyTool, original: JsonObject | None
 ) -> JsonObject:
     """Answer as the tool's server did. Only a text that is too long is cut, and notices added."""
-    from mcp.types.methods import validate_server_result
-
     reply, outcome = call_result(result, False), call.outcome
     assert outcome and isinstance(tool, RemoteTool)
     if original is None:  # only the journal has it
@@ -89,17 +93,14 @@ def passed_on(
             reply["structuredContent"] = structured_in(result.value, is_wrapped)
         return reply
     given = without_envelope(original)
-    try:
-        validate_server_result("tools/call", "2025-11-25", given)
-    except ValueError:
+    if fault_in("tools/call", given):
         structured = given.get("structuredContent")
         return reply | ({"structuredContent": structured} if isinstance(structured, dict) else {})
     blocks = given["content"]
-    for block in blocks:
-        if block["type"] == "resource_link":
-            tool.upstream.note_link(block["uri"])
+    links = [block for block in blocks if block["type"] == "resource_link"]
+    for link in links:
+        tool.upstream.note_link(link["uri"])
     if outcome.size:
-        links = [block for block in blocks if block["type"] == "resource_link"]
         return given | {"content": [*reply["content"], *links]}
     if notice := " ".join(filter(None, (outcome.notice, call.notices))):
         return given | {"content": [*blocks, {"type": "text", "text": to_json({"notice": notice})}]}

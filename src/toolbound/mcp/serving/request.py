@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from mcp import types
@@ -13,8 +13,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
-from toolbound.mcp.remote.connection import TASKS
-from toolbound.mcp.remote.relay import DISMISSED, Relay
+from toolbound.mcp.remote.relay import DISMISSED, TASKS, Relay
 from toolbound.mcp.remote.upstream import Upstream
 
 Context = ServerRequestContext[Any, Any]
@@ -36,7 +35,7 @@ class _Params(msgspec.Struct, rename="camel"):
     request_id: str | int | None = None  # of a request that is cancelled
 
 
-class Outline(msgspec.Struct):
+class RawMessage(msgspec.Struct):
     """The little that is read of a message before the SDK reads it.
 
     The SDK turns decimals into floats, so a call's arguments are taken from here, as text.
@@ -52,10 +51,10 @@ class Outline(msgspec.Struct):
         return None if text == "null" else text
 
 
-_decode = msgspec.json.Decoder(Outline).decode
+_decode = msgspec.json.Decoder(RawMessage).decode
 
 
-def outline_of(message: bytes | str) -> Outline | None:
+def raw_message(message: bytes | str) -> RawMessage | None:
     try:
         return _decode(message)
     except (ValueError, RecursionError):
@@ -81,11 +80,11 @@ class Request:
 
     @property
     def params(self) -> JsonObject:
-        return dict(self.context.params or {})
+        return cast(JsonObject, self.context.params or {})
 
     @property
     def meta(self) -> JsonObject:
-        return (self.context.params or {}).get("_meta") or {}
+        return self.params.get("_meta") or {}
 
     @property
     def is_modern(self) -> bool:

@@ -8,19 +8,18 @@ from contextlib import suppress
 from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.uri_template import UriTemplate
-from mcp.types.methods import validate_server_result
 
 from toolbound.calls.session import RunSession
 from toolbound.core.background import on_shared_loop
 from toolbound.core.call import CallState
 from toolbound.core.messages import JsonObject
 from toolbound.mcp.remote import readers
-from toolbound.mcp.serving import replies
-from toolbound.mcp.serving.calls import Calls
 from toolbound.mcp.remote.readers import PROMPT, READ, Readers
 from toolbound.mcp.remote.relay import Relay
-from toolbound.mcp.serving.request import Peer, Request
 from toolbound.mcp.remote.upstream import CATALOGUES, Upstream
+from toolbound.mcp.serving import replies
+from toolbound.mcp.serving.calls import Calls
+from toolbound.mcp.serving.request import Peer, Request
 from toolbound.runs import direct
 from toolbound.toolbox import AsyncToolbox
 
@@ -30,8 +29,8 @@ OLD_NOT_FOUND = -32002
 log = logging.getLogger("toolbound.mcp")
 
 
-class Offers:
-    """Prompts get their server's prefix. URIs stay as they are, so that links to them hold."""
+class Resources:
+    """Their handlers. Prompts get a prefix, but URIs stay as they are, so that links hold."""
 
     def __init__(
         self, toolbox: AsyncToolbox, servers: Sequence[Upstream], readers: Readers, calls: Calls
@@ -45,10 +44,8 @@ class Offers:
         catalogues = await asyncio.gather(*(server.catalogue(method) for server in servers))
         for server, entries in zip(servers, catalogues, strict=True):
             for entry in entries:
-                try:  # a client would refuse the whole list for one odd entry
-                    validate_server_result(method, "2025-11-25", {key: [entry]})
-                except ValueError as error:
-                    log.warning("Not listing one of the %s of %s: %s", key, server.label, error)
+                if fault := replies.fault_in(method, {key: [entry]}):  # it would spoil the list
+                    log.warning("Not listing one of the %s of %s: %s", key, server.label, fault)
                 else:
                     name = server.prefix + entry["name"] if action == PROMPT else entry["name"]
                     listed.append(entry | {"name": name})
@@ -75,10 +72,10 @@ class Offers:
             params["ref"] = params["ref"] | {"name": name}
         else:
             server = await self._owner_of_resource(params["ref"]["uri"], request)
-        if "completions" not in server.news.capabilities:
+        if "completions" not in server.state.capabilities:
             return {"completion": {"values": []}}
         async with asyncio.timeout(server.timeout):
-            found = await on_shared_loop(server.request((), "completion/complete", params))
+            found = await on_shared_loop(server.pool.request((), "completion/complete", params))
         return {"completion": found.get("completion")}
 
     async def subscribe(self, request: Request, uri: str | None = None) -> JsonObject:
@@ -88,7 +85,7 @@ class Offers:
             raise MCPError(types.INVALID_PARAMS, f"At most {MAX_SUBSCRIPTIONS:,} subscriptions.")
         if uri not in subscribed:
             subscribed[uri] = server
-            request.peer.heard[uri] = server.news.changes[uri]
+            request.peer.heard[uri] = server.state.changes[uri]
             await server.subscribe(uri, 1)
         return {}
 
@@ -115,18 +112,19 @@ class Offers:
         raise MCPError(types.INVALID_PARAMS, f"There is no prompt {name!r:.200}.")
 
     async def _owner_of_resource(self, uri: str, request: Request) -> Upstream:
-        """Find the server with the best claim to a URI. Trying each would show it to all."""
+        """Find the server with the best match for a URI. Trying each would show it to all."""
         servers = await self._open_to(request, READ)
-        if len(servers) == 1 == sum("resources" in s.news.capabilities for s in self._servers):
+        if len(servers) == 1 == sum("resources" in s.state.capabilities for s in self._servers):
             return servers[0]
-        claims = [await _claim(server, uri) for server in servers]
-        if not any(claims):
+        ranks = [await _match(server, uri) for server in servers]
+        if not any(ranks):
             code = types.INVALID_PARAMS if request.is_modern else OLD_NOT_FOUND
             raise MCPError(code, "Resource not found", {"uri": uri})
-        return servers[claims.index(max(claims))]
+        return servers[ranks.index(max(ranks))]
 
 
-async def _claim(server: Upstream, uri: str) -> int:
+async def _match(server: Upstream, uri: str) -> int:
+    """Rank a server for a URI: listed, in a template, linked to, of a known scheme, or 0."""
     listed = [str(each.get("uri")) for each in await server.catalogue("resources/list")]
     templates = [
         str(each.get("uriTemplate")) for each in await server.catalogue("resources/templates/list")

@@ -1,57 +1,40 @@
-"""Standard input and output for the SDK's transport, kept for the protocol alone."""
+"""The SDK's stdio transport, on pipes that the event loop reads and writes."""
 
 import asyncio
-import functools
 import json
 import os
 import stat
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from mcp.server.stdio import stdio_server
 
 from toolbound.core.background import in_thread
 from toolbound.core.errors import ToolboundError
 from toolbound.core.principal import Principal
-
-if TYPE_CHECKING:
-    from toolbound.mcp.serving.handlers import Handlers
-    from toolbound.mcp.serving.request import Context, Outline
+from toolbound.mcp.serving.descriptors import take_stdio
+from toolbound.mcp.serving.handlers import Handlers
+from toolbound.mcp.serving.request import Context, RawMessage, modes_in, raw_message
 
 MAX_LINE_BYTES = 100_000_000
 LAST_ANSWERS_SECONDS = 5.0
 
 
-@functools.cache
-def claim() -> tuple[int, int]:
-    """Private descriptors for both. From here on, whatever this process or its children print
-    goes to standard error, and whatever they read is empty."""
-    ours = os.dup(0), os.dup(1)
-    os.dup2(2, 1)
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-    sys.stdout.flush()
-    sys.stdout = sys.stderr
-    return ours
-
-
 async def serve(
-    handlers: "Handlers", user: Principal, start: Callable[[Any], Awaitable[None]]
+    handlers: Handlers, user: Principal, start: Callable[[Any], Awaitable[None]]
 ) -> None:
-    """`start` is given the kinds of elicitation that the client offers, before it is answered."""
-    from mcp.server.stdio import stdio_server
-
-    from toolbound.mcp.serving.request import modes_in, outline_of
-
-    read, unanswered = await _reader(claim()[0]), dict[Any, "Outline"]()
+    """Serve one client, after calling `start` with the kinds of elicitation that it offers."""
+    stdin, stdout = take_stdio()
+    read, unanswered = await _reader(stdin), dict[Any, RawMessage]()
     # At a terminal nobody sends a first message, and a fault should show without one.
-    first = b"" if os.isatty(claim()[0]) else (await read()).removeprefix(b"\xef\xbb\xbf")
+    first = b"" if os.isatty(stdin) else (await read()).removeprefix(b"\xef\xbb\xbf")
     await start(modes_in(_capabilities_in(first)))
 
     async def lines() -> AsyncIterator[bytes]:
         unread = [first] if first else []
         while line := unread.pop() if unread else await read():
-            if (message := outline_of(line)) and message.method and message.id is not None:
+            if (message := raw_message(line)) and message.method and message.id is not None:
                 if unanswered.setdefault(message.id, message) is not message:
                     continue  # its id is in use, so nobody could tell the two answers apart
             elif message and message.method == "notifications/cancelled" and message.params:
@@ -70,14 +53,14 @@ async def serve(
             await asyncio.sleep(0.01)
 
     def note_answer(line: str) -> None:
-        if (message := outline_of(line)) and not message.method:
+        if (message := raw_message(line)) and not message.method:
             unanswered.pop(message.id, None)
 
-    async def sender(context: "Context") -> "tuple[Principal, Outline | None]":
+    async def sender(context: Context) -> tuple[Principal, RawMessage | None]:
         return user, unanswered.get(context.request_id)
 
     # The SDK's own files would take three turns in threads for each call, and hang at Ctrl-C.
-    server, output = handlers.server(sender), _Output(claim()[1], note_answer)
+    server, output = handlers.server(sender), _Output(stdout, note_answer)
     files: tuple[Any, Any] = (lines(), output)
     await output.open()
     try:
@@ -101,7 +84,7 @@ def _capabilities_in(line: bytes) -> Any:
 def _is_pipe(descriptor: int) -> bool:
     mode = os.fstat(descriptor).st_mode
     # Given one socket for both, asyncio would take the first input for the end of the output.
-    is_shared = os.name == "posix" and os.path.sameopenfile(*claim())
+    is_shared = os.name == "posix" and os.path.sameopenfile(*take_stdio())
     return os.name == "posix" and not is_shared and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 
 
@@ -123,7 +106,7 @@ async def _reader(descriptor: int) -> Callable[[], Awaitable[bytes]]:
 
 
 class _Output(asyncio.Protocol):
-    """A pipe is written on the loop, so a client that is slow to read holds up no call."""
+    """Standard output, written so that a client that is slow to read holds up no call."""
 
     def __init__(self, descriptor: int, on_line: Callable[[str], None]) -> None:
         self._file, self._on_line = os.fdopen(descriptor, "wb"), on_line

@@ -21,14 +21,14 @@ from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState
 from toolbound.core.errors import NotFound
 from toolbound.core.messages import JsonObject
+from toolbound.mcp.remote.relay import TASKS, Relay
 from toolbound.mcp.serving import replies
-from toolbound.mcp.remote.connection import TASKS
-from toolbound.mcp.remote.relay import Relay
 from toolbound.mcp.serving.request import Request
 from toolbound.runs import direct
 from toolbound.toolbox import AsyncToolbox
 
-Reply = Callable[[CallState, RunSession, Relay | None], Awaitable[JsonObject]]
+# Makes the reply for a call that has gone as far as it can.
+Reply = Callable[[CallState, RunSession, Relay], Awaitable[JsonObject]]
 
 POLL_MILLISECONDS = 500
 KEPT_RELAYS = 1_000  # an older task's result is read from the journal
@@ -42,7 +42,7 @@ _CANCELLED = "The client has cancelled its task."
 class _Task(NamedTuple):
     call: CallState
     session: RunSession
-    relay: Relay | None
+    relay: Relay
 
 
 class Tasks:
@@ -74,13 +74,13 @@ class Tasks:
         elif request.is_modern and state["status"] == "failed":
             told = (await self._reply(*task))["content"][0]["text"]
             state["error"] = {"code": INTERNAL_ERROR, "message": told}
-        elif request.is_modern and task.relay and state["status"] == "input_required":
+        elif request.is_modern and state["status"] == "input_required":
             state["inputRequests"] = replies.input_requests(task.relay.questions)
         return state
 
     async def update(self, request: Request) -> JsonObject:
         task, answers = await self._find(request), request.params.get("inputResponses")
-        if task.relay and isinstance(answers, dict):
+        if isinstance(answers, dict):
             task.relay.answer(answers)
         return {}
 
@@ -89,8 +89,7 @@ class Tasks:
         if request.is_modern:
             raise MCPError(METHOD_NOT_FOUND, "Method not found", request.context.method)
         while (task := await self._find(request)).call.status == "deferred":
-            if task.relay:
-                await request.ask_all(task.relay, {RELATED: {"taskId": task.call.id}})
+            await request.ask_all(task.relay, {RELATED: {"taskId": task.call.id}})
             await asyncio.sleep(POLL_MILLISECONDS / 5000)
         reply = await self._reply(*task)
         return reply | {"_meta": reply.get("_meta", {}) | {RELATED: {"taskId": task.call.id}}}
@@ -101,7 +100,7 @@ class Tasks:
         if call.status == "deferred":
             self._cancelled.add(call.id)
             await give_up(session.journal, call, _CANCELLED)
-            if relay and (following := relay.following):
+            if following := relay.following:
                 following.get_loop().call_soon_threadsafe(following.cancel)
         elif not request.is_modern:
             raise MCPError(INVALID_PARAMS, "This task has ended already.")
@@ -123,7 +122,7 @@ class Tasks:
         session, _ = await toolbox.session(user, journal.state.name)
         if call.status == "deferred":  # its result may have come, or its time be up
             await direct.process_direct(call, session)
-        return _Task(call, session, self._relays.get(call.id))
+        return _Task(call, session, self._relays.get(call.id) or Relay(user, None, True))
 
     def _state(self, task: _Task, request: Request) -> JsonObject:
         call, _, relay = task
@@ -131,11 +130,11 @@ class Tasks:
         if call.id in self._cancelled:
             status = "cancelled"
         elif call.status == "deferred":
-            status = "input_required" if relay and relay.questions else "working"
-            note = str(relay.task.get("statusMessage") or "") if relay else ""
+            status = "input_required" if relay.questions else "working"
+            note = str(relay.task.get("statusMessage") or "")
         elif not call.outcome or call.outcome.error:
             # The current revision keeps "failed" for errors of the protocol.
-            has_broken = relay and relay.task.get("status") == "failed"
+            has_broken = relay.task.get("status") == "failed"
             status = "failed" if has_broken or not request.is_modern else "completed"
         unit = "Ms" if request.is_modern else ""
         return {
