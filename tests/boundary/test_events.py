@@ -114,6 +114,7 @@ def test_going_on_from_any_position_shows_everything_once():
     live = list(agent.stream("How many?"))
     for seen in (live, list(agent.follow(live[0].run_id))):
         assert [each.position for each in seen] == sorted(each.position for each in seen)
+        assert len(seen) > 1
         for cut in range(1, len(seen)):
             rest = list(agent.follow(live[0].run_id, after=seen[cut - 1].position))
             assert joined([*seen[:cut], *rest]) == joined(live)

@@ -261,7 +261,8 @@ async def test_cancelling_leaves_a_valid_history(how, effect):
 
     async def rinse() -> int:
         ran.append("rinse")
-        await asyncio.sleep(0.05)
+        while (await agent.get("r")).calls[0].result != 1:  # until soak's result is recorded
+            await asyncio.sleep(0.005)
         began.set()
         await asyncio.Event().wait()
 

@@ -208,6 +208,7 @@ def test_the_calls_of_a_loop_are_put_to_a_person_together():
     agent, _ = running(LOOP, [pay, list_orders])
     run = agent.run("Pay all.")
     assert [each.arguments["to"] for each in agent.pending()] == ["A0", "A1", "A2"]
+    assert len(run.pending) == 3
     for question in run.pending[::-1]:
         assert agent.resume(run.id).status == "waiting" and not paid
         agent.approve(question.id)

@@ -13,7 +13,8 @@ def is_asked(prompt, sources, acting, arguments):
     """Whether a call waits for a person after the model has read these sources."""
     agent, _ = scripted([*map(call, sources), call(acting, arguments)], [*sources, acting])
     run = agent.run(prompt)
-    assert not any(each.error for each in run.calls[len(sources) :])
+    (acted,) = run.calls[len(sources) :]
+    assert not acted.error
     return run.status == "waiting"
 
 

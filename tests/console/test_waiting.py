@@ -1,10 +1,9 @@
 """Deferred calls, background calls and budgets in the console."""
 
-import time
-
 import pytest
 from starlette.testclient import TestClient
 
+from tests.boundary.common import skip_ahead
 from tests.cli import backoffice
 from tests.cli.helpdesk import HOSTILE, asking, effects
 from tests.console.test_access import PEOPLE, form, mounted, opened
@@ -45,13 +44,13 @@ def test_a_deferred_call_is_completed_once_and_its_run_goes_on(agent):
 
 
 @pytest.mark.parametrize("effect", ["read", "write"])
-def test_an_overdue_call_is_not_offered_for_completing(agent, effect):
+def test_an_overdue_call_is_not_offered_for_completing(agent, effect, monkeypatch):
     def late() -> str:
-        raise Deferred(timeout=0.3)
+        raise Deferred(timeout=60)
 
     agent = Agent(ScriptedModel([call("late"), "Done."]), [getattr(tool, effect)(late)])
     run = agent.run("Go.")
-    time.sleep(0.4)
+    skip_ahead(monkeypatch, 61)
     page = opened(Console(agent)).get(f"/run?id={run.id}").text
     assert ("/complete" in page, "/resolve" in page) == (False, effect == "write")
 

@@ -187,8 +187,15 @@ async def test_a_step_that_outlasts_the_grace_is_not_a_cancelled_run(setup):
     assert (run.output, run.calls[0].result) == ("done", 2)
 
 
-async def test_a_long_backlog_is_not_poured_into_temporal(own_store, temporal_address):
-    began, may_end = asyncio.Event(), asyncio.Event()
+async def test_a_long_backlog_is_not_poured_into_temporal(own_store, temporal_address, monkeypatch):
+    began, may_end, has_paused, claim = asyncio.Event(), asyncio.Event(), asyncio.Event(), due.claim
+
+    async def watched(database, agent, which, limit):
+        if which == due.READY and limit <= 0 and began.is_set():
+            has_paused.set()
+        return await claim(database, agent, which, limit)
+
+    monkeypatch.setattr(due, "claim", watched)
 
     @tool.read
     async def hold() -> bool:
@@ -199,9 +206,8 @@ async def test_a_long_backlog_is_not_poured_into_temporal(own_store, temporal_ad
     for _ in range(100):
         await agent.submit("go")
     async with working(agent, temporal_address, concurrency=1, grace=0):
-        await began.wait()
-        await asyncio.sleep(0.5)
-        assert len(await due.claim(agent.store.database, "agent", due.READY, 100)) > 0
+        await has_paused.wait()
+        assert len(await due.claim(agent.store.database, "agent", due.READY, 100)) > 50
 
 
 async def test_a_run_that_temporal_gave_to_a_silent_worker_is_taken_by_another(

@@ -88,6 +88,5 @@ VALUES = st.recursive(
 @given(st.dictionaries(FIELDS, VALUES, max_size=2))
 def test_any_values_give_a_case_or_a_clear_error(fields):
     with suppress(ConfigurationError):
-        assert all(
-            case.name and case.fingerprint for case in load_cases({"request": "a", **fields})
-        )
+        (case,) = load_cases({"request": "a", **fields})
+        assert case.name and case.fingerprint

@@ -138,7 +138,9 @@ def test_mocks_answer_in_turn_and_by_arguments_and_else_the_read_is_real(shop):
     when = {"order_id": "A"}
     mocks = {"get_order": [{"when": when, "raises": "BUSY"}, {"when": when, "returns": 7}]}
     case = {"request": "Go", "mocks": mocks}
-    for trial in evaluate(subject, case, repeats=2).trials:
+    trials = evaluate(subject, case, repeats=2).trials
+    assert len(trials) == 2
+    for trial in trials:
         assert [c.status for c in trial.calls] == ["BUSY", "ok", "ok", "ok"]
         assert trial.calls[2].result == "7"
     assert shop.touched == ["read B"] * 2
@@ -187,12 +189,13 @@ def test_a_failing_model_or_a_crash_fails_its_trial_alone(shop):
 
 
 def test_trials_run_as_many_at_once_as_asked():
-    running, most = [0], [0]
+    running, most, all_three = [0], [0], asyncio.Barrier(3)
 
     async def answer(request):
         running[0] += 1
         most[0] = max(most[0], running[0])
-        await asyncio.sleep(0.02)
+        await all_three.wait()
+        await asyncio.sleep(0.02)  # a slow model, beside which a fourth would be seen
         running[0] -= 1
         return "Hello"
 

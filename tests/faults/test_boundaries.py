@@ -38,6 +38,7 @@ def test_a_kill_at_any_step_repeats_nothing_and_hides_nothing(route, tmp_path, s
     for till in killed:
         calls, paid = till.pay(), till.paid()
         unresolved = {each.id for each in Records(till.store).unresolved()}
+        assert calls
         for kind, each in calls.items():
             if each.applied == "yes":
                 assert paid.count(kind) == 1

@@ -75,6 +75,7 @@ async def test_each_request_extends_the_last_and_replays_its_state(service, prov
 
     assert [json.loads(call.arguments) for call in first.calls] == [{"gear": 1}, {"gear": 2}]
     assert (first.text, first.stop, first.usage.total_tokens) == ("Oiling.", "end", 120)
+    assert len(server.accepted) > 1
     for earlier, later in zip(server.accepted, server.accepted[1:], strict=False):
         assert history_of(later)[: len(history_of(earlier))] == history_of(earlier)
         assert later["tools"] == earlier["tools"]

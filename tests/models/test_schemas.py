@@ -55,6 +55,7 @@ def real_tools():
 
 @each_provider
 def test_real_definitions_all_convert(real_tools, provider):
+    assert real_tools
     for start in range(0, len(real_tools), 100):
         specs = list({one.name: one for one in real_tools[start : start + 100]}.values())
         tools = Toolset(specs)

@@ -86,9 +86,9 @@ def test_a_secret_leaves_the_index_as_soon_as_it_is_known(any_store):
     agent.run("My kettle's password is hunter2", conversation="chat")
     assert agent.runs(search="hunter2") and "hunter2" in indexed(agent)
     agent.run(asking(reset={"password": "hunter2"}), conversation="chat")
-    assert not any("hunter2" in term for term in indexed(agent))
+    assert not indexed(agent)  # the conversation is taken out, and the next search puts it back
     assert agent.runs(search="hunter2") == [] and len(agent.runs(search="kettle")) == 1
-    assert not any("hunter2" in term for term in indexed(agent))
+    assert indexed(agent) and not any("hunter2" in term for term in indexed(agent))
 
 
 async def test_a_secret_that_comes_while_its_text_is_being_indexed_stays_out(any_store):
