@@ -3,6 +3,7 @@
 import atexit
 import functools
 import hashlib
+import json
 import logging
 import os
 import re
@@ -22,6 +23,7 @@ REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
 
 _TOKENS = 128
+_TRUNCATION = {"max_length": _TOKENS, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
 _CHARACTERS = 16 * _TOKENS
 _BATCH = 500  # vectors saved at a time, so that an interrupted build keeps its work
 _CACHE_BYTES = 2**32
@@ -42,9 +44,11 @@ class Embedder:
         import tokenizers
 
         onnxruntime.disable_telemetry_events()
-        tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer_file))
-        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(_TOKENS)
-        self._tokenizer = tokenizer.compile()
+        # Only the file's format is common to tokenizers 1 and to 0, which transformers needs.
+        described = json.loads(tokenizer_file.read_bytes())
+        described["padding"], described["truncation"] = None, _TRUNCATION
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(described))
+        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # the other cores are the application's
         weights = model_file.read_bytes()
