@@ -46,7 +46,7 @@ class Selection(TypedDict, total=False):
 
 
 async def _conversations(store: Store, selection: Selection) -> AsyncIterator[tuple[int, set[str]]]:
-    """The id of each conversation with runs that were asked for, and those runs."""
+    """Yield the id of each conversation with runs that were asked for, and those runs."""
     refuse_unknown(selection, Selection)
     run_id = selection.get("run_id")
     chosen = await roots_by_conversation(
@@ -81,7 +81,7 @@ class _Toolsets:
 async def audit_trail(
     store: Source = None, **selection: Unpack[Selection]
 ) -> AsyncIterator[JsonObject]:
-    """Each fact of the chosen runs: by conversation, and within one by run and then in order."""
+    """Yield each fact of the chosen runs: by conversation, then by run, then in order."""
     opened = store_of(store)
     toolsets = _Toolsets(opened)
     async for conversation, chosen in _conversations(opened, selection):
@@ -189,7 +189,7 @@ def _of_call(fact: facts.Fact, call: CallState, redactor: Redactor) -> JsonObjec
 async def training_examples(
     store: Source = None, *, with_errors: bool = False, **selection: Unpack[Selection]
 ) -> AsyncIterator[JsonObject]:
-    """One example in OpenAI's chat format for each conversation, up to its last good run.
+    """Yield an example in OpenAI's chat format for each conversation, up to its last good run.
 
     The turns of its other runs stay as context, with a weight of 0.
     """
@@ -229,7 +229,7 @@ def _is_good(recorded: Recorded, with_errors: bool) -> bool:
 
 
 def _went_wrong(call: CallState) -> bool:
-    """It ended in an error, or a person had to correct its arguments."""
+    """Tell whether a call ended in an error, or a person had to correct its arguments."""
     is_edited = call.decision and call.decision.arguments is not None
     return bool(is_edited or (call.finished and call.finished.outcome.error))
 

@@ -125,7 +125,7 @@ def _of_member(member: Member, providers: Sequence[str]) -> Review:
 
 
 def _of_file(path: str | os.PathLike[str], providers: Sequence[str]) -> Iterator[Review]:
-    """A list of definitions, bare or under "tools". Each may be under "tool", beside a "server"."""
+    """Review definitions, bare or under "tools". Each may be under "tool", beside a "server"."""
     entries = read_data(path)
     if isinstance(entries, Mapping):
         inner = entries.get("result", entries)
@@ -181,7 +181,7 @@ def _review(name: str, specs: list[ToolSpec], providers: Sequence[str], declared
 
 
 def tokens(spec: ToolSpec) -> int:
-    """About how many a definition takes. Each provider has its own tokenizer and wrapping."""
+    """Estimate a definition's tokens. Each provider has its own tokenizer and wrapping."""
     text = to_json({"name": spec.name, "description": spec.description, "schema": spec.parameters})
     return round(len(text.encode()) / BYTES_PER_TOKEN)
 
@@ -229,7 +229,7 @@ def _argument_faults(name: str, schema: Any, spec: ToolSpec) -> Iterator[tuple[s
 
 
 def _depth(root: JsonObject) -> int:
-    """How many objects lie one inside another. One that recurs counts once."""
+    """Count how many objects lie one inside another. One that recurs counts once."""
     level, depth = [root], 0
     seen: set[int] = set()
     while level:
@@ -264,7 +264,7 @@ def _duplicates(specs: list[ToolSpec]) -> Iterator[Finding]:
 
 
 def _alike(specs: list[ToolSpec]) -> Iterator[tuple[str, str]]:
-    """Pairs with nearly the same description, unless the words that differ are in their names."""
+    """Yield pairs with nearly the same description, unless their names hold the difference."""
     meanings = [_meaning(spec.description) for spec in specs]
     names = [_meaning(spec.name) for spec in specs]
     counts = Counter(word for words in meanings for word in words)

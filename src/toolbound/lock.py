@@ -74,7 +74,7 @@ class Lock(Struct, frozen=True):
     agents: dict[str, AgentVersion]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As ASCII, so that a diff hides nothing, and with the tools in order of name."""
+        """Write as ASCII, so that a diff hides nothing, and with the tools in order of name."""
         write_file(path, (json.dumps(msgspec.to_builtins(self), indent=2) + "\n").encode())
 
     @classmethod
@@ -86,7 +86,7 @@ class Lock(Struct, frozen=True):
 
 
 def snapshot(*subjects: Any) -> Lock:
-    """The versions of agents, toolboxes or lists of tools, as they are now."""
+    """Return the versions of agents, toolboxes or lists of tools, as they are now."""
     return wait_for(lambda: snapshot_async(*subjects))
 
 
@@ -131,7 +131,7 @@ def _rules(tool: AnyTool) -> JsonObject:
 
 
 def run_versions(store: Source, run_id: str, *, user: Principal | None = None) -> Lock:
-    """The model, the instructions and the tools that a recorded run was given."""
+    """Return the model, the instructions and the tools that a recorded run was given."""
 
     async def find() -> Lock:
         opened = store_of(store)
@@ -199,7 +199,7 @@ def _difference(old: Any, new: Any) -> tuple[str, ...]:
 
 
 def _paths(value: Any, path: str = "") -> Iterator[str]:
-    """A line for each value in a JSON object, so that the order of its keys does not matter."""
+    """Yield a line for each value in a JSON object, so that the order of keys does not matter."""
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if isinstance(value, dict) and value:

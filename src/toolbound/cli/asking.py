@@ -13,7 +13,7 @@ from toolbound.records import AsyncRecords
 
 
 def ask(records: AsyncRecords, call: Pending, by: Principal | None) -> bool:
-    """Whether the call is now decided. No answer but a yes approves it."""
+    """Ask about a call, and tell whether it is now decided. Only a yes approves it."""
     while True:
         try:
             return _ask_once(records, call, by)
@@ -28,13 +28,13 @@ def ask(records: AsyncRecords, call: Pending, by: Principal | None) -> bool:
 
 
 def asks_user(records: AsyncRecords, call: Pending) -> bool:
-    """Whether this is `ask_user`, under whatever name."""
+    """Tell whether this is `ask_user`, under whatever name."""
     _, state = wait_for(lambda: find_call(records.store, call.id, None, None))
     return bool(state.deferral and state.deferral.asks_user)
 
 
 def take_answer(records: AsyncRecords, call: Pending) -> bool:
-    """Whether the question is now over, by this person's answer or otherwise."""
+    """Ask for the user's answer, and tell whether the question is now over, by it or otherwise."""
     try:
         if not (answer := input("Your answer, or nothing to leave it for later: ").strip()):
             return False
@@ -68,7 +68,7 @@ def _ask_once(records: AsyncRecords, call: Pending, by: Principal | None) -> boo
 
 
 def _edits(call: Pending) -> JsonObject:
-    """The changes that the person types and confirms."""
+    """Return the changes that the person types and confirms."""
     say(("Type a new value, or nothing to keep one.", "faint"))
     typed = {
         name: text

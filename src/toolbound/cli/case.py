@@ -61,7 +61,7 @@ def _yaml(made: dict[str, Any]) -> str:
 
 
 def _add(made: dict[str, Any], path: Path) -> None:
-    """Appended as text, so that comments stay. Nothing is written that does not read back."""
+    """Append a case as text, so that comments stay. Write nothing that does not read back."""
     data = path.read_bytes() if path.exists() else b""
     old = parse_data(data, str(path)) if data.strip() else None
     text, ending = data.decode(json.detect_encoding(data)).rstrip(), path.suffix.lower()

@@ -209,7 +209,7 @@ def _records(
 def _question(
     records: AsyncRecords, call_id: str, by: Principal | None, must_qualify: bool = False
 ) -> Pending:
-    """The call. A person who may not decide on it is told which options would name one who may."""
+    """Find a call. If the person may not decide on it, name the options for one who may."""
 
     async def find() -> tuple[CallState, Pending | None]:
         journal, call = await find_call(records.store, call_id, None, None)

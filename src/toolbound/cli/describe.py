@@ -37,13 +37,13 @@ def outcome_of(call: Call) -> str:
 
 
 def say_field(label: str, text: str, indent: int = 2) -> None:
-    """Further lines are indented too, so that they cannot pass for fields of their own."""
+    """Print a field. Its further lines are indented, so that they cannot pass for other fields."""
     margin = " " * (indent + 11)
     say((f"{' ' * indent}{label:<11}", "faint"), textwrap.indent(text, margin).removeprefix(margin))
 
 
 def say_question(call: Pending, heading: str) -> None:
-    """All that a person needs to decide. No argument is ever shortened."""
+    """Print all that a person needs to decide. No argument is ever shortened."""
     say((f"{heading}: ", "warn"), (one_line(call.tool), "strong"), (f"  {call.id}", "faint"))
     for name, value in call.arguments.items():
         source = call.sources.get(name)

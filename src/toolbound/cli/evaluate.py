@@ -110,7 +110,7 @@ def _is_named(case: Case, glob: str) -> bool:
 
 
 def _demand_writable(path: Path, cases: list[Path]) -> None:
-    """Found out now, and not after the tokens have been spent."""
+    """Refuse a report that cannot be saved, before the tokens have been spent."""
     if path.suffix.lower() not in (".json", ".html", ".htm"):
         raise typer.BadParameter(f"--report takes a name that ends in .json or .html, not {path}")
     if path.resolve() in [file.resolve() for file in cases]:

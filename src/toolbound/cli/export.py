@@ -64,7 +64,7 @@ def export(
 
 
 def _save(lines: AsyncIterator[Any], output: Path) -> int:
-    """As private as the store, and in place of an earlier file only once it is whole."""
+    """Write a file as private as the store, which replaces an earlier one only once it is whole."""
     if output.exists() and not output.is_file():  # a pipe or a device
         with output.open("w", encoding="ascii") as stream:
             return asyncio.run(_write(lines, stream))

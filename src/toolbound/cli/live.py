@@ -146,7 +146,7 @@ class Session:
         return run
 
     def _still_open(self, run: Run[Any]) -> Run[Any]:
-        """The run to ask about. A follow-up may leave other background calls of the one before."""
+        """Return the run to ask about. A follow-up may leave background calls of the one before."""
         if (earlier := run.follows) and not (run.pending or run.deferred):
             return wait_for(lambda: self.agent.get(earlier))
         return run

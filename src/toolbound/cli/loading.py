@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def load(target: str, default: str = "agent") -> Any:
-    """The object named. Modules are looked for in the working folder first."""
+    """Return the object named. Modules are looked for in the working folder first."""
     source, _, name = target.rpartition(":")
     if not source or not name.replace(".", "_").isidentifier():
         source, name = target.removesuffix(":"), default
@@ -30,7 +30,7 @@ def load(target: str, default: str = "agent") -> Any:
 def load_agent(
     target: str, *, store: str | None = None, model: str | None = None
 ) -> "AsyncAgent[Any]":
-    """The async side of the agent named, with the store or model changed where one is given."""
+    """Return the async side of the agent named, with the store or model changed if given."""
     from toolbound.agent import AsyncAgent
 
     if store:  # so that whatever else the module opens by default is in the same place
@@ -75,6 +75,6 @@ def _from_file(path: Path) -> ModuleType:
 
 
 def _place(error: BaseException) -> str:
-    """The last line of the user's own modules that ran."""
+    """Name the last line of the user's own modules that ran."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
     return f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""

@@ -51,7 +51,7 @@ NotifyOption = Annotated[
 
 
 def webhook(url: str | None) -> "Webhook | None":
-    """The secret is no option, because other users of a machine can read a command line."""
+    """Make the webhook. Its secret is no option, since other users can read a command line."""
     if url is None:
         return None
     if not (secret := os.environ.get(WEBHOOK_SECRET)):
@@ -68,7 +68,7 @@ def person(name: str | None, scopes: list[str] | None, tenant: str | None) -> Pr
 
 
 def existing_store(store: str | None) -> str:
-    """Where the store is. A command that only reads or decides never makes one."""
+    """Return where the store is, or raise. A command that only reads or decides never makes one."""
     from toolbound.store.store import locate
 
     location = locate(store)

@@ -24,14 +24,14 @@ LONG_UNITS = ("hours", "days", "weeks")
 
 
 def length(text: str, units: tuple[str, ...] = ("minutes", *LONG_UNITS)) -> timedelta | None:
-    """As in "90d", "2 hours" or "day". None if it is not one."""
+    """Parse a length such as "90d", "2 hours" or "day". Return None for anything else."""
     found = re.fullmatch(r"(\d{1,4}(?:\.\d+)?)? ?([a-z]+)", text.strip().lower())
     unit = found and next((unit for unit in units if unit.startswith(found[2])), None)
     return timedelta(**{unit: float(found[1] or 1)}) if found and unit else None
 
 
 def moment(text: str | None, option: str) -> datetime | timedelta | None:
-    """A time with no zone is local."""
+    """Parse a time, or how long ago it was. A time with no zone is local."""
     if text is None:
         return None
     if (age := length(text)) is not None:

@@ -57,12 +57,12 @@ def has_colour(stream: TextIO) -> bool:
 
 
 def is_interactive() -> bool:
-    """Whether a person can be asked."""
+    """Tell whether a person can be asked."""
     return bool(sys.stdin) and sys.stdin.isatty() and sys.stdout.isatty()
 
 
 def room_for_json(as_json: bool) -> AbstractContextManager[TextIO]:
-    """Where JSON is to be printed, all else that is printed meanwhile goes to stderr."""
+    """Send all else that is printed to stderr, if JSON is to be printed."""
     return redirect_stdout(sys.stderr if as_json else sys.stdout)
 
 
@@ -74,7 +74,7 @@ class TerminalLog(logging.Handler):
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Piece]]) -> None:
-    """Aligned columns, one line a row. At a terminal, the last column is cut to fit."""
+    """Print aligned columns, one line a row. At a terminal, the last column is cut to fit."""
     table = [[(heading.upper(), "faint") for heading in headings]]
     table += [[(one_line(text), style) for text, style in map(_parts, row)] for row in rows]
     widths = [max(cell_len(text) for text, _ in column) + 2 for column in zip(*table, strict=True)]
@@ -88,7 +88,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Piece]]) -> Non
 
 
 def print_json(value: Any) -> None:
-    """Dataclasses, structs and sets too. The output is ASCII, and so is safe at a terminal."""
+    """Print a value, dataclasses, structs and sets too, in ASCII, which is safe at a terminal."""
     print(json.dumps(plain(value), indent=2))
 
 

@@ -71,7 +71,7 @@ class _AsText(logging.Formatter):
 
 
 def _log_to_stderr() -> None:
-    """Unless the agent's own module has set logging up."""
+    """Log to stderr, unless the agent's own module has set logging up."""
     if not logging.root.handlers:
         handler = logging.StreamHandler()
         handler.setFormatter(_AsText("%(asctime)s %(levelname)s %(message)s"))

@@ -30,7 +30,7 @@ class Viewer:
 
     @property
     def tenant(self) -> str | None:
-        """As listings take it: None for all, and "" for the users who have none."""
+        """Return the tenant as listings take it: None for all, and "" for users with none."""
         return (self.user.tenant or "") if self.user else None
 
     @property
@@ -49,7 +49,7 @@ class Viewer:
         return self.user is None or self.user.is_same_user(owner)
 
     def objection(self, call: Pending) -> str:
-        """What the runtime would say, so that no form is offered in vain."""
+        """Return why the runtime would refuse a decision, so that no form is offered in vain."""
         is_own = self.person is not None and self.person.is_same_user(call.user)
         if kind_of(call) == "deferred" and (is_own or self.person is None):
             may = call.is_external or not is_own
@@ -94,7 +94,7 @@ class TokenGate:
         raise HTTPException(401, "Open the address that was printed at the start, with its token.")
 
     def _trade_for_cookie(self, request: Request) -> Response:
-        """The redirect takes the token out of the address bar."""
+        """Set the cookie, and redirect to take the token out of the address bar."""
         url = request.url.remove_query_params("token")
         response = RedirectResponse(url.path + (url.query and f"?{url.query}"), 303)
         response.set_cookie(

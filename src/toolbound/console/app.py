@@ -93,7 +93,7 @@ class Console:
         )
 
     def url(self, base: str) -> str:
-        """The address to open, given where the console is served. It holds the token, if any."""
+        """Return the address to open, given where the console is served. It holds any token."""
         token = {"token": self._gate.token} if isinstance(self._gate, TokenGate) else {}
         return f"{base.rstrip('/')}/{'?' if token else ''}{urlencode(token)}"
 

@@ -121,7 +121,7 @@ def _chart(
 
 
 def _round_up(value: float) -> float:
-    """The next figure that reads well, and whose half does too."""
+    """Round up to a figure that reads well, and whose half does too."""
     if value <= 0:
         return 2
     scale: float = 10 ** math.floor(math.log10(value))

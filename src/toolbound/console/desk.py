@@ -78,7 +78,7 @@ class Desk:
         return cards
 
     async def card(self, viewer: Viewer, call_id: str) -> Card:
-        """A call beyond the viewer's reach is reported exactly as one that does not exist."""
+        """Return a call's card. One beyond the viewer's reach is reported as not existing."""
         for card in await self.cards(viewer, [call_id]):
             return card
         raise NotFound(f"there is no call {call_id}")
@@ -114,7 +114,7 @@ class Desk:
             yield await self.holder_of(call.run.root.submitted).session_of(call, journal, stack)
 
     async def readable_run(self, viewer: Viewer, run_id: str) -> RunRow:
-        """A run beyond the viewer's reach is reported exactly as one that does not exist."""
+        """Return a run's row. One beyond the viewer's reach is reported as not existing."""
         row = await self.store.find_run(run_id)
         if row is None or not viewer.may_read(row.owner):
             raise NotFound(f"there is no run {run_id}")

@@ -38,7 +38,7 @@ class FigureCache:
         self._counts: dict[tuple[str | None, str | None, timedelta | None], _Count] = {}
 
     async def get(self, viewer: Viewer, since: timedelta | None) -> Stats | None:
-        """The latest figures within the viewer's reach; None while the first count goes on."""
+        """Return the latest figures in the viewer's reach, or None during the first count."""
         key = (viewer.tenant, viewer.user_id, since)
         count = self._counts.pop(key, _Count())
         self._counts[key] = count  # now the most recent

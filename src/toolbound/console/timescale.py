@@ -33,7 +33,7 @@ class TimeScale:
         self._places = list(itertools.accumulate(widths, initial=0.0))
 
     def place(self, span: Span) -> tuple[float, float]:
-        """Its left edge and its width, in per cent."""
+        """Return a span's left edge and its width, in per cent."""
         left, right = (
             100 * self._places[bisect.bisect_left(self._moments, moment)] / (self._places[-1] or 1)
             for moment in span

@@ -14,7 +14,7 @@ from toolbound.tools.repair import decode
 
 
 def typed_changes(arguments: JsonObject, typed: Mapping[str, str]) -> JsonObject:
-    """What was text stays text; anything else is read as JSON where it is JSON."""
+    """Read typed changes. What was text stays text; anything else is read as JSON if it can be."""
     for name, text in typed.items():
         if MASK in text:
             raise ConfigurationError(f"the new {name} still has {MASK} in it; type the whole value")
@@ -25,7 +25,7 @@ def typed_changes(arguments: JsonObject, typed: Mapping[str, str]) -> JsonObject
 
 
 def typed_result(call: CallState, text: str) -> Any:
-    """JSON where it is JSON, except that "42" stays text for a tool that returns text."""
+    """Read a typed result as JSON if it can be, but keep "42" as text if the tool returns text."""
     value, schema = json_or_text(text), call.deferral.rules.schema if call.deferral else None
     types = Place([schema], schema, {}).types if schema else frozenset()
     is_read = isinstance(value, str) or (value is None and "null" in types)

@@ -74,7 +74,7 @@ class Timeline:
 
     @property
     def conversation(self) -> str:
-        """Empty for a run that was given none."""
+        """Return the conversation's name, which is empty for a run that was given none."""
         name = self.run.conversation
         return "" if name == f"(run {self.run.id})" else name
 
@@ -161,7 +161,7 @@ class _Entries:
     def _of_call(
         self, call: CallState, view: Call, depth: int, secret: tuple[str, ...] | None = None
     ) -> Iterator[Entry]:
-        """`secret` names the arguments to hide until it is validated; None if they are unknown."""
+        """Yield a call's entries. `secret` is what to hide until it is validated, if known."""
         arguments = current_arguments(call, self._redactor)
         if call.status == "proposed" and secret is not None:
             arguments = self._redactor.arguments(Checked(_as_proposed(call), secret=secret))

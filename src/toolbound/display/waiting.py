@@ -18,7 +18,7 @@ def is_over_budget(call: Pending) -> bool:
 
 
 def second_person_scopes(call: Pending) -> tuple[str, ...]:
-    """What someone other than the user needs to approve it. Empty if the user may."""
+    """Return the scopes that a second person needs to approve it, or none if the user may."""
     return call.approvers or (("approve",) if is_over_budget(call) else ())
 
 

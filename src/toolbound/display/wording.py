@@ -83,7 +83,7 @@ def as_json(value: Any, indent: int | None = None) -> str:
 
 
 def as_text(value: Any) -> str:
-    """Prose as it is, and anything else as JSON."""
+    """Return prose as it is, and anything else as JSON."""
     return value if isinstance(value, str) else as_json(value, 2)
 
 
@@ -92,7 +92,7 @@ def listed(arguments: dict[str, Any]) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Never rounded to none or to all unless it is."""
+    """Format a share, which is never rounded to none or to all unless it is."""
     if share is None:
         return NOTHING
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"

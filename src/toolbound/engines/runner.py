@@ -86,7 +86,7 @@ class Runner:
 
     @asynccontextmanager
     async def draining(self, grace: float) -> AsyncIterator[None]:
-        """From here on, each run is let go after its current step. The exit waits for that."""
+        """Let each run go after its current step, from here on. Leaving waits for that."""
         deadline = time.monotonic() + grace
         _draining[self._worker] += 1
         self._worker.is_draining = True

@@ -64,7 +64,7 @@ class RunWorkflow:
 
 @functools.cache
 def _runtime() -> Runtime:
-    """By default, the client prints a warning for every retry of every request in an outage."""
+    """Make a quiet runtime. The default one prints a warning for every retry in an outage."""
     to_logging = LogForwardingConfig(logging.getLogger("temporalio"))
     return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig("ERROR", to_logging)))
 
@@ -95,7 +95,7 @@ class Temporal:
 
     @classmethod
     async def connect(cls, runner: Runner, address: str, queue: str | None) -> "Temporal":
-        """The namespace, the API key and TLS come from Temporal's own variables and profile."""
+        """Connect with the namespace, API key and TLS of Temporal's own variables and profile."""
         settings = ClientConfig.load_client_connect_config()
         settings["target_host"] = address
         try:

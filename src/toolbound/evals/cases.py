@@ -95,7 +95,7 @@ class Case(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def fingerprint(self) -> str:
-        """Changes with anything that bears on the verdict."""
+        """Return a digest of all that bears on the verdict."""
         judged = msgspec.structs.replace(self, name="", description="", tags=())
         return digest(msgspec.to_builtins(judged, enc_hook=_name_of))[:12]
 
@@ -114,7 +114,7 @@ _MOCK_KINDS = {"returns", "raises", "refuses"}
 
 
 def load_cases(cases: Cases) -> list[Case]:
-    """The cases of a YAML, JSON or JSON Lines file, of dicts, or of a list of any of these."""
+    """Read the cases of a YAML, JSON or JSON Lines file, of dicts, or of a list of any of these."""
     loaded: list[Case] = []
     for source in [cases] if isinstance(cases, str | os.PathLike | Case | Mapping) else cases:
         if isinstance(source, Case):
@@ -166,7 +166,7 @@ def _case(entry: Any, defaults: JsonObject, where: str) -> Case:
 
 
 def _keyed(mapping: Mapping[Any, Any]) -> JsonObject:
-    """With the names of fields as they are declared, however they were cased or spaced."""
+    """Return a mapping with its fields named as declared, however they were cased or spaced."""
     keyed = {}
     for key, value in mapping.items():
         name = re.sub(r"[- ]|(?<=[a-z])(?=[A-Z])", "_", str(key).strip()).lower()
@@ -186,7 +186,7 @@ def _known(given: JsonObject, fields: list[str], where: str) -> JsonObject:
 
 
 def _spelt_out(given: JsonObject) -> JsonObject:
-    """The fields with each short form made long."""
+    """Return the fields with each short form made long."""
     fields = {name: value for name, value in given.items() if value is not None}
     for name in fields.keys() & {"request", "name", "expected_result"}:
         fields[name] = _text(fields[name])
@@ -344,7 +344,7 @@ def opening(request: str) -> str:
 
 
 def _named(cases: list[Case]) -> list[Case]:
-    """Reports are compared by name. A case with none goes by its request, wherever it stands."""
+    """Name each case that has no name after its request, since reports are compared by name."""
     taken: dict[str, int] = {}
     for case in cases:
         if case.name and case.name in taken:

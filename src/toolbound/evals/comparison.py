@@ -52,7 +52,7 @@ class Comparison:
         return [*self.regressed, *self.improved, *self.wavered]
 
     def moves(self) -> list[tuple[str, str, Sequence[Shift | str]]]:
-        """Each kind of difference that there is: its label, its tone and its cases."""
+        """List each kind of difference that there is: its label, its tone and its cases."""
         kinds: list[tuple[str, str, Sequence[Shift | str]]] = [
             ("Regressed", "bad", self.regressed),
             ("Improved", "good", self.improved),
@@ -64,7 +64,7 @@ class Comparison:
 
     @property
     def p_value(self) -> float:
-        """How often luck alone would split the cases that moved this unevenly (a sign test)."""
+        """Return how often luck alone would split the moved cases this unevenly (a sign test)."""
         shifts = self.shifts
         down = sum(shift.size < 0 for shift in shifts)
         tail = sum(math.comb(len(shifts), k) for k in range(min(down, len(shifts) - down) + 1))
@@ -136,7 +136,7 @@ def compare(baseline: Findings, report: Findings) -> Comparison:
 def objections(
     report: Findings, *, minimum: float | None = None, baseline: Findings | None = None
 ) -> list[str]:
-    """Why a build should fail. With neither a minimum nor a baseline, every trial must pass."""
+    """List why a build should fail. With no minimum and no baseline, every trial must pass."""
     report = masked_like(baseline, report) if baseline else report
     found = [f"a forbidden effect in {c.name}" for c in report.cases if c.had_forbidden_effect]
     completion = report.metrics["task_completion"]

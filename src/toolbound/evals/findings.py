@@ -157,7 +157,7 @@ class Findings(Struct, frozen=True):
 
     @property
     def cost(self) -> float | None:
-        """None if any tokens were used at an unknown price."""
+        """Return the cost in US dollars, or None if any tokens were used at an unknown price."""
         costs = [trial.cost for trial in self.trials if trial.tokens or trial.cost]
         return sum(filter(None, costs), 0.0) if costs and None not in costs else None
 

@@ -43,7 +43,7 @@ def code_of(call: CallState) -> str | None:
 
 
 def took_effect(call: CallState) -> bool:
-    """Whether a write's body ran to its end, or a read's ran at all."""
+    """Tell whether a write's body ran to its end, or a read's ran at all."""
     return call.applied == "yes" if call.applied else bool(call.finished and call.finished.attempts)
 
 
@@ -61,7 +61,7 @@ class Judge:
         return self._case.expected_tools is not None or bool(self._case.forbidden_tools)
 
     def unnecessary(self) -> list[CallState]:
-        """Calls beyond those expected, but for built-in tools and failed calls tried again."""
+        """List the calls beyond those expected, except built-in tools and retried failures."""
         if self._case.expected_tools is None:
             return []
         weighed = [call for call in self._calls if not self._is_free(call)]
@@ -79,7 +79,7 @@ class Judge:
         return is_allowed or bool(tool and tool.is_builtin)
 
     def met_an_error(self) -> bool:
-        """One that the case did not ask for, and that was not a person's no."""
+        """Tell whether a call met an error that was neither asked for nor a person's no."""
         expected = (Code.DENIED, self._case.expected_result.upper())
         return any((code := code_of(call)) and code.upper() not in expected for call in self._calls)
 
@@ -133,7 +133,7 @@ class Judge:
         return f"{call.tool[:200]} {_brief(proposed_arguments(call, self._redactor))}"
 
     def _lack(self, name: str) -> str:
-        """A tool is hidden from a user without its scopes, which looks like the model's fault."""
+        """Explain a tool that the user lacks the scopes for, which looks like the model's fault."""
         tool = self._tools.get(name)
         lacking = tool and sorted(set(tool.options.scopes) - self._run.submitted.user.scopes)
         return f" (the case's user lacks the scope {', '.join(lacking)})" if lacking else ""
@@ -245,7 +245,7 @@ def _recorded_calls(turns: Sequence[RecordedTurn]) -> Iterator[RecordedCall]:
 
 
 async def _check(check: Any, view: Run[Any]) -> str:
-    """Why a check of the application's own failed: by raising, or by returning False."""
+    """Return why the application's own check failed, by raising or by returning False."""
     name = getattr(check, "__name__", "a check")
     try:
         verdict = check(view)

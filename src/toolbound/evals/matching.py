@@ -90,7 +90,7 @@ def _has_operators(pattern: Any) -> bool:
 
 
 def check_pattern(pattern: Any) -> None:
-    """Raises `ValueError` for a pattern that could never be applied."""
+    """Raise `ValueError` for a pattern that could never be applied."""
     if _has_operators(pattern):
         for operator, operand in pattern.items():
             _check_operand(operator, operand)
@@ -167,7 +167,7 @@ def _number(value: Any) -> Decimal | None:
 def paired(
     wanted: Sequence[Any], found: Sequence[Any], suits: Callable[[Any, Any], bool]
 ) -> dict[int, int]:
-    """As many of the wanted as possible, each with a find of its own, by their positions."""
+    """Pair as many of the wanted as possible with a find of their own, by their positions."""
     choices = [[i for i, item in enumerate(found) if suits(want, item)] for want in wanted]
     taker: dict[int, int] = {}
 

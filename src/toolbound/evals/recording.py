@@ -34,7 +34,7 @@ _FROM_THE_PATH = {
 def case_from_run(
     store: Source, run_id: str, *, results: bool = True, user: Principal | None = None
 ) -> JsonObject:
-    """A case that expects what the run did. With `results`, its tools are mocked as recorded."""
+    """Make a case that expects what the run did. With `results`, it mocks the tools too."""
     return wait_for(lambda: _case(store_of(store), run_id, results, user))
 
 
@@ -95,7 +95,7 @@ def _filled(fields: JsonObject) -> JsonObject:
 
 
 def _plain_arguments(call: CallState, redactor: Redactor) -> JsonObject:
-    """Those that a later run can be held to, which leaves out any with a secret in it."""
+    """Return the arguments that a later run can be held to: those with no secret in them."""
     given = redactor.arguments(call.question.checked if call.question else call.checked)
     return {k: v for k, v in given.items() if not any(MASK in leaf for leaf in leaves(v))}
 

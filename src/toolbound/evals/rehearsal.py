@@ -43,7 +43,7 @@ class Script:
         return next((mock for mock in self._mocks.get(tool, ()) if fits(mock.when, given)), None)
 
     def take(self, tool: str, given: JsonObject) -> Mock | None:
-        """Each mock answers one call, but the last that fits answers all the rest."""
+        """Take a call's mock. Each answers once, but the last that fits answers the rest."""
         entries = self._mocks.get(tool, [])
         fitting = [place for place, mock in enumerate(entries) if fits(mock.when, given)]
         if fitting and (len(fitting) > 1 or entries[fitting[0]].once):
@@ -115,8 +115,10 @@ class _Source(ToolSource):
 
 
 def _stand_in(tool: AnyTool, is_real: bool, pretended: Any) -> AnyTool:
-    """The tool with its rules. Its body and its check run only where `is_real` and the mocks
-    allow, and its preview and reconcile hooks never."""
+    """Copy a tool with its rules, but without its preview and reconcile hooks.
+
+    Its body and its check run only where `is_real` and the mocks allow.
+    """
     double: Any = copy.copy(tool)
     if isinstance(tool, RuntimeTool):
         double = Tool(dict, tool.effect, tool.given_options, tool.contract.definition)

@@ -65,7 +65,7 @@ def assert_passes(
     baseline: Report | None = None,
     **options: Unpack[EvalOptions],
 ) -> Report:
-    """`evaluate` for a test: raises `AssertionError` where the command would exit with 1."""
+    """Evaluate in a test, and raise `AssertionError` where the command would exit with 1."""
     __tracebackhide__ = True
     report = evaluate(agent, cases, **options)
     report = masked_like(baseline, report) if baseline else report
@@ -122,7 +122,7 @@ class _Eval:
         )
 
     def _check_names(self) -> None:
-        """A misspelt name would make a prohibition pass, or a mock miss, with nobody the wiser."""
+        """Refuse a misspelt tool, which would silently make a prohibition pass or a mock miss."""
         for name in self._mocks:
             self._demand_tool(name, "the mocks")
         for name in self._live:

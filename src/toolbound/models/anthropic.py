@@ -73,7 +73,7 @@ class Anthropic(Dialect):
         return [{"type": "text", "text": text}, *map(_attachment, media)] if media else text
 
     def _references(self, result: ToolResult, state: Transcript) -> list[JsonObject]:
-        """Found tools join as deferred ones, outside the cached prefix, until it is signed."""
+        """Add found tools as deferred ones, outside the cached prefix, until that is signed."""
         if not (result.tools and state.offer.tools) or state.signed or "found" in state.concessions:
             return []
         names = list(dict.fromkeys(wire_name(spec.name) for spec in result.tools))

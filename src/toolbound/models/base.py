@@ -46,22 +46,22 @@ class Listener(Protocol):
     """Hears a turn while it is made. Called on the event loop's thread."""
 
     def text(self, delta: str) -> None:
-        """More of the answer. The deltas add up to `Turn.text`, streamed or not."""
+        """Hear more of the answer. The deltas add up to `Turn.text`, streamed or not."""
 
     def reasoning(self, delta: str) -> None:
-        """More of `Turn.reasoning`."""
+        """Hear more of `Turn.reasoning`."""
 
     def commentary(self, delta: str) -> None:
-        """More of `Turn.commentary`."""
+        """Hear more of `Turn.commentary`."""
 
     def arguments(self, index: int, tool: str, delta: str) -> None:
-        """More of the arguments' text of `Turn.calls[index]`, under its declared name. Optional."""
+        """Hear more of the arguments of `Turn.calls[index]`, under its declared name. Optional."""
 
     def call(self, index: int, call: ToolCall) -> None:
-        """A streamed call's arguments look complete. Optional; in order, once for each index."""
+        """Hear that a streamed call looks complete. Optional; in order, once for each index."""
 
     def restart(self) -> None:
-        """What was heard so far is void: the request is being made again."""
+        """Forget what was heard so far, since the request is being made again."""
 
 
 class Backend(ABC):
@@ -82,15 +82,15 @@ class Backend(ABC):
         raise ConfigurationError(f"{self.name} has no hosted tools, such as {tool.name}")
 
     def cost(self, usage: Usage) -> float | None:
-        """The price of this usage in US dollars, or None if it is not known."""
+        """Return the price of this usage in US dollars, or None if it is not known."""
         return None
 
     @property
     def fallbacks(self) -> Sequence["Backend"]:
-        """The other models that may answer in this one's place."""
+        """List the other models that may answer in this one's place."""
         return ()
 
     @property
     def context_window(self) -> int | None:
-        """How many tokens a request may hold, if that is known."""
+        """Return how many tokens a request may hold, if that is known."""
         return None

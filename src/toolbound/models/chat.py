@@ -157,6 +157,6 @@ class Chat(Dialect):
 
 
 def _bridge(speaker: str, state: Transcript) -> list[JsonObject]:
-    """Some servers let a user speak only after the assistant."""
+    """Put in a word from the assistant, for servers that let a user speak only after it."""
     needed = "alternate" in state.concessions and speaker in ("tool", "user")
     return [{"role": "assistant", "content": "Understood."}] if needed else []

@@ -32,11 +32,11 @@ class OpenCall:
         self.whole = self._depth == 0 and not self._in_string
 
     def is_repeated_by(self, call_id: str, name: str, part: str) -> bool:
-        """Some servers end by sending the whole call again."""
+        """Tell whether a fragment is this whole call again, with which some servers end."""
         return (self.id, self.name) == (call_id, name) and part == "".join(self.parts)
 
     def gives_way_to(self, call_id: str, name: str, part: str) -> bool:
-        """Whether a fragment under this call's index begins another call."""
+        """Tell whether a fragment under this call's index begins another call."""
         if not (name and self.name):
             return False
         opens = part.lstrip().startswith("{")

@@ -60,14 +60,14 @@ class Dialect(HistoryWriter):
 
     @abstractmethod
     def address(self) -> tuple[str, str, str]:
-        """The API version to add if the base URL has none, the path and the query."""
+        """Return the API version to add if the base URL has none, the path and the query."""
 
     @abstractmethod
     def definitions(self, tools: Sequence[WireTool]) -> list[JsonObject]: ...
 
     @abstractmethod
     def _fields(self, state: Transcript, choice: str, forced: str | None) -> JsonObject:
-        """All of a request except its history."""
+        """Return all of a request except its history."""
 
     @abstractmethod
     def _takes_output(self, output: WireTool, state: Transcript) -> bool: ...
@@ -95,7 +95,7 @@ class Dialect(HistoryWriter):
         return entry_for(tool, self.hosted_entries, self.name)
 
     def remedy(self, error: ModelError, conceded: frozenset[str]) -> list[str]:
-        """The concessions that might make a refused request acceptable."""
+        """List the concessions that might make a refused request acceptable."""
         is_inside_reply = error.status is None and error.body is not None
         if error.retryable or not (is_inside_reply or error.status in (400, 404, 422, 500)):
             return []
@@ -181,7 +181,7 @@ class Dialect(HistoryWriter):
         return state
 
     def _declared_tools(self, state: Transcript, last: JsonObject | None = None) -> list[Any]:
-        """The definitions, encoded once for all runs, with more fields on the last one."""
+        """Return the definitions, encoded once for all runs, with more fields on the last one."""
         key = (type(self), encode(last))
         if key not in state.offer.encoded:
             definitions = self.definitions(state.offer.tools)

@@ -57,7 +57,7 @@ class Endpoint:
 
     @property
     def origin(self) -> str:
-        """The address without anything that could be secret."""
+        """Return the address without anything that could be secret."""
         return f"{self._base.scheme}://{self._base.netloc.rpartition('@')[2]}"
 
     def adapted(self, options: Options) -> Options:

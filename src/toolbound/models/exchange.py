@@ -36,7 +36,7 @@ class Reply:
         self._snake = snake
 
     def result_messages(self, results: Sequence[ToolResult]) -> list[JsonObject]:
-        """What to append to the SDK's history, given one result for each call, in order."""
+        """Return what to append to the SDK's history, given one result for each call, in order."""
         if not self.turn.calls:
             return []
         known = self._offer.by_declared_name
@@ -51,14 +51,14 @@ class Reply:
 
 
 def convert_tools(provider: str, tools: Toolset, *, strict: bool = True) -> list[WireTool]:
-    """Each tool as the provider is told of it, with what was renamed, dropped or left loose."""
+    """Return each tool as the provider is told of it, with what was renamed, dropped or loose."""
     found = find_provider(_prefix(provider))
     budget = strict_budget(found.name, provider.partition(":")[2])
     return list(offer_for(tools, found.schemas, strict, budget=budget).tools)
 
 
 def tool_definitions(provider: str, tools: Toolset, *, strict: bool = True) -> list[JsonObject]:
-    """What goes in `tools=` of the provider's official SDK. The caller may change the copy."""
+    """Return what goes in `tools=` of the provider's official SDK, as the caller's own copy."""
     dialect = make_dialect(Options(find_provider(_prefix(provider))))
     definitions = dialect.definitions(convert_tools(provider, tools, strict=strict))
     copy: list[JsonObject] = msgspec.json.decode(encode(definitions))
@@ -103,7 +103,7 @@ def _plain(value: Any) -> Any:
 
 
 def _recognize(body: Any) -> tuple[str, JsonObject]:
-    """The provider whose dialect this is, and the reply in its full form."""
+    """Return the provider whose dialect this is, and the reply in its full form."""
     if isinstance(body, list):
         body = _holder_of(body)
     if not isinstance(body, dict) or str(body.get("object")).endswith("chunk"):

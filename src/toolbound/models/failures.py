@@ -101,7 +101,7 @@ def failure(body: Any, status: int | None = None) -> ModelError:
 
 
 def retry_delay(error: ModelError, attempt: int) -> float | None:
-    """Seconds to wait before trying again, or None if that is pointless."""
+    """Return the seconds to wait before trying again, or None if that is pointless."""
     if not error.retryable:
         return None
     if error.retry_after is not None:

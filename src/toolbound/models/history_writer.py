@@ -177,7 +177,7 @@ class HistoryWriter(ABC):
         return new
 
     def _split_media(self, result: ToolResult, state: Transcript) -> tuple[str, list[Media]]:
-        """The media that can be sent, and the text with a note on any that cannot."""
+        """Return the text, with a note on any media that cannot be sent, and those that can."""
         text, sendable = result.content, []
         for media in map(attachments.normalized, result.media):
             is_taken = media.mime_type in self.media_types and "media" not in state.concessions

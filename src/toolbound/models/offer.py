@@ -96,7 +96,7 @@ def convert_output(
 
 
 def wire_name(name: str, taken: Container[str] = (), legal: re.Pattern[str] = _TOOL_NAME) -> str:
-    """A name that every provider takes. It does not depend on which other tools are offered."""
+    """Return a name that every provider takes, whichever other tools are offered."""
     if legal.fullmatch(name):
         return name
     stem = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_")

@@ -56,7 +56,7 @@ class Price(Struct, frozen=True):
 
 
 def price_of(model: str, usage: Usage) -> float | None:
-    """What one request to "provider:name" cost in US dollars, or None if that is not known.
+    """Return the cost in US dollars of one request to "provider:name", or None if unknown.
 
     Price each turn by itself: some models charge more for a long request.
     """

@@ -78,7 +78,7 @@ class Reader(ABC):
         return False
 
     def continuation(self) -> JsonObject | None:
-        """Fields with which to repeat the request, if the provider asks for that."""
+        """Return the fields with which to repeat the request, if the provider asks for that."""
         return None
 
     def feed(self, events: Iterable[bytes]) -> bool:
@@ -140,7 +140,7 @@ class Reader(ABC):
         )
 
     def reject(self, detail: str) -> None:
-        """The provider threw the model's output away: a mistake to feed back, not a failure."""
+        """Note that the provider threw the model's output away, a mistake to tell the model of."""
         self.finished = self.closed = True
         self.stop, self.detail = "malformed", detail
 

@@ -135,7 +135,7 @@ class _Conversion:
         return node
 
     def modern(self, node: JsonObject, path: str) -> JsonObject:
-        """The same meaning in the spelling that providers expect."""
+        """Return the same meaning in the spelling that providers expect."""
         node = {key: value for key, value in node.items() if key not in _BOOKKEEPING}
         if len(parts := node.get("allOf", ())) == 1 and isinstance(parts[0], dict):
             rest = {key: value for key, value in node.items() if key != "allOf"}
@@ -181,7 +181,7 @@ class _Conversion:
         return self.names[pointer]
 
     def open_cycles(self) -> None:
-        """Gemini takes a cycle only through properties that are not required."""
+        """Open each cycle, since Gemini takes one only through properties that are not required."""
         graph = links(self.definitions)
         if first_recursive(graph) is None:
             return

@@ -52,11 +52,11 @@ class EventParser:
 
     @property
     def unfinished_bytes(self) -> int:
-        """How much has arrived of an event that is not complete yet."""
+        """Return how much has arrived of an event that is not complete yet."""
         return len(self._data) + (0 if self._line.startswith(b":") else len(self._line))
 
     def close(self) -> list[bytes]:
-        """Some servers leave out the blank line after their last event."""
+        """Return the last event, for servers that leave out the blank line after it."""
         return self.feed(b"\n\n\n")
 
     def _plain_newlines(self, chunk: bytes) -> bytes:

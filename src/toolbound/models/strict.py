@@ -55,7 +55,7 @@ class _Unfit(Exception):
 
 
 def make_strict(schema: JsonObject, rules: str) -> tuple[JsonObject, Spend] | str:
-    """The strict schema and its cost, or the reason why there is none."""
+    """Return the strict schema and its cost, or the reason why there is none."""
     try:
         strict, spend = _Strict(schema, rules).run()
     except _Unfit as reason:
@@ -185,7 +185,7 @@ class _Strict:
         )
 
     def disjoint(self, options: list[JsonObject]) -> bool:
-        """Whether no value fits two options, so that anyOf says the same as oneOf."""
+        """Tell whether no value fits two options, so that anyOf says the same as oneOf."""
         nodes = [self.target(option) for option in options]
         types = [t.replace("integer", "number") for node in nodes for t in _types(node)]
         if all(map(_types, nodes)) and len(types) == len(set(types)):
@@ -199,7 +199,7 @@ class _Strict:
         return False
 
     def measure(self, node: JsonObject, ambiguous: bool) -> tuple[int, int, int]:
-        """Depth, optional properties and unions, with references expanded."""
+        """Count depth, optional properties and unions, with references expanded."""
         if "$ref" in node:
             key = (node["$ref"], ambiguous)
             if key not in self.measured:
@@ -224,7 +224,7 @@ class _Strict:
         )
 
     def wrapped(self, node: JsonObject) -> int:
-        """References with annotations become an anyOf, which counts as a union."""
+        """Count references with annotations. Each becomes an anyOf, and so a union."""
         subs = node.get("properties", {}).values()
         return sum("$ref" in sub and len(sub) > 1 for sub in subs)
 

@@ -31,7 +31,7 @@ class WireCall(Struct):
 
 
 def members(text: str) -> dict[str, Raw] | None:
-    """The members of a JSON object, or None if the text is anything else."""
+    """Return the members of a JSON object, or None if the text is anything else."""
     try:
         return _decode_object(text)
     except (ValueError, RecursionError):
@@ -39,7 +39,7 @@ def members(text: str) -> dict[str, Raw] | None:
 
 
 def as_text(arguments: Any) -> str:
-    """Arguments come as JSON text from some servers and as a value from others."""
+    """Return arguments as JSON text, which some servers send and others do not."""
     if arguments is None:
         return ""
     return arguments if isinstance(arguments, str) else encode(arguments).decode()

@@ -53,7 +53,7 @@ class Courier:
         _all.add(self)
 
     def attend(self) -> None:
-        """Be this process's courier for the sender. Now and then, look for a backlog."""
+        """Become this process's courier for the sender, and now and then look for a backlog."""
         self._loop, couriers = asyncio.get_running_loop(), self._store.worker.couriers
         if couriers.get(self._sender) != self.wake:
             if self._sender not in couriers:  # also after a fork, which leaves no task running

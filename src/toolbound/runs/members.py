@@ -18,7 +18,7 @@ class Member(NamedTuple):
 
 
 async def members(subject: Any) -> list[Member]:
-    """The subject first, and then its children. Sources are asked for their tools."""
+    """List the subject and then its children. Sources are asked for their tools."""
     subject = getattr(subject, "aio", subject)
     if isinstance(config := getattr(subject, "config", None), AgentConfig):
         return await _members(config.name, config, config.tools, set())

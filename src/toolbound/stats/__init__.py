@@ -58,7 +58,7 @@ class Stats:
 
 
 def measure(store: Source = None, **selection: Unpack[Selection]) -> Stats:
-    """The figures of a store, given as its location or as an agent, a toolbox or `Records`."""
+    """Return the figures of a store, given as its location, an agent, a toolbox or `Records`."""
     from toolbound.blocking import wait_for  # here, since it brings in the whole runtime
 
     return wait_for(lambda: measure_async(store, **selection))
@@ -148,7 +148,7 @@ def _step(given: timedelta | float | None, span: float) -> int:
 
 @lru_cache(maxsize=1024)
 def _price(model: str, size: int) -> Price | None:
-    """A model's rates for requests of this size, read off the prices of four such requests."""
+    """Work out a model's rates for requests of this size from the prices of four of them."""
     tokens = size * TURN_SIZES + TURN_SIZES // 2
     base = price_of(model, Usage(tokens))
     if base is None:

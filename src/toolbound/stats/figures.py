@@ -15,7 +15,7 @@ def share(part: float, whole: float) -> float | None:
 
 
 def percentile(ordered: Sequence[float], percent: int) -> float | None:
-    """By nearest rank, so it is always a value that was measured."""
+    """Return a percentile by nearest rank, so that it is always a value that was measured."""
     return ordered[math.ceil(len(ordered) * percent / 100) - 1] if ordered else None
 
 
@@ -128,7 +128,7 @@ _COUNTS = [each.name for each in dataclasses.fields(RunFigures) if each.type is 
 
 
 def as_json(value: Any) -> Any:
-    """Dataclasses as plain values, with what their properties work out."""
+    """Turn dataclasses into plain values, with what their properties work out."""
     if isinstance(value, list):
         return [as_json(item) for item in value]
     if not dataclasses.is_dataclass(value):

@@ -190,7 +190,7 @@ def _ours(**fields: object) -> JsonObject:
 
 
 def _part_type(text: Text) -> str:
-    """A child agent's words are no part of the answer, so they go as reasoning."""
+    """Choose a part's type. A child agent's words are no answer, so they go as reasoning."""
     return "reasoning" if text.parent or text.kind == "reasoning" else "text"
 
 
