@@ -6,7 +6,14 @@ from typing import Annotated
 import typer
 
 from toolbound.cli.options import JsonOption, StoreOption, existing_store
-from toolbound.cli.periods import OfToolOption, SinceOption, UntilOption, unix_time
+from toolbound.cli.periods import (
+    OfTenantOption,
+    OfToolOption,
+    OfUserOption,
+    SinceOption,
+    UntilOption,
+    unix_time,
+)
 from toolbound.cli.terminal import Piece, print_json, print_table, say
 from toolbound.display.wording import FOLLOW_UP, RUN_TONES, age
 from toolbound.store.filters import Filter
@@ -22,8 +29,8 @@ def runs(
     status: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(RUN_TONES)}.")
     ] = None,
-    user: Annotated[str | None, typer.Option(metavar="NAME", help="Only this user's.")] = None,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")] = None,
+    user: OfUserOption = None,
+    tenant: OfTenantOption = None,
     conversation: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this conversation's.")
     ] = None,

@@ -116,7 +116,7 @@ class AnthropicReader(Reader):
         super().__init__(tools, listener)
         self._blocks: dict[int, _Block] = {}
         self._uses: list[_Block] = []
-        self._announced = self._stopped = 0
+        self._stopped = 0
         self._counts: JsonObject = {}
         self._reason = ""
         self._withdrawn: list[_Block] = []
@@ -139,7 +139,7 @@ class AnthropicReader(Reader):
             block = self._blocks[event.index]
             self._stopped += not block.stopped
             block.stopped = True
-            self._announce()
+            self._announce(self._uses, lambda use: self._call(use) if use.stopped else None)
         elif kind == "message_start":
             self._start(event.message)
         elif kind == "message_delta" and delta:
@@ -232,11 +232,6 @@ class AnthropicReader(Reader):
             for name in ("thinking", "signature", "content", "encrypted_content"):
                 if (piece := getattr(delta, name)) is not None:
                     block.pieces.setdefault(name, []).append(piece)
-
-    def _announce(self) -> None:
-        while self._announced < len(self._uses) and self._uses[self._announced].stopped:
-            self._announce_call(self._announced, self._call(self._uses[self._announced]))
-            self._announced += 1
 
     def _note(self, reason: str | None, details: JsonObject | None, usage: Any) -> None:
         self._reason = reason or self._reason

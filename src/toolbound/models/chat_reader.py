@@ -51,7 +51,6 @@ class ChatReader(Reader):
         self._server = server or Server()
         self._open: list[OpenCall] = []
         self._by_index: dict[int | str | None, OpenCall] = {}
-        self._announced = 0
         self._content = Content(self._say, self._think)
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[JsonObject] = []
@@ -194,7 +193,7 @@ class ChatReader(Reader):
                 self._stream_arguments(index, call.name, unheard)
             keys.add(key)
         if streamed:
-            self._announce()
+            self._announce(self._open, self._if_whole)
 
     def _add_chunks(self, content: str | list[JsonObject]) -> None:
         if self._content.pieces and not self._chunks:
@@ -225,13 +224,8 @@ class ChatReader(Reader):
             call.add(part)
         return call
 
-    def _announce(self) -> None:
-        while self._announced < len(self._open):
-            call = self._open[self._announced]
-            if not (call.whole and call.name):
-                return
-            self._announce_call(self._announced, self._call(call))
-            self._announced += 1
+    def _if_whole(self, call: OpenCall) -> ToolCall | None:
+        return self._call(call) if call.whole and call.name else None
 
     def _call(self, call: OpenCall) -> ToolCall:
         return self._declared(call.name, "".join(call.parts), call.id)

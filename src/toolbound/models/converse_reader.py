@@ -66,7 +66,6 @@ class ConverseReader(Reader):
         self._blocks: list[_Block] = []
         self._latest: dict[int, _Block] = {}  # by the stream's index
         self._uses: list[_Block] = []
-        self._announced = 0
         self._has_usage = False
 
     def framing(self) -> Framing:
@@ -182,11 +181,7 @@ class ConverseReader(Reader):
             return False
         block.stopped = True
         # An empty input is "no arguments" only once the turn is known not to have been cut.
-        for use in self._uses[self._announced :]:
-            if not (use.stopped and any(use.pieces)):
-                break
-            self._announce_call(self._announced, self._call(use))
-            self._announced += 1
+        self._announce(self._uses, lambda b: self._call(b) if b.stopped and any(b.pieces) else None)
         return True
 
     def _end(self, reason: str) -> None:

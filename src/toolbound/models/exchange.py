@@ -14,7 +14,7 @@ from toolbound.models.dialects import make_dialect
 from toolbound.models.offer import Offer, WireTool, offer_for, strict_budget
 from toolbound.models.providers import find_provider
 from toolbound.models.reader import Deaf
-from toolbound.models.wire import WireCall, encode
+from toolbound.models.wire import WireCall, encode, from_sdk
 
 # Below these keys of Gemini's messages, names are the user's own.
 _OPAQUE = {"args", "response"}
@@ -67,7 +67,7 @@ def tool_definitions(provider: str, tools: Toolset, *, strict: bool = True) -> l
 
 def read_reply(reply: object, tools: Toolset) -> Reply:
     """Read an SDK's reply, its dict, or just the assistant's message, in any dialect."""
-    provider, body = _recognize(_plain(reply))
+    provider, body = _recognize(from_sdk(reply, _not_a_reply))
     snake = provider == "gemini" and not (isinstance(reply, Mapping) and _is_camel(reply))
     dialect = make_dialect(Options(find_provider(provider), _model_name(body)))
     offer = offer_for(tools, dialect.options.provider.schemas, strict=True)
@@ -89,17 +89,10 @@ def _model_name(body: JsonObject) -> str:
     return str(body.get("model") or body.get("modelVersion") or "")
 
 
-def _plain(value: Any) -> Any:
-    def dump(item: Any) -> Any:
-        if hasattr(item, "model_dump"):
-            return item.model_dump(by_alias=True, exclude_none=True)
-        if isinstance(item, Mapping):
-            return dict(item)
-        raise ConfigurationError(
-            f"a {type(item).__name__} is not a model's reply; of a stream, pass the final message"
-        )
-
-    return msgspec.to_builtins(value, enc_hook=dump)
+def _not_a_reply(item: Any) -> Exception:
+    return ConfigurationError(
+        f"a {type(item).__name__} is not a model's reply; of a stream, pass the final message"
+    )
 
 
 def _recognize(body: Any) -> tuple[str, JsonObject]:

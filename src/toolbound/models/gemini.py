@@ -27,7 +27,24 @@ THINKS = re.compile(r"gemini-(?!1|2\.0|2\.5-flash-lite|.*-(image|tts|audio))")
 _MODES = {"none": "NONE", "required": "ANY"}
 
 
-class Gemini(Dialect):
+class GoogleDialect(Dialect):
+    """What generateContent and Interactions have in common."""
+
+    @property
+    def _before_third(self) -> bool:
+        return self.options.model.removeprefix("models/").startswith(("gemini-1", "gemini-2"))
+
+    def _takes_output(self, output: WireTool, state: Transcript) -> bool:
+        return not ((state.tools or state.hosted) and self._before_third)
+
+    def _legal_id(self, call_id: str, turn: Turn, state: Transcript) -> bool:
+        return True
+
+    def _user(self, text: str, state: Transcript) -> list[JsonObject]:
+        return self._user_parts([text], state)
+
+
+class Gemini(GoogleDialect):
     reader = GeminiReader
     history_field = "contents"
     media_types = frozenset(
@@ -40,10 +57,6 @@ class Gemini(Dialect):
         self.attachment_types = (self.media_types | _IN_PROMPT) - {"text/plain"}
         self._is_on_vertex = options.provider.name == "vertex"
         self.hosted_entries = GEMINI_ON_VERTEX if self._is_on_vertex else GEMINI
-
-    @property
-    def _before_third(self) -> bool:
-        return self.options.model.removeprefix("models/").startswith(("gemini-1", "gemini-2"))
 
     def address(self) -> tuple[str, str, str]:
         model = quote(self.options.model.removeprefix("models/"), safe="@")
@@ -116,15 +129,6 @@ class Gemini(Dialect):
             config = {} if mode["mode"] == "AUTO" else config
             config["includeServerSideToolInvocations"] = True
         return {"tools": functions + hosted, "toolConfig": config}
-
-    def _takes_output(self, output: WireTool, state: Transcript) -> bool:
-        return not ((state.tools or state.hosted) and self._before_third)
-
-    def _legal_id(self, call_id: str, turn: Turn, state: Transcript) -> bool:
-        return True
-
-    def _user(self, text: str, state: Transcript) -> list[JsonObject]:
-        return [{"role": "user", "parts": [{"text": text}]}]
 
     def _user_parts(self, parts: Sequence[str | Media], state: Transcript) -> list[JsonObject]:
         written = [{"text": part} if isinstance(part, str) else _inline(part) for part in parts]

@@ -111,8 +111,8 @@ class GeminiReader(Reader):
                     raise ModelError("streamFunctionCallArguments is not supported")
                 arguments = as_text(called.get("args"))
                 call = self._declared(called.get("name", ""), arguments, called.get("id"))
-                self._announce_call(len(self._calls), call)
                 self._calls.append(call)
+                self._announce(self._calls, lambda whole: whole)
                 called["args"] = {}  # the turn's calls hold them
             elif part.get("thought"):
                 self._think(part.get("text") or "")

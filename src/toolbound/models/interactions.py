@@ -9,7 +9,7 @@ from msgspec import Raw
 from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
 from toolbound.models.attachments import IMAGES, PDF
 from toolbound.models.dialect import Dialect, Transcript
-from toolbound.models.gemini import THINKS
+from toolbound.models.gemini import THINKS, GoogleDialect
 from toolbound.models.hosted_entries import GEMINI_INTERACTIONS
 from toolbound.models.interactions_reader import InteractionsReader, calls_in
 from toolbound.models.offer import WireTool
@@ -23,7 +23,7 @@ _VIDEO = {"video/mp4", "video/mpeg", "video/webm", "video/quicktime"}
 _GOOGLES_NAMES = {"audio/mp4": "audio/m4a", "video/quicktime": "video/mov"}
 
 
-class Interactions(Dialect):
+class Interactions(GoogleDialect):
     reader = InteractionsReader
     history_field = "input"
     media_types = IMAGES | {PDF, "image/heic", "image/heif"} | _AUDIO | _VIDEO
@@ -35,10 +35,6 @@ class Interactions(Dialect):
         "strict": r"\bvalidated\b",
         "state": rf"{Dialect.remedies['state']}|\$ref",  # in the result of a hosted MCP tool
     }
-
-    @property
-    def _before_third(self) -> bool:
-        return self.options.model.removeprefix("models/").startswith(("gemini-1", "gemini-2"))
 
     def address(self) -> tuple[str, str, str]:
         return "/v1beta", "/interactions", "alt=sse" if self.options.stream else ""
@@ -95,15 +91,6 @@ class Interactions(Dialect):
         elif tools and all(tool.strict for tool in tools):
             config["tool_choice"] = "validated"
         return config
-
-    def _takes_output(self, output: WireTool, state: Transcript) -> bool:
-        return not ((state.tools or state.hosted) and self._before_third)
-
-    def _legal_id(self, call_id: str, turn: Turn, state: Transcript) -> bool:
-        return True
-
-    def _user(self, text: str, state: Transcript) -> list[JsonObject]:
-        return self._user_parts([text], state)
 
     def _user_parts(self, parts: Sequence[str | Media], state: Transcript) -> list[JsonObject]:
         return [{"type": "user_input", "content": [_content(part) for part in parts]}]

@@ -92,7 +92,6 @@ class InteractionsReader(Reader):
         self._open: dict[int, _Step] = {}  # by index, which each request counts from 0
         self._uses: list[_Step] = []
         self._ours = 0  # how many of the first uses are of offered tools, and so surely calls
-        self._announced = 0
         self._billed: dict[str, int] = {}
         self._status = self._token = ""
 
@@ -172,12 +171,11 @@ class InteractionsReader(Reader):
 
     def _close(self, step: _Step) -> bool:
         was_stopped, step.stopped = step.stopped, True
-        for use in self._uses[self._announced : self._ours]:
-            if not (use.stopped and use.arguments(is_cut=True)):
-                break
-            self._announce_call(self._announced, self._call(use))
-            self._announced += 1
+        self._announce(self._uses[: self._ours], self._if_whole)
         return not was_stopped
+
+    def _if_whole(self, step: _Step) -> ToolCall | None:
+        return self._call(step) if step.stopped and step.arguments(is_cut=True) else None
 
     def _identify(self, interaction: JsonObject) -> None:
         self.id = interaction.get("id") or self.id

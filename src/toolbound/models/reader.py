@@ -1,8 +1,8 @@
 """What every dialect's reader of replies has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from msgspec import Raw
 
@@ -14,6 +14,8 @@ from toolbound.models.hosted import HostedUses
 from toolbound.models.offer import WireTool
 from toolbound.models.sse import EventParser, Framing
 from toolbound.models.wire import Native, encode
+
+Use = TypeVar("Use")  # a dialect's own record of a call
 
 MAX_QUOTE_CHARACTERS = 2000
 # What well-formed JSON of the wrong shape raises on its way through a reader.
@@ -55,6 +57,7 @@ class Reader(ABC):
         self._arguments: dict[int, list[str]] = {}  # what the listener has heard of each call's
         self._citations: list[Citation] = []
         self._calls: list[ToolCall] = []
+        self._announced = 0  # how many calls the listener has been told of
         self._hosted = HostedUses()
         self._unknown_reason = ""
 
@@ -184,10 +187,12 @@ class Reader(ABC):
             self._arguments[index] = [call.arguments]
             self._listener.arguments(index, call.name, call.arguments[len(heard) :])
 
-    def _announce_call(self, index: int, call: ToolCall) -> None:
-        """Tell the listener that a call's arguments look complete."""
-        self._complete_arguments(index, call)
-        self._listener.call(index, call)
+    def _announce(self, uses: Sequence[Use], if_whole: Callable[[Use], ToolCall | None]) -> None:
+        """Tell the listener of each further call whose arguments look complete, in order."""
+        while self._announced < len(uses) and (call := if_whole(uses[self._announced])):
+            self._complete_arguments(self._announced, call)
+            self._listener.call(self._announced, call)
+            self._announced += 1
 
     def _restart_listener(self) -> None:
         """Have the listener start afresh, after something that it heard was withdrawn."""

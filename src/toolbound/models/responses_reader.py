@@ -57,7 +57,6 @@ class ResponsesReader(Reader):
         self._done: dict[int, JsonObject] = {}
         self._latest: dict[int, JsonObject] = {}  # every item, done or not
         self._stages: set[tuple[str, int | None]] = set()
-        self._announced = 0
         self._commentary: set[int] = set()  # the output index of each such message
         self._part: tuple[object, ...] = ()  # that the last reasoning or commentary came from
 
@@ -103,15 +102,13 @@ class ResponsesReader(Reader):
             self._commentary.add(index)
         if item.get("type") == "function_call" and (not self._begun or index > self._begun[-1]):
             self._begun.append(index)
-        if not done:
-            return
-        self._done[index] = item
-        while self._announced < len(self._begun):
-            item = self._done.get(self._begun[self._announced], {})
-            if not item or _is_cut(item):
-                return
-            self._announce_call(self._announced, self._call(item))
-            self._announced += 1
+        if done:
+            self._done[index] = item
+            self._announce(self._begun, self._if_whole)
+
+    def _if_whole(self, index: int) -> ToolCall | None:
+        item = self._done.get(index)
+        return self._call(item) if item and not _is_cut(item) else None
 
     def _whole(self, body: bytes) -> None:
         response = _decode_response(body)

@@ -33,7 +33,7 @@ from toolbound.models.stored_messages import (
     read_entries,
 )
 from toolbound.models.stored_parts import Part
-from toolbound.models.wire import encode
+from toolbound.models.wire import encode, from_sdk
 
 # Each format, and the provider whose dialect writes it.
 FORMATS = {
@@ -122,7 +122,7 @@ class _History:
         if isinstance(message, UserMessage | Turn | Results):
             self._add_own(message)
             return
-        fields = msgspec.to_builtins(message, enc_hook=_dump)
+        fields = from_sdk(message, _not_a_message)
         if not isinstance(fields, dict):
             raise ValueError(f"it is {_type_of(message)}, not a message")
         encode(fields)  # refuses text that cannot be stored or sent, such as half of an emoji
@@ -247,12 +247,8 @@ def _writable(part: Part, dialect: Dialect) -> Part:
     return part
 
 
-def _dump(value: Any) -> Any:
-    if hasattr(value, "model_dump"):
-        return value.model_dump(by_alias=True, exclude_none=True)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise ValueError(f"{_type_of(value)} is not a message or a part of one")
+def _not_a_message(value: Any) -> Exception:
+    return ValueError(f"{_type_of(value)} is not a message or a part of one")
 
 
 def _type_of(value: Any) -> str:

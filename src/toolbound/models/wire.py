@@ -1,6 +1,7 @@
 """JSON as it goes over the wire."""
 
 import base64
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -43,6 +44,19 @@ def as_text(arguments: Any) -> str:
     if arguments is None:
         return ""
     return arguments if isinstance(arguments, str) else encode(arguments).decode()
+
+
+def from_sdk(value: Any, refusal: Callable[[Any], Exception]) -> Any:
+    """Return an official SDK's objects as plain JSON values, and raise `refusal` for others."""
+
+    def dump(item: Any) -> Any:
+        if hasattr(item, "model_dump"):
+            return item.model_dump(by_alias=True, exclude_none=True)
+        if isinstance(item, Mapping):
+            return dict(item)
+        raise refusal(item)
+
+    return msgspec.to_builtins(value, enc_hook=dump)
 
 
 def base64_text(media: Media) -> str:

@@ -17,6 +17,7 @@ from toolbound.ui.encoder import (
     error_text,
     failure_of,
     link_of,
+    ours,
     question_details,
 )
 from toolbound.ui.posts import AGAIN, ShownCall
@@ -134,7 +135,7 @@ class AgUiEncoder(Encoder):
             self._write("REASONING_START", text.parent, messageId=text.id)
             self._write("REASONING_MESSAGE_START", text.parent, messageId=text.id, role="reasoning")
         else:
-            marks = {"metadata": _ours(kind=text.kind)} if text.kind == "commentary" else {}
+            marks = {"metadata": ours(kind=text.kind)} if text.kind == "commentary" else {}
             self._message_of[text.parent] = text.id
             self._write(
                 "TEXT_MESSAGE_START", text.parent, messageId=text.id, role="assistant", **marks
@@ -145,7 +146,7 @@ class AgUiEncoder(Encoder):
         self._write(kind, text.parent, messageId=text.id, delta=delta)
 
     def close_text(self, text: Text, is_discarded: bool = False) -> None:
-        marks = {"metadata": _ours(discarded=True)} if is_discarded else {}
+        marks = {"metadata": ours(discarded=True)} if is_discarded else {}
         if text.kind == "reasoning":
             self._write("REASONING_MESSAGE_END", text.parent, messageId=text.id, **marks)
             self._write("REASONING_END", text.parent, messageId=text.id)
@@ -180,7 +181,7 @@ class AgUiEncoder(Encoder):
             reason="confirmation" if question.id.endswith(AGAIN) else "tool_call",
             message=question.reason,
             responseSchema=_VERDICT,
-            metadata=_ours(**question_details(question)),
+            metadata=ours(**question_details(question)),
         )
 
     def hand_over(self, call: ShownCall, deferred: Pending) -> None:
@@ -211,7 +212,7 @@ class AgUiEncoder(Encoder):
                 self.events.append(_child_event("ERROR", call.id, message=error))
             else:
                 self.events.append(_child_event("FINISHED", call.id))
-        marks = {"metadata": _ours(error=finished.error.code)} if finished.error else {}
+        marks = {"metadata": ours(error=finished.error.code)} if finished.error else {}
         self._write_result(call, call.id + RESULT, error or _as_text(finished.result), **marks)
 
     def _write_result(self, call: ShownCall, own_id: str, content: str, **fields: object) -> None:
@@ -245,7 +246,7 @@ class AgUiEncoder(Encoder):
         if failure := failure_of(run):
             self.fail(failure)
         else:
-            self._finish_as(self._outcome(run), metadata=_ours(runId=run.id, status=run.status))
+            self._finish_as(self._outcome(run), metadata=ours(runId=run.id, status=run.status))
 
     def _outcome(self, run: Run[object]) -> JsonObject:
         if self._interrupts:
@@ -274,10 +275,6 @@ class AgUiEncoder(Encoder):
 
     def messages(self) -> list[JsonObject]:
         return messages_of(self._valid_events())
-
-
-def _ours(**fields: object) -> JsonObject:
-    return {"toolbound": fields}
 
 
 def _child_event(kind: str, child: str, **fields: object) -> JsonObject:

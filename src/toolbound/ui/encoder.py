@@ -131,6 +131,11 @@ class Encoder(ABC):
         """Return the messages that a client makes of the events so far."""
 
 
+def ours(**fields: object) -> JsonObject:
+    """Wrap toolbound's own fields for an event's metadata."""
+    return {"toolbound": fields}
+
+
 def failure_of(run: Run[object]) -> str:
     """Return what to tell the user of a run that has ended with no answer, or nothing."""
     if run.status == "stopped":

@@ -12,6 +12,7 @@ from toolbound.ui.encoder import (
     error_text,
     failure_of,
     link_of,
+    ours,
     question_details,
 )
 from toolbound.ui.posts import ShownCall
@@ -46,7 +47,7 @@ class VercelEncoder(Encoder):
         pass  # its first event names the message
 
     def start_answer(self, run_id: str, message_id: str) -> None:
-        metadata = _ours(runId=run_id, status="running")
+        metadata = ours(runId=run_id, status="running")
         own_id = self._continued or f"{message_id}:answer"
         self._write("start", messageId=own_id, messageMetadata=metadata)
 
@@ -99,7 +100,7 @@ class VercelEncoder(Encoder):
             toolName=call.tool,
             input=call.arguments,
             providerExecuted=not is_for_browser,
-            **({"providerMetadata": _ours(parent=call.parent)} if call.parent else {}),
+            **({"providerMetadata": ours(parent=call.parent)} if call.parent else {}),
         )
 
     def ask(self, call: ShownCall, question: Pending) -> None:
@@ -132,7 +133,7 @@ class VercelEncoder(Encoder):
         self, kind: str, call: ShownCall, is_waiting: bool = False, **fields: object
     ) -> None:
         if kind == "error":  # always said, since the client keeps the last that it was given
-            fields["providerMetadata"] = _ours(waiting=is_waiting)
+            fields["providerMetadata"] = ours(waiting=is_waiting)
         self._write(f"tool-output-{kind}", toolCallId=call.id, providerExecuted=True, **fields)
 
     def note(self, kind: str, key: str, data: JsonObject) -> None:
@@ -145,7 +146,7 @@ class VercelEncoder(Encoder):
         self._cited.add((url, title))
         source: JsonObject = {"sourceId": f"source-{len(self._cited)}", "title": title}
         if citation.quote:
-            source["providerMetadata"] = _ours(quote=citation.quote)
+            source["providerMetadata"] = ours(quote=citation.quote)
         if url:
             self._write("source-url", url=url, **source)
         else:
@@ -158,7 +159,7 @@ class VercelEncoder(Encoder):
             if call.is_in_step:
                 self._write_output("error", call, is_waiting=True, errorText=_NOT_YET)
         self._end_step()
-        metadata = _ours(runId=run.id, status=run.status, position=position)
+        metadata = ours(runId=run.id, status=run.status, position=position)
         if failure := failure_of(run):
             self._write("message-metadata", messageMetadata=metadata)
             self.fail(failure)
@@ -185,10 +186,6 @@ class VercelEncoder(Encoder):
         return [message_of(self.events)]
 
 
-def _ours(**fields: object) -> JsonObject:
-    return {"toolbound": fields}
-
-
 def _part_type(text: Text) -> str:
     """Choose a part's type. A child agent's words are no answer, so they go as reasoning."""
     return "reasoning" if text.parent or text.kind == "reasoning" else "text"
@@ -199,4 +196,4 @@ def _marks(text: Text, **more: object) -> JsonObject:
         more |= {"parent": text.parent, "kind": text.kind}
     elif text.kind == "commentary":
         more["kind"] = text.kind
-    return {"providerMetadata": _ours(**more)} if more else {}
+    return {"providerMetadata": ours(**more)} if more else {}
