@@ -27,7 +27,7 @@ from toolbound.core.messages import (
     Usage,
     UserMessage,
 )
-from toolbound.models.converse_reader import ConverseReader
+from toolbound.models.converse.reader import ConverseReader
 
 NOVA = "us.amazon.nova-2-lite-v1:0"
 LLAMA = "us.meta.llama4-scout-17b-instruct-v1:0"

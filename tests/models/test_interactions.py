@@ -23,7 +23,7 @@ from toolbound.core.messages import (
     Turn,
     UserMessage,
 )
-from toolbound.models.interactions_reader import InteractionsReader
+from toolbound.models.interactions.reader import InteractionsReader
 
 NAME = "gemini-4-hydrogen"
 HELLO = UserMessage("Hello")

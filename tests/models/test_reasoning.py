@@ -13,7 +13,7 @@ from toolbound import AsyncAgent, tool
 from toolbound.core.errors import ModelError
 from toolbound.core.messages import UserMessage
 from toolbound.models.base import Toolset
-from toolbound.models.chat_reader import ChatReader
+from toolbound.models.chat.reader import ChatReader
 from toolbound.models.offer import offer_for
 
 OIL = [spec("oil", gear={"type": "integer"})]

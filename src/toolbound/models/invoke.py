@@ -8,7 +8,7 @@ import msgspec
 
 from toolbound.core.messages import JsonObject
 from toolbound.models.anthropic import Anthropic
-from toolbound.models.anthropic_reader import AnthropicReader
+from toolbound.models.anthropic.reader import AnthropicReader
 from toolbound.models.dialect import Transcript
 from toolbound.models.event_stream import FrameParser
 from toolbound.models.sse import Framing

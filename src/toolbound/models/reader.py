@@ -9,8 +9,8 @@ from msgspec import Raw
 from toolbound.core.errors import ModelError
 from toolbound.core.messages import Citation, JsonObject, Stop, ToolCall, Turn, Usage
 from toolbound.models.base import Listener
-from toolbound.models.chat_markup import Content
 from toolbound.models.hosted import HostedUses
+from toolbound.models.markup import Content
 from toolbound.models.offer import WireTool
 from toolbound.models.sse import EventParser, Framing
 from toolbound.models.wire import Native, encode

@@ -20,9 +20,9 @@ from toolbound.blocking import Agent
 from toolbound.core.errors import ConfigurationError, NotFound
 from toolbound.core.messages import JsonObject
 from toolbound.core.principal import Principal
-from toolbound.ui import agui_posts, vercel_posts
 from toolbound.ui.access import demand_own_origin, is_origin, read_body, signed_in
 from toolbound.ui.agui import AgUiEncoder
+from toolbound.ui.agui import posts as agui_posts
 from toolbound.ui.encoder import FAILED, Encoder
 from toolbound.ui.posts import Post, checked_id
 from toolbound.ui.reply import Reply, pick_up, play, take_post
@@ -30,6 +30,7 @@ from toolbound.ui.runner import Runner
 from toolbound.ui.streaming import EventStream, Write, to_json
 from toolbound.ui.thread import PAGE, UNFINISHED, Thread
 from toolbound.ui.vercel import VercelEncoder
+from toolbound.ui.vercel import posts as vercel_posts
 from toolbound.web import Login
 
 LONGEST_PAGE = 200

@@ -11,7 +11,7 @@ from toolbound.models.attachments import IMAGES, PDF
 from toolbound.models.dialect import Dialect, Transcript
 from toolbound.models.gemini import THINKS, GoogleDialect
 from toolbound.models.hosted_entries import GEMINI_INTERACTIONS
-from toolbound.models.interactions_reader import InteractionsReader, calls_in
+from toolbound.models.interactions.reader import InteractionsReader, calls_in
 from toolbound.models.offer import WireTool
 from toolbound.models.wire import WireCall, base64_text
 

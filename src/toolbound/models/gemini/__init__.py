@@ -10,7 +10,7 @@ from msgspec import Raw
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
 from toolbound.models.dialect import Dialect, Options, Transcript
-from toolbound.models.gemini_reader import GeminiReader
+from toolbound.models.gemini.reader import GeminiReader
 from toolbound.models.hosted_entries import GEMINI, GEMINI_ON_VERTEX
 from toolbound.models.offer import WireTool
 from toolbound.models.wire import WireCall, base64_text

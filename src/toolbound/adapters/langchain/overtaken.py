@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from toolbound.adapters.bridge import Bridge
-from toolbound.adapters.langchain_items import (
+from toolbound.adapters.langchain.items import (
     NO_RESULT,
     call_of,
     is_from_user,

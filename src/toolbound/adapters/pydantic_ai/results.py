@@ -8,7 +8,7 @@ from pydantic_ai import BinaryContent, RunContext
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolReturnPart
 
 from toolbound.adapters.history import Call, as_text
-from toolbound.adapters.pydantic_ai_items import last_reply
+from toolbound.adapters.pydantic_ai.items import last_reply
 from toolbound.adapters.results import Completion, complete, stop_waiting
 from toolbound.calls.session import RunSession
 from toolbound.core.call import CallState

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from toolbound.core.messages import JsonObject, Stop, ToolCall
-from toolbound.models.anthropic_usage import read_usage
+from toolbound.models.anthropic.usage import read_usage
 from toolbound.models.base import Listener
 from toolbound.models.failures import failure
 from toolbound.models.offer import WireTool

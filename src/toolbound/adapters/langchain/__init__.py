@@ -13,11 +13,10 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.runtime import Runtime, get_runtime
 
 from toolbound.adapters import history
-from toolbound.adapters import langchain_graphs as graphs
-from toolbound.adapters import langchain_starts as starts
 from toolbound.adapters.bridge import Bridge, Options
 from toolbound.adapters.history import Item, OutsideText
-from toolbound.adapters.langchain_items import (
+from toolbound.adapters.langchain import graphs, starts
+from toolbound.adapters.langchain.items import (
     added_items,
     call_of,
     hosted_in,
@@ -29,9 +28,9 @@ from toolbound.adapters.langchain_items import (
     tool_message,
     users_words,
 )
-from toolbound.adapters.langchain_overtaken import with_missing_results
-from toolbound.adapters.langchain_requests import Requests, was_cut_off, watching
-from toolbound.adapters.langchain_resumes import Resumes, pause, read_resumes, take_results
+from toolbound.adapters.langchain.overtaken import with_missing_results
+from toolbound.adapters.langchain.requests import Requests, was_cut_off, watching
+from toolbound.adapters.langchain.resumes import Resumes, pause, read_resumes, take_results
 from toolbound.adapters.line import line_of
 from toolbound.adapters.turn import Turn
 from toolbound.blocking import Toolbox, wait_for

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from toolbound.core.messages import JsonObject, Stop, ToolCall
 from toolbound.models.base import Listener
-from toolbound.models.chat_calls import OpenCall
-from toolbound.models.chat_chunks import (
+from toolbound.models.chat.calls import OpenCall
+from toolbound.models.chat.chunks import (
     Choice,
     Delta,
     Fragment,
@@ -18,11 +18,11 @@ from toolbound.models.chat_chunks import (
     decode_usual,
     with_others,
 )
-from toolbound.models.chat_hosted import ChatTraces, add_chunks, billed_tools
-from toolbound.models.chat_markup import Content
-from toolbound.models.chat_state import coalesce, gather, gathered
-from toolbound.models.chat_usage import read_usage
+from toolbound.models.chat.hosted import ChatTraces, add_chunks, billed_tools
+from toolbound.models.chat.state import coalesce, gather, gathered
+from toolbound.models.chat.usage import read_usage
 from toolbound.models.failures import failure
+from toolbound.models.markup import Content
 from toolbound.models.offer import WireTool
 from toolbound.models.reader import Reader, has_content
 from toolbound.models.wire import as_text, decode

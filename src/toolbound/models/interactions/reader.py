@@ -9,8 +9,8 @@ from msgspec import Raw, Struct
 from toolbound.core.messages import JsonObject, Stop, ToolCall, Usage
 from toolbound.models.base import Listener
 from toolbound.models.failures import failure
-from toolbound.models.gemini_reader import STOPS as FINISH_REASONS
-from toolbound.models.interactions_hosted import add_source, add_step, is_citation
+from toolbound.models.gemini.reader import STOPS as FINISH_REASONS
+from toolbound.models.interactions.hosted import add_source, add_step, is_citation
 from toolbound.models.offer import WireTool
 from toolbound.models.reader import Reader, count, has_content
 from toolbound.models.wire import as_text, decode, encode, members

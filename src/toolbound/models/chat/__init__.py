@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
-from toolbound.models.chat_reader import ChatReader, Server
+from toolbound.models.chat.reader import ChatReader, Server
 from toolbound.models.dialect import IMAGES, Dialect, Options, Transcript
 from toolbound.models.hosted_entries import MISTRAL, OPENROUTER
 from toolbound.models.offer import WireTool

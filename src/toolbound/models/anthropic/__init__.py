@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw
 
 from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
-from toolbound.models.anthropic_reader import THINKING, AnthropicReader
+from toolbound.models.anthropic.reader import THINKING, AnthropicReader
 from toolbound.models.dialect import IMAGES, Dialect, Options, Transcript
 from toolbound.models.hosted_entries import ANTHROPIC
 from toolbound.models.offer import WireTool, wire_name

@@ -7,7 +7,7 @@ from pydantic_ai.messages import ToolCallPart
 
 from toolbound.adapters.answers import NO_QUESTION, Answer
 from toolbound.adapters.history import Call
-from toolbound.adapters.pydantic_ai_items import last_reply
+from toolbound.adapters.pydantic_ai.items import last_reply
 from toolbound.adapters.turn import Progress
 
 SHOWN = "toolbound"  # for each call, the question that was shown

@@ -30,18 +30,18 @@ from pydantic_ai.messages import (
 from pydantic_core import SchemaValidator, core_schema
 
 from toolbound.adapters import history
-from toolbound.adapters import pydantic_ai_notes as notes
 from toolbound.adapters.answers import NO_QUESTION, Answer
 from toolbound.adapters.bridge import Bridge, Options, Place
 from toolbound.adapters.history import Call, Item, UserMessage
-from toolbound.adapters.pydantic_ai_items import (
+from toolbound.adapters.pydantic_ai import notes
+from toolbound.adapters.pydantic_ai.items import (
     hosted,
     inserted_texts,
     last_reply,
     read_items,
     text_of,
 )
-from toolbound.adapters.pydantic_ai_results import end_wait, media_of, show, untaken_results
+from toolbound.adapters.pydantic_ai.results import end_wait, media_of, show, untaken_results
 from toolbound.adapters.turn import Turn
 from toolbound.blocking import Toolbox
 from toolbound.runs.direct import process_direct

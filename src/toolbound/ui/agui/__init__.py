@@ -9,7 +9,7 @@ import msgspec
 
 from toolbound.core.messages import Citation, JsonObject
 from toolbound.core.views import Call, Pending, Run
-from toolbound.ui.agui_messages import messages_of
+from toolbound.ui.agui.messages import messages_of
 from toolbound.ui.encoder import (
     Encoder,
     Text,

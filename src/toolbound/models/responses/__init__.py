@@ -8,7 +8,7 @@ from toolbound.core.messages import JsonObject, Media, ToolResult, Turn
 from toolbound.models.dialect import IMAGES, Dialect, Options, Transcript
 from toolbound.models.hosted_entries import OPENAI
 from toolbound.models.offer import WireTool
-from toolbound.models.responses_reader import ResponsesReader
+from toolbound.models.responses.reader import ResponsesReader
 from toolbound.models.wire import WireCall, data_url, pdf_name
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")

@@ -12,7 +12,7 @@ from msgspec import Raw
 from toolbound.core.messages import JsonObject, Media, Results, ToolResult, Turn
 from toolbound.models.attachments import IMAGES, PDF
 from toolbound.models.base import Request
-from toolbound.models.converse_reader import ConverseReader, is_call
+from toolbound.models.converse.reader import ConverseReader, is_call
 from toolbound.models.dialect import Dialect, Options, Prepared, Transcript
 from toolbound.models.hosted_entries import NOVA
 from toolbound.models.offer import WireTool

@@ -16,7 +16,7 @@ from toolbound.ui.encoder import (
     question_details,
 )
 from toolbound.ui.posts import ShownCall
-from toolbound.ui.vercel_messages import message_of
+from toolbound.ui.vercel.messages import message_of
 
 _NOT_YET = "Not finished yet: this call goes on once the approval has been answered."
 _DISCARDED = "The model's reply was asked for again, so this call is void."

@@ -12,7 +12,7 @@ from toolbound.core.errors import ModelError
 from toolbound.core.messages import JsonObject, Stop, Usage
 from toolbound.models.base import Listener
 from toolbound.models.failures import failure
-from toolbound.models.gemini_hosted import add_fetched, add_grounding, add_parts, cited_sources
+from toolbound.models.gemini.hosted import add_fetched, add_grounding, add_parts, cited_sources
 from toolbound.models.offer import WireTool
 from toolbound.models.reader import Reader, has_content
 from toolbound.models.wire import as_text

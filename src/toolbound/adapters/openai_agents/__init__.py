@@ -27,10 +27,10 @@ from toolbound.adapters.answers import Answer
 from toolbound.adapters.bridge import Bridge, Options
 from toolbound.adapters.history import Call
 from toolbound.adapters.line import Line, line_of
-from toolbound.adapters.openai_agents_callers import calling_places, note_tool, watch_spans
-from toolbound.adapters.openai_agents_items import added_items, latest_outputs, read_items
-from toolbound.adapters.openai_agents_note import Note, read_note, write_note
-from toolbound.adapters.openai_agents_pauses import StandIn
+from toolbound.adapters.openai_agents.callers import calling_places, note_tool, watch_spans
+from toolbound.adapters.openai_agents.items import added_items, latest_outputs, read_items
+from toolbound.adapters.openai_agents.note import Note, read_note, write_note
+from toolbound.adapters.openai_agents.pauses import StandIn
 from toolbound.adapters.turn import Progress, Turn
 from toolbound.blocking import Toolbox, wait_for
 from toolbound.core.ids import new_id
