@@ -13,8 +13,8 @@ from tests.models.loopback import PROVIDERS, Answer, Heard, ask, request, sse
 from tests.models.replies import Say, calls, chunk, events, fragment, pieces, stream, whole
 from toolbound.core.errors import ModelError
 from toolbound.core.messages import Results, ToolCall, ToolResult, UserMessage
-from toolbound.models import chat_calls as fragments
-from toolbound.models import chat_reader
+from toolbound.models.chat import calls as fragments
+from toolbound.models.chat import reader as chat_reader
 from toolbound.models.dialect import Options
 from toolbound.models.dialects import make_dialect
 from toolbound.models.providers import find_provider

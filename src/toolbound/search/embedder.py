@@ -47,7 +47,7 @@ class Embedder:
         # Only the file's format is common to tokenizers 1 and to 0, which transformers needs.
         described = json.loads(tokenizer_file.read_bytes())
         described["padding"], described["truncation"] = None, _TRUNCATION
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(described))
+        tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(described))
         self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # the other cores are the application's
