@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any, NamedTuple
 
-import Stemmer  # type: ignore[import-not-found, unused-ignore]
-
 from toolbound.blocking import wait_for
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.messages import JsonObject, ToolSpec
 from toolbound.core.results import to_json
+from toolbound.core.stems import stem
 from toolbound.files import read_data
 from toolbound.models.base import Toolset
 from toolbound.models.exchange import convert_tools
@@ -58,8 +57,6 @@ _IDENTITY = re.compile(
     r"|tenant|is_admin|user_role|on_behalf_of"
 )
 _CREDENTIAL = re.compile(r"(\w+_)?(api_?key|(access|auth|api|bearer|session)_token|client_secret)")
-
-_stem = Stemmer.Stemmer("english").stemWords
 
 
 class Finding(NamedTuple):
@@ -245,7 +242,7 @@ def _depth(root: JsonObject) -> int:
 
 
 def _meaning(text: str) -> frozenset[str]:
-    return frozenset(_stem([_SYNONYMS.get(w, w) for w in _words(text) if w not in _FILLER]))
+    return frozenset(stem(_SYNONYMS.get(w, w)) for w in _words(text) if w not in _FILLER)
 
 
 def _duplicates(specs: list[ToolSpec]) -> Iterator[Finding]:

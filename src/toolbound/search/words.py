@@ -7,8 +7,8 @@ import unicodedata
 
 import bm25s  # type: ignore[import-untyped]
 import regex
-import Stemmer  # type: ignore[import-not-found]
 
+from toolbound.core.stems import stem
 from toolbound.core.unicode import folded, normalized
 
 # Digits belong to a Latin code such as "ipv6", and only touch a word of another script.
@@ -27,11 +27,8 @@ _VARIANTS = str.maketrans(
     dict(zip("ıłŁøØđĐکی", "ilLoOdDكي", strict=True)) | {"œ": "oe", "Œ": "oe", "æ": "ae", "Æ": "ae"}
 )
 _STOPWORDS = frozenset(bm25s.stopwords.STOPWORDS_EN_PLUS)
-# By the first word of a letter's name in Unicode. Without a cache, threads can share a stemmer.
-_STEMMERS = {
-    script: Stemmer.Stemmer(language, 0)
-    for script, language in {"LATIN": "english", "CYRILLIC": "russian", "ARABIC": "arabic"}.items()
-}
+# By the first word of a letter's name in Unicode.
+_LANGUAGES = {"LATIN": "english", "CYRILLIC": "russian", "ARABIC": "arabic"}
 
 
 def split_name(name: str) -> str:
@@ -72,4 +69,4 @@ def _stems(word: str) -> list[str]:
 
 def _stem(word: str) -> str:
     script = "LATIN" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
-    return str(_STEMMERS[script].stemWord(word)) if script in _STEMMERS else word
+    return stem(word, _LANGUAGES[script]) if script in _LANGUAGES else word
