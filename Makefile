@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
 
-.PHONY: demo test test-model lint bench constraints
+.PHONY: demo test test-model test-lowest test-newest lint bench constraints
 
 demo: .venv/.demo
 	@$(BIN)/toolbound demo $(ARGS)
@@ -14,6 +14,10 @@ test: .venv/.dev
 
 test-model: .venv/.dev
 	$(BIN)/pytest -m model --timeout 900 $(ARGS)
+
+# A slice of the tests, or those in ARGS, on the dependencies' floors or on the newest Python.
+test-lowest test-newest: $(BIN)/uv
+	.ci/versions $(@:test-%=%) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
