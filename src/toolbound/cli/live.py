@@ -152,7 +152,7 @@ class Session:
         return run
 
     def _ask_about(self, run: Run[Any]) -> bool:
-        """Put the questions in turn, until one is answered. Whether one was."""
+        """Put the questions in turn until one is answered, and tell whether one was."""
         for call in run.deferred:
             if asks_user(self.agent, call):
                 say()
