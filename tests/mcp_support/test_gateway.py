@@ -1,10 +1,12 @@
 """What the gateway passes on besides tools, and how it copes with servers that misbehave."""
 
 import asyncio
+import json
 import sys
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 import httpx2
 import pytest
@@ -203,6 +205,25 @@ async def test_a_servers_task_is_a_task_of_the_gateway_with_its_questions(behind
         answers = {key: {"action": "accept", "content": {"name": "Ana"}}}
         await client.send("tasks/update", taskId=task["taskId"], inputResponses=answers)
         assert (await client.once("completed", task))["result"]["content"] == text("Ana")["content"]
+
+
+async def test_a_task_that_a_killed_gateway_followed_becomes_an_unknown_outcome(tmp_path, behind):
+    program, store = gateway(tmp_path, {"b": BEHIND}), tmp_path / "store.db"
+    params = {"name": "b__export", "_meta": META | TAKES_TASKS}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    first = await asyncio.create_subprocess_exec(
+        program.command, *program.args, cwd=tmp_path, stdin=PIPE, stdout=PIPE
+    )
+    first.stdin.write(f"{json.dumps(request)}\n".encode())
+    task = json.loads(await first.stdout.readline())["result"]
+    async with mcp.Server(behind, store=store).serve_http():
+        assert await AsyncRecords(store).unresolved() == []  # the first is still at work
+    first.kill()
+    await first.wait()
+    async with mcp.Server(behind, store=store).serve_http() as url, session(url) as client:
+        assert [each.id for each in await AsyncRecords(store).unresolved()] == [task["taskId"]]
+        told = (await client.call_tool("b__export")).content[0].text
+    assert "APPROVAL_REQUIRED" in told and task["taskId"] in told
 
 
 async def test_a_cancelled_task_leaves_its_write_in_doubt(behind):

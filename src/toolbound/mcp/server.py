@@ -15,6 +15,7 @@ from toolbound.core.principal import Principal
 from toolbound.core.programs import Programs
 from toolbound.mcp.policy import Policy
 from toolbound.mcp.remote.readers import Readers
+from toolbound.mcp.remote.tasks import give_up_orphans
 from toolbound.mcp.selection import Selection
 from toolbound.mcp.serving import conversations
 from toolbound.mcp.serving.descriptors import take_stdio
@@ -147,4 +148,6 @@ class Server:
         self._prepare(elicitation)
         await self.toolbox.registry.refresh()
         await self.toolbox.runs(limit=1)
+        if self._servers:
+            await give_up_orphans(self.toolbox)
         self.toolbox.attend()  # an earlier process may have left notifications

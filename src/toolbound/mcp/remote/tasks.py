@@ -7,9 +7,17 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from toolbound.calls.completion import find_completable
+from toolbound.calls.decisions import find_call
 from toolbound.calls.deferral import give_up
 from toolbound.core.background import start_task
-from toolbound.core.errors import Deferred, OutcomeUnknown, ToolboundError, ToolError
+from toolbound.core.errors import (
+    DamagedRecord,
+    Deferred,
+    NotFound,
+    OutcomeUnknown,
+    ToolboundError,
+    ToolError,
+)
 from toolbound.core.messages import JsonObject
 from toolbound.records import AsyncRecords
 
@@ -18,6 +26,7 @@ if TYPE_CHECKING:
 
 LAST_SECOND = 1.0  # of a call's time, kept for handing it on
 MAX_FAILED_POLLS = 5
+MAX_ORPHANS = 1_000  # deferred calls that are looked at, the oldest first
 LONGEST_WAIT = 7 * 24 * 3600
 
 log = logging.getLogger("toolbound.mcp")
@@ -92,6 +101,22 @@ async def _follow(task: JsonObject, call: "RemoteCall") -> JsonObject:
         with suppress(Exception):
             await asyncio.wait_for(call.request("tasks/cancel", named), LAST_SECOND)
         raise
+
+
+async def give_up_orphans(records: AsyncRecords) -> None:
+    """End the writes whose tasks a dead process was following, as unknown outcomes.
+
+    They are not followed anew, because a restarted server may use the same ids for other tasks.
+    """
+    worker = records.store.worker
+    for waiting in await records.deferred(limit=MAX_ORPHANS):
+        with suppress(NotFound, DamagedRecord):
+            journal, call = await find_call(records.store, waiting.id, None, None)
+            claim = call.started
+            if not (claim and claim.origin and claim.origin.target) or claim.worker == worker.id:
+                continue
+            if await worker.attempt_status(claim.worker, call.id, claim.timeout) == "over":
+                await give_up(journal, call, "The process that followed its task has ended.")
 
 
 def _seconds(task: JsonObject, name: str) -> float | None:
