@@ -52,7 +52,7 @@ def test_init_changes_a_clients_file_only_on_a_yes_and_loses_nothing(home):
     assert toolbound("mcp", "init", answer="y\n").returncode == 0
     after = file.read_bytes()
     assert file.is_symlink() and stat.S_IMODE(real.stat().st_mode) == 0o640
-    assert file.with_name("mcp.json.toolbound-backup-1").read_bytes() == before
+    assert policy.with_name("mcp.json.toolbound-backup-1").read_bytes() == before
     assert after.startswith(before[: before.index(b'"shed"')]) and b", // the shed\r\n" in after
     assert after.endswith(b'true}\r\n\t},\r\n\t"n": 1.10,\r\n}\r\n')
     assert b"\n" not in after.replace(b"\r\n", b"")
@@ -62,7 +62,8 @@ def test_init_changes_a_clients_file_only_on_a_yes_and_loses_nothing(home):
 
     assert "in place" in toolbound("mcp", "init", "--yes").stdout
     assert (file.read_bytes(), policy.read_text()) == (after, mine)
-    assert len(list(file.parent.iterdir())) == 2
+    assert list(file.parent.iterdir()) == [file]
+    assert "may allow, ask, deny" in toolbound("mcp", "--list", TOOLBOUND_INPUT_KEY="typed").stdout
 
     env = {"TOOLBOUND_INPUT_KEY": "typed", "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
     with mcp.connect([gateway["command"], *gateway["args"]], env=env) as client:

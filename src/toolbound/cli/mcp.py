@@ -66,9 +66,12 @@ def mcp(
     needed, run at most once and recorded. See also mcp init, mcp login and mcp lock."""
     from toolbound import mcp as protocol
     from toolbound.mcp import server as serving
+    from toolbound.mcp.config.gateways import only_gateway, policy_for
     from toolbound.mcp.serving.descriptors import take_stdio
 
-    policy = protocol.Policy.read(policy_file) if policy_file else protocol.Policy()
+    if only_list and not (target or config):
+        config = only_gateway()
+    policy = policy_for(config, policy_file)
     policy.lock = lock or policy.lock
     person = _person(policy, user or serving.LOCAL_USER, scope, tenant)
     if reset:

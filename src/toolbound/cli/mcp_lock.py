@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from toolbound import mcp
 from toolbound.blocking import wait_for
 from toolbound.cli.lock import say_changes
-from toolbound.cli.mcp_setup import ConfigOption, UserOption, YesOption, agrees, files_of_init
+from toolbound.cli.mcp_setup import ConfigOption, UserOption, YesOption, agrees
 from toolbound.cli.options import TenantOption
 from toolbound.cli.terminal import say
 from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import Principal
 from toolbound.display.wording import counted
 from toolbound.lock import AgentVersion, Lock, ToolVersion, changes, fingerprint
+from toolbound.mcp.config.gateways import only_gateway, policy_for
 from toolbound.mcp.lockfile import extras_of, section_of
 from toolbound.mcp.remote.readers import Readers
 from toolbound.mcp.remote.tool import RemoteTool
@@ -50,7 +51,8 @@ def lock(
 ) -> None:
     """Show the tools and instructions that are new or have changed since the lock file was
     written, and accept them on a yes. A running gateway then offers them again."""
-    config, policy = _gateway(config, policy_file)
+    config = config or only_gateway()
+    policy = policy_for(config, policy_file)
     with mcp.load(config, user=Principal(user, tenant=tenant)) as client:
         readers = Readers(client.upstreams(), policy.rules, tuple)  # a rule may name them
         offered = Selection([client, readers], policy.include, policy.exclude, policy.rules)
@@ -71,18 +73,6 @@ def lock(
         return say(f"Nothing has changed in {counted(len(tools), 'tool')}.")
     hint = "" if policy.lock or file else " To hold the gateway to it, set lock in its policy."
     return say(f"Locked {counted(len(new[GATEWAY].tools), 'tool')} in {path}.{hint}")
-
-
-def _gateway(config: str | None, policy_file: str | None) -> tuple[str, mcp.Policy]:
-    """Return the file of servers and the policy, by default those that `init` has made."""
-    made = files_of_init()
-    if config is None and len(made) != 1:
-        choices = f": {'; '.join(map(str, made))}" if made else ""
-        raise ConfigurationError(f"name the file of servers with --config{choices}")
-    config = config or str(made[0])
-    if (given := Path(config).expanduser().resolve()) in map(Path.resolve, made):
-        policy_file = policy_file or str(given.with_name("policy.yaml"))
-    return config, mcp.Policy.read(policy_file) if policy_file else mcp.Policy()
 
 
 def _named(

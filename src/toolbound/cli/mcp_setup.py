@@ -16,6 +16,7 @@ from toolbound.core.principal import Principal
 from toolbound.display.wording import counted
 from toolbound.mcp.config.discovery import known_files, server_lists_in
 from toolbound.mcp.config.entries import read_entry
+from toolbound.mcp.config.gateways import files_of_servers
 from toolbound.mcp.config.servers import read_servers
 from toolbound.mcp.config.starter import starter_policy
 from toolbound.mcp.config.wrapping import Wrapping, apply, plan_wrapping, write_privately
@@ -100,6 +101,8 @@ def _offer(plan: Wrapping, yes: bool) -> None:
         say(f"{plan.place.path} is as it was.")
         return
     say(f"Done; restart the client. To go back, restore {apply(plan)}")
+    store = shlex.quote(str(own_folder() / "store.db"))
+    say(f"To see the calls that wait for you: toolbound pending --store {store}")
     for name in remote:
         say(one_line(f"If {name} needs a sign-in: toolbound mcp login {shlex.quote(name)}"))
 
@@ -140,11 +143,6 @@ def logout(
     say(one_line(f"Signed out of {server}." if had_tokens else f"Not signed in to {server}."))
 
 
-def files_of_init() -> list[Path]:
-
-    return sorted(own_folder().glob("gateways/*/servers.json"))
-
-
 def _login_of(server: str, config: str | None, user: Principal) -> Login:
 
     sources: list[str | Path | dict[str, object]]
@@ -153,7 +151,7 @@ def _login_of(server: str, config: str | None, user: Principal) -> Login:
     elif "://" in server:
         sources = [{"mcpServers": {server: {"url": server}}}]
     else:
-        sources = [*files_of_init()]
+        sources = [*files_of_servers()]
     found, faults = {}, []
     for source in sources:
         try:

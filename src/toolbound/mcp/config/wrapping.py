@@ -104,9 +104,9 @@ def apply(plan: Wrapping) -> Path:
     changed = _client_file(plan, passed)
     if place.path.read_bytes() != plan.original:
         raise ConfigurationError(f"{place.path} has changed meanwhile; run this again")
-    backup = _backup(place.path)
+    backup = _backup(place.path, plan.folder)
     if servers_file.exists():
-        _backup(servers_file)
+        _backup(servers_file, plan.folder)
     write_privately(servers_file, json.dumps(servers, indent=2).encode() + b"\n")
     write_privately(Path(os.path.realpath(place.path)), changed)
     return backup
@@ -161,10 +161,10 @@ def _client_file(plan: Wrapping, passed: dict[str, str]) -> bytes:
     raise ConfigurationError(f"{name} is not JSON that can be changed safely, so it is as it was")
 
 
-def _backup(path: Path) -> Path:
-    """Copy a file beside itself, under a name that no earlier copy has."""
+def _backup(path: Path, folder: Path) -> Path:
+    """Copy a file to a new name in a folder. In a project, its keys might get committed."""
     names = (f"{path.name}.toolbound-backup-{number}" for number in itertools.count(1))
-    backup = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
+    backup = next(each for each in map(folder.joinpath, names) if not os.path.lexists(each))
     write_privately(backup, path.read_bytes())
     return backup
 
