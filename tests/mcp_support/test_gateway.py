@@ -223,7 +223,7 @@ async def test_a_task_that_a_killed_gateway_followed_becomes_an_unknown_outcome(
     async with mcp.Server(behind, store=store).serve_http() as url, session(url) as client:
         assert [each.id for each in await AsyncRecords(store).unresolved()] == [task["taskId"]]
         told = (await client.call_tool("b__export")).content[0].text
-    assert "APPROVAL_REQUIRED" in told and task["taskId"] in told
+    assert "APPROVAL_REQUIRED" in told and "followed its task has ended" in told
 
 
 async def test_a_cancelled_task_leaves_its_write_in_doubt(behind):

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -12,6 +13,8 @@ from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult
 from mcp.shared import inbound
 from mcp.shared.exceptions import MCPError
+from mcp.types.methods import validate_client_request
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from msgspec.structs import replace
 
 from toolbound.core.messages import JsonObject
@@ -22,7 +25,7 @@ from toolbound.mcp.remote.readers import Reader, Readers
 from toolbound.mcp.remote.relay import TASKS
 from toolbound.mcp.remote.upstream import CATALOGUES
 from toolbound.mcp.selection import Selection
-from toolbound.mcp.serving import replies, tasks
+from toolbound.mcp.serving import replies
 from toolbound.mcp.serving.calls import Calls
 from toolbound.mcp.serving.changes import Changes
 from toolbound.mcp.serving.request import Context, Peer, RawMessage, Request, sending_user
@@ -90,26 +93,23 @@ class Handlers:
                 "completion/complete": resources.complete,
             }
         for method, handler in handlers.items():
-            server.add_request_handler(method, types.RequestParams, self._adapted(handler))
+            server.add_request_handler(method, types.RequestParams, partial(self._handle, handler))
         server.add_notification_handler(
             "notifications/initialized", types.NotificationParams, self._initialized
         )
         return server
 
-    def _adapted(self, handler: Handler) -> Callable[[Context, Any], Awaitable[JsonObject]]:
-        async def handle(context: Context, _: Any) -> JsonObject:
-            request = await self._request(context)
-            # The SDK cancels again at every await, so work that has to record its end gets a task.
-            task = asyncio.ensure_future(handler(request))
-            try:
-                result = await asyncio.shield(task)
-            except ServerUnavailable as error:
-                raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-            finally:
-                task.cancel()
-            return {"resultType": "complete", **result} if request.is_modern else result
-
-        return handle
+    async def _handle(self, handler: Handler, context: Context, _: Any = None) -> JsonObject:
+        request = await self._request(context)
+        # The SDK cancels again at every await, so work that has to record its end gets a task.
+        task = asyncio.ensure_future(handler(request))
+        try:
+            result = await asyncio.shield(task)
+        except ServerUnavailable as error:
+            raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+        finally:
+            task.cancel()
+        return {"resultType": "complete", **result} if request.is_modern else result
 
     async def _request(self, context: Context) -> Request:
         user, raw = await self._sender(context)
@@ -128,6 +128,13 @@ class Handlers:
 
     async def _finish(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         """Fill in what the SDK's own answers cannot know."""
+        is_modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        if ctx.method == "tools/call" and not is_modern and ctx.request_id is not None:
+            # Its result may be a task, which the SDK would refuse on these revisions.
+            validate_client_request(ctx.method, ctx.protocol_version, ctx.params)
+            if ctx.session.client_params is None:
+                raise MCPError(types.INVALID_PARAMS, "A call has to follow the handshake.")
+            return await self._handle(self._call, ctx)
         result = await call_next(ctx)
         assert isinstance(result, dict | None)
         if result and ctx.method in ("initialize", "server/discover"):
@@ -136,8 +143,6 @@ class Handlers:
             result["capabilities"] = self._capabilities(ctx.method == "initialize")
             if instructions := await self._instructions_for((await self._sender(ctx))[0]):
                 result["instructions"] = instructions
-        elif result and (task := result.get("_meta", {}).get(tasks.CREATED)):
-            return {"task": task}
         return result
 
     def _capabilities(self, is_handshake: bool) -> JsonObject:

@@ -32,8 +32,6 @@ Reply = Callable[[CallState, RunSession, Relay], Awaitable[JsonObject]]
 
 POLL_MILLISECONDS = 500
 KEPT_RELAYS = 1_000  # an older task's result is read from the journal
-# The SDK has no shape for a task of the handshake revisions, so one passes it in `_meta`.
-CREATED = "toolbound/task"
 RELATED = "io.modelcontextprotocol/related-task"
 
 _CANCELLED = "The client has cancelled its task."
@@ -62,9 +60,7 @@ class Tasks:
             self._relays.pop(oldest := next(iter(self._relays))).hang_up()
             self._cancelled.discard(oldest)
         state = self._state(_Task(call, session, relay), request)
-        if request.is_modern:
-            return {"resultType": "task", **state}
-        return {"content": [], "_meta": {CREATED: state}}
+        return {"resultType": "task", **state} if request.is_modern else {"task": state}
 
     async def get(self, request: Request) -> JsonObject:
         task = await self._find(request)
