@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
 
 from toolbound.blocking import wait_for
 from toolbound.cli.options import TenantOption
@@ -120,15 +119,7 @@ def login(
     """Sign in to a remote server in the browser. The tokens are kept in a file that only you can
     read, and are renewed when they expire."""
     saved = _login_of(server, config, Principal(user, tenant=tenant))
-    try:
-        wait_for(lambda: saved.sign_in(scope or ()))
-    except PreRegistrationRequiredError as error:
-        raise ConfigurationError(
-            f"{error.issuer} does not register clients by itself; register one, and give the "
-            'server "oauth": {"clientId": ..., "callbackPort": ...}'
-        ) from None
-    except (OAuthError, ValueError) as error:
-        raise ConfigurationError(f"could not sign in to {server}: {error}") from None
+    wait_for(lambda: saved.sign_in(scope or ()))
     say(one_line(f"Signed in to {server}."))
 
 
@@ -169,5 +160,5 @@ def _login_of(server: str, config: str | None, user: Principal) -> Login:
         raise ConfigurationError("; ".join(faults) or f"there is no server {server!r} {hint}")
     if not isinstance(saved := found.popitem()[1], Login):
         raise ConfigurationError(f"{server} has no sign-in: it is a command, or has its own key")
-    saved.owner = user
+    saved.name, saved.owner = server, user
     return saved

@@ -13,6 +13,8 @@ from mcp.client.oauth import (
     Challenge,
     FileOAuthStore,
     OAuthApp,
+    OAuthError,
+    PreRegistrationRequiredError,
     RegisteredClient,
     ServerSettings,
     ServerSettingsLookup,
@@ -20,6 +22,7 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 
+from toolbound.core.errors import ConfigurationError
 from toolbound.core.principal import APPLICATION, Principal, owner_digest
 from toolbound.mcp.remote.address import OAuth
 from toolbound.mcp.remote.upstream import UserHeaders
@@ -48,6 +51,17 @@ class Login(httpx2.Auth):
 
     async def sign_in(self, more_scopes: Sequence[str] = ()) -> None:
         """Take the owner through the authorization server's pages, in this machine's browser."""
+        try:
+            await self._authorize(more_scopes)
+        except PreRegistrationRequiredError as error:
+            raise ConfigurationError(
+                f"{error.issuer} does not register clients by itself; register one, and give the "
+                'server "oauth": {"clientId": ..., "callbackPort": ...}'
+            ) from None
+        except (OAuthError, ValueError) as error:
+            raise ConfigurationError(f"could not sign in to {self.name}: {error}") from None
+
+    async def _authorize(self, more_scopes: Sequence[str]) -> None:
         if self._client[0] and not self._issuer:
             self._issuer = await self._discovered_issuer()
         auth = self._auth(owner_digest(self.owner))
