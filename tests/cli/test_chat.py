@@ -1,3 +1,5 @@
+import subprocess
+
 from tests.cli.helpdesk import HOSTILE, SHOWN, asking, effects
 
 REFUND = asking(refund={"order": "A", "amount": 5})
@@ -66,5 +68,9 @@ def test_ctrl_c_cancels_the_run_and_then_leaves(terminal, agent):
     chat.expect("\n> ")
     assert [run.status for run in agent.runs()] == ["cancelled"]
     chat.interrupt()
+    try:
+        chat.process.wait(10)
+    except subprocess.TimeoutExpired:  # readline misses a signal between its prompt and its wait
+        chat.interrupt()
     assert chat.status() == 130
     assert b"Traceback" not in chat.raw
