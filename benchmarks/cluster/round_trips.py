@@ -46,6 +46,7 @@ async def count(url: str) -> dict[str, dict[str, float]]:
         # The heartbeat and new connections go by the clock, not by the step.
         aside = (b"INTO workers", b"client_encoding")
         sent = [r for r in relay.requests if not any(mark in r for mark in aside)]
+        # A heartbeat that reads something commits in a second trip.
         beats = sum(b"INTO workers" in r and COMMIT not in r for r in relay.requests)
         return {"trips": len(sent) - beats, "commits": sum(COMMIT in r for r in sent) - beats}
 

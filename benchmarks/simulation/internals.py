@@ -90,7 +90,7 @@ class Connection(Database):
         self._process, self._world = process, process.world
         self._sqlite = self._world.database.sqlite
 
-    async def write(self, work: Any, *, durable: bool = False) -> Any:
+    async def write(self, work: Any) -> Any:
         await self._travel()
         process, fault = self._process, self._world.faults.at_commit()
         match fault:

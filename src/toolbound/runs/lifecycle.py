@@ -73,8 +73,11 @@ async def submit(store: Store, submitted: RunSubmitted, conversation: str | None
         source = submitted.added_by if submitted.history else ""
         taint = [TextAdded(run=submitted.run, source=source)] if source else []
         with suppress(RunIdTaken):
-            await journal.commit(lambda: [*_submission(journal, submitted), *taint], durable=True)
-        await _already_started(store, submitted, conversation)
+            if await journal.commit(
+                lambda: [*_submission(journal, submitted), *taint], durable=True
+            ):
+                return
+        await _already_started(store, submitted, conversation)  # raises if it is another request
 
 
 def _submission(journal: Journal, submitted: RunSubmitted) -> list[Fact]:

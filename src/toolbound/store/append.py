@@ -32,6 +32,10 @@ _WITH_NO_ROW = (facts.TurnTaken, facts.CallsMade)
 _DROP_GIVEN = "DELETE FROM results WHERE call_id = ?"
 
 
+class Outrun(Exception):
+    """The conversation has more facts, or another holder, than an append expected."""
+
+
 def given_id(call_id: str) -> str:
     """Return the name under which a completed call's result is kept, until its rules apply."""
     return f"{call_id} as given"
@@ -181,34 +185,33 @@ class Batch:
         body = _readable(fact)
         self.rows.append((place.conversation, place.seq, place.root, place.top_call, body))
 
-    def append(self, sql: Sql, lease: Lease | None, release: bool) -> bool:
-        """Return False, with nothing written, if the conversation has grown since it was read."""
+    def append(self, sql: Sql, lease: Lease | None, release: bool) -> None:
+        """Raise `Outrun`, with nothing written, if the conversation has changed meanwhile."""
         changes = ", worker = NULL, token = NULL" if release else ""
         changes += ", has_history = 1" if self._starts_history else ""
         values = (self.rows[-1][1], self._at, self._conversation, self._seq)
-        moved = sql.execute(
+        sql.change(
             f"UPDATE conversations SET seq = ?, updated = ?{changes} "
             f"WHERE id = ? AND seq = ?{' AND token = ?' if lease else ''}",
             (*values, lease.token) if lease else values,
+            Outrun,
         )
-        if not moved.rowcount:
-            return self._was_appended(sql, lease)
         sql.executemany(
             "INSERT INTO facts (conversation, seq, root, top_call, body) VALUES (?, ?, ?, ?, ?)",
             self.rows,
         )
         if self._new_calls:
             sql.executemany(indexes.INSERT_CALL, self._new_calls)
-        # All are sent before any is checked, which spares a server's round trips.
-        sent = [(sql.execute(text, values), or_else) for text, values, or_else in self._statements]
-        for cursor, or_else in sent:
-            if or_else and not cursor.rowcount:
-                raise or_else
+        for text, parameters, or_else in self._statements:
+            if or_else:
+                sql.change(text, parameters, or_else)
+            else:
+                sql.execute(text, parameters)
         for work in self._budget_work:  # last, since they make others wait
             work(sql)
-        return True
 
-    def _was_appended(self, sql: Sql, lease: Lease | None) -> bool:
+    def was_appended(self, sql: Sql, lease: Lease | None) -> bool:
+        """Tell, after `Outrun`, whether these very facts are there. Raises if they never can be."""
         row = sql.execute(
             "SELECT token, (SELECT body FROM facts WHERE conversation = id AND facts.seq = ?), "
             "seq FROM conversations WHERE id = ?",

@@ -22,6 +22,12 @@ class Sql(Protocol):
     def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Cursor: ...
     def executemany(self, statement: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
+    def change(self, statement: str, parameters: Sequence[Any], or_else: type[Exception]) -> None:
+        """Execute a statement, and undo the transaction with `or_else` if it changes no row.
+
+        That may be raised as late as the commit, so that nothing has to wait for the count.
+        """
+
 
 Work = Callable[[Sql], T]
 
@@ -39,8 +45,8 @@ class Database(ABC):
         """One transaction, for a caller on a thread of its own or with long work."""
 
     @abstractmethod
-    async def write(self, work: Work[T], *, durable: bool = False) -> T:
-        """One short transaction. A durable one is on disk once `flush` has also returned."""
+    async def write(self, work: Work[T]) -> T:
+        """One short transaction. It is on disk once `flush` has also returned."""
 
     @abstractmethod
     async def flush(self) -> None: ...

@@ -21,7 +21,7 @@ from toolbound.core.run import RunState
 from toolbound.core.trust import Ledger
 from toolbound.store import attachments, reading, relay
 from toolbound.store import worker as leasing
-from toolbound.store.append import Batch, insert_conversation
+from toolbound.store.append import Batch, Outrun, insert_conversation
 from toolbound.store.database import Database, Sql
 from toolbound.store.lookups import Lookups
 from toolbound.store.reading import PAGE, FactRow, Head, naming_damage, read_fact
@@ -224,10 +224,7 @@ class Journal:
                 batch = Batch(self.id, self.seq, self.state, new)
                 if self.is_outdated:
                     await self._refuse_if_pruned(new[0], batch)
-                append: Callable[[Sql], bool] = partial(batch.append, lease=lease, release=release)
-                if self.owner:
-                    append = partial(self._create, append, lease)
-                if await self._database.write(append, durable=durable):
+                if await self._write(batch, lease, release):
                     self.owner = None
                     break
                 await self._catch_up()
@@ -247,11 +244,20 @@ class Journal:
             await self._database.flush()
         return new
 
-    def _create(self, append: Callable[[Sql], bool], lease: Lease | None, sql: Sql) -> bool:
-        assert self.owner and lease
-        holder = self._worker.id, lease.token
-        insert_conversation(sql, self.id, self.owner, self.state.name, holder)
-        return append(sql)
+    async def _write(self, batch: Batch, lease: Lease | None, release: bool) -> bool:
+        """Append a batch, unless another process has got in first."""
+
+        def append(sql: Sql) -> None:
+            if self.owner and lease:
+                holder = self._worker.id, lease.token
+                insert_conversation(sql, self.id, self.owner, self.state.name, holder)
+            batch.append(sql, lease, release)
+
+        try:
+            await self._database.write(append)
+        except Outrun:
+            return await self._database.read(partial(batch.was_appended, lease=lease))
+        return True
 
     async def _refuse_if_pruned(self, fact: Fact, batch: Batch) -> None:
         """Keep a fact from being appended to a run or a call whose earlier facts are gone."""

@@ -109,7 +109,7 @@ class Postgres(Database):
             except _Passing as failure:
                 time.sleep(self._next_pause(pauses, failure))
 
-    async def write(self, work: Work[T], *, durable: bool = False) -> T:
+    async def write(self, work: Work[T]) -> T:
         job = _Job()
         return await self._run(transactions.write, job.guard(work), job)
 

@@ -31,6 +31,12 @@ _WORDS = re.compile(r"'[^']*'|epoch_now\(\)|\bBLOB\b|WITHOUT ROWID|\?")
 _BYTEA, _INT8, _INT4, _TEXT, _FLOAT8 = (
     psycopg.postgres.types[name].oid for name in ("bytea", "int8", "int4", "text", "float8")
 )
+# Only an error keeps the server from a COMMIT in the same batch, and plain SQL cannot raise one
+# but by a cast that fails. The text explains itself in the server's log.
+_MUST_CHANGE = (
+    "WITH changed AS ({} RETURNING 1) SELECT ('toolbound found the store changed, and will look "
+    "again ' || count(*))::int FROM changed HAVING count(*) = 0"
+)
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
@@ -45,6 +51,7 @@ class Result:
         self._statements = statements
         self.count = 0
         self.rows: list[Any] = []
+        self.or_else: type[Exception] | None = None  # of a statement that must change a row
         self._taken = 0
 
     @property
@@ -79,6 +86,9 @@ class Statements:
         for row in rows:
             self.execute(statement, row)
 
+    def change(self, statement: str, parameters: Sequence[Any], or_else: type[Exception]) -> None:
+        self.execute(_MUST_CHANGE.format(statement), parameters).or_else = or_else
+
     def send(self) -> None:
         """Run the waiting statements in one round trip, and raise the first one's error."""
         unsent, self._unsent = self._unsent, []
@@ -92,7 +102,9 @@ class Statements:
         loader = Transformer(self._connection)
         for (_, result), answer in zip(unsent, answers, strict=True):
             if answer.status == ExecStatus.FATAL_ERROR:
-                raise _error(answer)
+                error = _error(answer)
+                is_unchanged = isinstance(error, psycopg.errors.InvalidTextRepresentation)
+                raise result.or_else if result.or_else and is_unchanged else error
             result.count = answer.command_tuples or 0
             if answer.ntuples:
                 loader.set_pgresult(answer)

@@ -144,7 +144,7 @@ async def set_aside(store: Store, row: RunRow) -> None:
             query = f"DELETE FROM {table} WHERE conversation = ? AND root = ?"
             sql.execute(query, (row.conversation, row.root))
 
-    await store.database.write(mark, durable=True)
+    await store.database.write(mark)
     await store.database.flush()
 
 

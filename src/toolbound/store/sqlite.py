@@ -10,10 +10,11 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from toolbound.core.background import in_thread, start_thread
 from toolbound.core.errors import StoreError
@@ -37,10 +38,16 @@ class _Busy(Exception):
     pass
 
 
+class Connection(sqlite3.Connection):
+    def change(self, statement: str, parameters: Sequence[Any], or_else: type[Exception]) -> None:
+        if not self.execute(statement, parameters).rowcount:
+            raise or_else
+
+
 class Sqlite(Database):
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self._connection: sqlite3.Connection | None = None
+        self._connection: Connection | None = None
         self._inode: int | None = None
         self._commits = 0
         self._lock = threading.Lock()
@@ -59,7 +66,7 @@ class Sqlite(Database):
             time.sleep(pause)
         raise AssertionError
 
-    async def write(self, work: Work[T], *, durable: bool = False) -> T:
+    async def write(self, work: Work[T]) -> T:
         return await self._on_loop(work, write=True)
 
     async def read(self, work: Work[T]) -> T:
@@ -108,14 +115,18 @@ class Sqlite(Database):
         except OSError:
             return False
 
-    def _connect(self, timeout: float = 0) -> sqlite3.Connection:
+    def _connect(self, timeout: float = 0) -> Connection:
         connection = sqlite3.connect(
-            self.path or ":memory:", timeout=timeout, isolation_level=None, check_same_thread=False
+            self.path or ":memory:",
+            timeout=timeout,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=Connection,
         )
         connection.create_function("epoch_now", 0, time.time)
         return connection
 
-    def _open(self) -> sqlite3.Connection:
+    def _open(self) -> Connection:
         if self.path:
             make_private_file(self.path)
             self._inode = self.path.stat().st_ino

@@ -244,7 +244,7 @@ class Store:
             "INSERT INTO toolsets VALUES (?, ?) ON CONFLICT DO NOTHING",
             (digest, encode(specs)),
         )
-        await self.database.write(lambda sql: sql.execute(insert, row).rowcount)
+        await self.database.write(lambda sql: sql.execute(insert, row))
 
     async def load_toolset(self, digest: str) -> tuple[ToolSpec, ...]:
         query = "SELECT body FROM toolsets WHERE digest = ?"
