@@ -47,8 +47,9 @@ def rows(scenario, measure, port):
     else:
         for mode in ("whole", "streamed"):
             figures = measure(mode)
-            if scenario == "fan":
-                yield f"µs a call, 50 reads in a turn, {mode}", figures["cpu"] / shape.calls * 1e6
+            if scenario.endswith("fan"):
+                label = f"µs a call, 50 {'sync' if shape.is_sync else 'async'} reads, {mode}"
+                yield label, figures["cpu"] / shape.calls * 1e6
             elif scenario == "crowd":
                 yield f"{MORE_IS_BETTER}, 500 at once, {mode}", shape.at_once / figures["wall"]
                 yield f"Peak MiB in that run, {mode}", figures["mib"]

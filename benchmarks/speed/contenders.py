@@ -4,6 +4,7 @@ Imports are inside, since a process loads only the contender that it measures.
 """
 
 import asyncio
+import inspect
 import json
 from functools import partial
 
@@ -130,7 +131,11 @@ def pydantic_ai(url, functions, stream, bound=False):
 
 def bare_loop(functions, ask):
     """The loop that people write by hand, around a function that gets one assistant message."""
-    by_name, tools = {f.__name__: f for f in functions}, plain_definitions(functions)
+    tools = plain_definitions(functions)
+    by_name = {
+        f.__name__: f if inspect.iscoroutinefunction(f) else partial(asyncio.to_thread, f)
+        for f in functions
+    }
 
     async def run():
         messages = [{"role": "user", "content": PROMPT}]

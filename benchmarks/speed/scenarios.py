@@ -1,6 +1,7 @@
 """What every contender is asked to do, and the tools that it does it with."""
 
 import asyncio
+import threading
 from typing import Literal, NamedTuple
 
 
@@ -14,6 +15,7 @@ class Scenario(NamedTuple):
     gap: float = 0.0  # between the streamed calls of a turn
     first_call: float = 0.0  # how long the first call of a turn takes
     at_once: int = 1
+    is_sync: bool = False  # the tools are plain functions, which frameworks run in threads
     runs: int = 20  # in each timed round
 
 
@@ -24,11 +26,13 @@ SCENARIOS = {
     "wide": Scenario(tools=100, runs=10),
     "chunks": Scenario(steps=1, chunks=2000, runs=2),
     "fan": Scenario(steps=2, calls=50, runs=8),
+    "sync-fan": Scenario(steps=2, calls=50, runs=8, is_sync=True),
     "crowd": Scenario(steps=3, latency=0.1, at_once=500, runs=1),
     "overlap": Scenario(steps=2, calls=4, gap=0.25, first_call=1.0, runs=1),
 }
 PROMPT = "Look the stock up."
 executed = [0]
+counting = threading.Lock()
 
 
 def make_tools(scenario):
@@ -50,8 +54,17 @@ def make_tools(scenario):
                 await asyncio.sleep(scenario.first_call)
             return (f"{sku} is in stock. " * scenario.result)[: scenario.result]
 
-        look_up.__name__ = look_up.__qualname__ = f"look_up_{number}"
-        return look_up
+        def plain(
+            sku: str, count: int, price: float, urgent: bool, lane: Literal["air", "sea"]
+        ) -> str:
+            with counting:
+                executed[0] += 1
+            return (f"{sku} is in stock. " * scenario.result)[: scenario.result]
+
+        chosen = plain if scenario.is_sync else look_up
+        chosen.__name__ = chosen.__qualname__ = f"look_up_{number}"
+        chosen.__doc__ = look_up.__doc__
+        return chosen
 
     return [make(number) for number in range(scenario.tools)]
 

@@ -13,7 +13,14 @@ from toolbound.calls.closing import cut_short
 from toolbound.calls.deferral import end_if_due
 from toolbound.calls.hooks import run_check, run_hook
 from toolbound.calls.keys import key_of
-from toolbound.calls.results import MAX_ERROR_CHARACTERS, Refused, failure, settlement, success
+from toolbound.calls.results import (
+    MAX_ERROR_CHARACTERS,
+    Refused,
+    failure,
+    settlement,
+    success,
+    trust_in_given,
+)
 from toolbound.calls.session import RunSession
 from toolbound.calls.validate import validate
 from toolbound.calls.validated import ValidatedCall
@@ -37,7 +44,6 @@ from toolbound.core.views import Pending, pending_view
 from toolbound.store.journal import Journal
 from toolbound.store.store import Store
 from toolbound.tools import callables
-from toolbound.tools.annotations import holds_only
 from toolbound.tools.encoding import encode_arguments
 from toolbound.tools.tool import AnyTool
 from toolbound.tools.validation import Invalid, parse
@@ -291,10 +297,9 @@ def resolved_outcome(call: CallState, happened: bool, result: Any, tool: AnyTool
     trust: Trust = "neutral"
     if result is None:
         result = {"resolved": "A person confirmed that this took effect."}
-    elif started and started.is_trusted:
-        trust = "trusted"
-    elif not holds_only(result, (tool and tool.vocabulary) or frozenset()):
-        trust = "untrusted"
+    else:
+        is_trusted = True if started and started.is_trusted else None
+        trust = trust_in_given(result, is_trusted, (tool and tool.vocabulary) or ())
     try:
         return success(result, trust, limit, "read_result", call.id, "yes")
     except (ValueError, TypeError, RecursionError) as error:

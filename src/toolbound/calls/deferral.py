@@ -19,6 +19,7 @@ from toolbound.calls.results import (
     refusal,
     settlement,
     success,
+    trust_in_given,
 )
 from toolbound.calls.session import RunSession
 from toolbound.calls.validate import validate
@@ -31,7 +32,6 @@ from toolbound.core.principal import APPLICATION
 from toolbound.core.values import clean
 from toolbound.store.journal import Journal
 from toolbound.store.store import Store
-from toolbound.tools.annotations import holds_only
 from toolbound.tools.encoding import Encoded
 
 _NO_RESULT = "No result has come in time."
@@ -196,7 +196,7 @@ async def _outcome_of(
             return await outcome_of_value(value, call, session, applied)
     # Decoding would round a long decimal, so JSON goes on as it was given.
     shown = value if given.is_text else Encoded(text)
-    trust = "untrusted" if added_by else _trust_in(value, rules)
+    trust = "untrusted" if added_by else trust_in_given(value, rules.trusted, rules.vocabulary)
     outcome = success(shown, trust, rules.limit, rules.reader, state.id, applied)
     if state.deferral and state.deferral.asks_user and not added_by:
         # Someone else may answer for the user, but their words are not the user's.
@@ -211,13 +211,6 @@ async def _as_a_prompt(answer: str, call: ValidatedCall, session: RunSession) ->
         return await rewrite_text(session.caller.middleware, "prompt", answer, call.context)
     except Stop as stop:
         raise ToolError(Code.DENIED, _WITHHELD) from stop
-
-
-def _trust_in(value: Any, rules: ResultRules) -> Trust:
-    if rules.trusted is not None:
-        return "trusted" if rules.trusted else "untrusted"
-    is_closed = rules.vocabulary is not None and holds_only(value, frozenset(rules.vocabulary))
-    return "neutral" if is_closed else "untrusted"
 
 
 async def _with_its_tool(state: CallState, session: RunSession) -> ValidatedCall | None:

@@ -1,5 +1,6 @@
 """Turning what a tool returned or raised into the one result that the model reads."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -73,6 +74,14 @@ def trust_in_value(tool: AnyTool, value: Any) -> Trust:
         return "trusted" if tool.options.trusted else "untrusted"
     words = tool.vocabulary
     return "trusted" if words is not None and holds_only(value, words) else "untrusted"
+
+
+def trust_in_given(value: Any, trusted: bool | None, vocabulary: Iterable[str] | None) -> Trust:
+    """Judge a result that came from outside. Unless declared trusted, it vouches for nothing."""
+    if trusted is not None:
+        return "trusted" if trusted else "untrusted"
+    is_closed = vocabulary is not None and holds_only(value, frozenset(vocabulary))
+    return "neutral" if is_closed else "untrusted"
 
 
 def trust_in_error(

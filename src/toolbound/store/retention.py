@@ -218,13 +218,12 @@ def _prune(conversation: int, cutoff: float, sql: Sql) -> Literal["all", "some",
 
 def _last_answer(sql: Sql, conversation: int) -> tuple[str, int]:
     """Return the latest run that was done, and where it ended. Background calls may end later."""
-    rows = sql.execute(
-        "SELECT root, seq, body FROM facts WHERE root = (SELECT id FROM runs "
-        "WHERE conversation = ? "
-        "AND kind = 'agent' AND root = id AND status = 'done' ORDER BY seq DESC LIMIT 1) "
-        "ORDER BY seq DESC",
-        (conversation,),
+    latest = (
+        "SELECT id FROM runs WHERE conversation = ? AND kind = 'agent' AND root = id "
+        "AND status = 'done' ORDER BY seq DESC LIMIT 1"
     )
+    query = f"SELECT root, seq, body FROM facts WHERE root = ({latest}) ORDER BY seq DESC"
+    rows = sql.execute(query, (conversation,))
     for root, position, body in rows.fetchall():
         with suppress(DamagedRecord):
             if isinstance(fact := read_fact(body, root), RunEnded) and fact.run == root:
