@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -30,6 +31,11 @@ def own_store(tmp_path, monkeypatch):
     path = tmp_path / "default-store" / "store.db"
     monkeypatch.setenv("TOOLBOUND_STORE", str(path))
     return path
+
+
+def pytest_collection_finish():
+    # The frameworks and SDKs bring 800,000 objects, which each full collection would walk again.
+    gc.freeze()
 
 
 def pytest_sessionfinish(session):
