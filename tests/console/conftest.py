@@ -4,6 +4,7 @@ import shutil
 import socket
 
 import pytest
+import pytest_asyncio
 import uvicorn
 from playwright.async_api import async_playwright, expect
 
@@ -21,25 +22,35 @@ def agent(own_store, tmp_path, monkeypatch):
     return helpdesk.build()
 
 
-@pytest.fixture
-async def page():
-    """A page in Chromium, on a clock 5:30 ahead of UTC. It must ask one host and raise nothing."""
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def browser():
+    """One Chromium for all tests, which therefore share a loop. Each page has its own profile."""
     chromium = os.environ.get("TOOLBOUND_TEST_CHROMIUM") or shutil.which("chromium")
     if not chromium:
         pytest.skip("there is no chromium on the PATH, nor in TOOLBOUND_TEST_CHROMIUM")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page = await browser.new_page(timezone_id="Asia/Kolkata", ignore_https_errors=True)
-        faults, hosts = [], set()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: hosts.add(request.url.split("/")[2]))
-        yield page
-        await browser.close()
+        yield await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+def pytest_itemcollected(item):
+    if "browser" in item.fixturenames:
+        item.add_marker(pytest.mark.asyncio(loop_scope="session"), append=False)
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def page(browser):
+    """A page on a clock 5:30 ahead of UTC. It must ask one host and raise nothing."""
+    page = await browser.new_page(timezone_id="Asia/Kolkata", ignore_https_errors=True)
+    faults, hosts = [], set()
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+    page.on("request", lambda request: hosts.add(request.url.split("/")[2]))
+    yield page
+    await page.close()
     assert (faults, len(hosts)) == ([], 1)
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="session")
 async def serve():
     """Gives a function that serves an ASGI application on this test's loop, and gives its port."""
     running = []

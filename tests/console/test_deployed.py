@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import aiohttp
-import pytest
+import pytest_asyncio
 import trustme
 from aiohttp import web
 from playwright.async_api import expect
@@ -40,7 +40,7 @@ def recorded_replies():
     ]
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="session")
 async def application(agent, postgres_url, monkeypatch):
     asks, answers = recorded_replies()
     provider = await Loopback(
@@ -55,7 +55,7 @@ async def application(agent, postgres_url, monkeypatch):
     await provider.stop()
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="session")
 async def address(application, serve):
     """The console has no tool, and the proxy sends it another host than the browser's."""
     console = Console(
