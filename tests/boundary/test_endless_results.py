@@ -79,9 +79,9 @@ def test_an_iterator_is_read_to_its_end_or_refused(hold, expected, is_async, mon
 
 
 def test_a_million_items_are_the_limit():
-    assert len(encoding.listed(iter(range(1_000_000)))) == 1_000_000
+    assert len(iterators.listed(iter(range(1_000_000)))) == 1_000_000
     with pytest.raises(ValueError, match="1000000 items"):
-        encoding.listed(itertools.count())
+        iterators.listed(itertools.count())
 
 
 @pytest.mark.parametrize(
