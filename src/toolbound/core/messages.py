@@ -72,12 +72,19 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     version: str = ""
     builtin: bool = False
     baseline: JsonObject | None = None  # `parameters` without what was added only to be exact
+    baseline_description: str = ""  # `description` without what was read from its source
 
     def as_locked(self) -> "ToolSpec":
         """Return it as lock files and approvals hold it, so that more detail is no change."""
-        if self.baseline is None:
+        if self.baseline is None and not self.baseline_description:
             return self
-        return structs.replace(self, parameters=self.baseline, baseline=None)
+        return structs.replace(
+            self,
+            description=self.baseline_description or self.description,
+            parameters=self.baseline or self.parameters,
+            baseline=None,
+            baseline_description="",
+        )
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -1,24 +1,28 @@
 """A read-only query tool and a schema tool over a SQLite or PostgreSQL database."""
 
+import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
+from msgspec import structs
 from pydantic import Field
 
 from toolbound.core.errors import Code, ConfigurationError, ToolError
+from toolbound.core.messages import ToolSpec
 from toolbound.core.principal import names
 from toolbound.sql.database import MAX_QUERY_CHARACTERS, Database, Query
 from toolbound.tools.context import Context
-from toolbound.tools.declare import configure_local, tool
-from toolbound.tools.tool import AnyTool
+from toolbound.tools.declare import configure_local
+from toolbound.tools.tool import AnyTool, Tool
 
 __all__ = ["load"]
 
 _SHARE_OF_TIMEOUT = 0.9  # the database gives up first, so that nothing is left running
 _LONGEST_SECONDS = 86_400.0
 _CONNECTIONS = 4
+_LOOK_FIRST = "Look at the schema first, and filter and aggregate in SQL."
 
 
 def load(
@@ -63,17 +67,36 @@ def load(
     ) -> dict[str, Any]:
         return source.describe(tables or [], _seconds_left(ctx))
 
-    descriptions: dict[Callable[..., Any], str] = {
-        query: f"Run one read-only SELECT on a {source.kind} database, giving at most {max_rows} "
-        f"rows. Look at the schema first, and filter and aggregate in SQL. {about}",
-        schema: f"List the tables of the {source.kind} database, with columns and keys. {about}",
-    }
-    options: Any = {"timeout": timeout, "concurrency": _CONNECTIONS}
-    tools = [
-        tool.read(each, name=f"{name}_{each.__name__}", description=text.strip(), **options)
-        for each, text in descriptions.items()
-    ]
-    return configure_local(tools, rules)
+    def options(suffix: str, description: str) -> dict[str, Any]:
+        limits = {"timeout": timeout, "concurrency": _CONNECTIONS}
+        return {"name": f"{name}_{suffix}", "description": description.strip(), **limits}
+
+    querying = (
+        f"Run one read-only SELECT on a {source.kind} database, giving at most {max_rows} rows. "
+        f"{_LOOK_FIRST} {about}"
+    )
+    listing = f"List the tables of the {source.kind} database, with columns and keys. {about}"
+    query_tool = _QueryTool(query, "read", options("query", querying))
+    query_tool.database = source
+    return configure_local([query_tool, Tool(schema, "read", options("schema", listing))], rules)
+
+
+class _QueryTool(Tool[..., Any]):
+    """Its description holds the schema, if that is small, which spares the model a turn."""
+
+    database: Database
+
+    @property
+    def description(self) -> str:
+        given = super().description
+        if _LOOK_FIRST not in given or not (outline := self.database.outline):
+            return given
+        return f"{given.replace(_LOOK_FIRST, 'Filter and aggregate in SQL.')}\nTables:\n{outline}"
+
+    @functools.cached_property
+    def spec(self) -> ToolSpec:
+        # A new column is no change of the tool, so locks and approvals leave the schema out.
+        return structs.replace(super().spec, baseline_description=super().description)
 
 
 def _open(

@@ -1,5 +1,6 @@
 """What the two kinds of database share: which tables are allowed, and the shape of results."""
 
+import functools
 import logging
 import re
 from abc import ABC, abstractmethod
@@ -16,6 +17,15 @@ MAX_QUERY_CHARACTERS = 100_000
 MAX_VALUE_CHARACTERS = 10_000
 MAX_RESULT_CHARACTERS = 2_000_000
 DETAILED_TABLES = 40  # past this many, the schema tool gives names until it is asked for some
+MAX_OUTLINE_CHARACTERS = 2_000
+
+_OUTLINE_SECONDS = 2.0
+_PLAIN_NAME = re.compile(r'[\w."]{1,63}')
+# A name, a type of a few words, and the labels of an enum.
+_PLAIN_COLUMN = re.compile(
+    r"[\w\"]{1,63}( [\w.]{1,20}(\(\d+(, ?\d+)?\))?(\[])?){0,4}"
+    r"( \(('\w{1,30}'(, )?)+\))?( NOT NULL)?"
+)
 
 ONLY_SELECT = "This tool is read-only: it runs one SELECT statement, and nothing else."
 
@@ -87,6 +97,32 @@ class Database(ABC):
                 log.warning("tables names %r, which matches nothing that can be read", pattern)
             chosen |= {table.name for table in fitting}
         return [table for table in tables if table.name in chosen]
+
+    @functools.cached_property
+    def outline(self) -> str:
+        """The whole schema, a table to a line, or "" if a description should not hold it.
+
+        A description is trusted. So a schema with free text in it, such as comments, stays behind
+        the schema tool, whose results are not.
+        """
+        try:
+            tables = self.tables(_OUTLINE_SECONDS)
+        except ToolError:
+            return ""  # the log has the cause
+        known = {table.name for table in tables}
+        lines = [
+            f"{table.name}({', '.join(table.columns)})"
+            + "".join(f"; {each}" for each in _shown(table, known).get("references", ()))
+            for table in tables
+        ]
+        is_plain = all(
+            not table.comment
+            and _PLAIN_NAME.fullmatch(table.name)
+            and all(map(_PLAIN_COLUMN.fullmatch, table.columns))
+            for table in tables
+        )
+        text = "\n".join(lines)
+        return text if is_plain and len(text) <= MAX_OUTLINE_CHARACTERS else ""
 
     def describe(self, wanted: list[str], seconds: float) -> dict[str, Any]:
         tables = self.tables(seconds)
