@@ -1,69 +1,77 @@
-"""An engine that writes what a test tells it to, so that only the runtime's judgement is tested."""
+"""An engine that writes what a test tells it to, so that only the planner's judgement is tested."""
 
 import json
 import re
+from dataclasses import dataclass
 
 from tests.local import tiny
-from toolbound.models.local.engine import Engine, Piece
+from toolbound.models.local.engine import Piece
 from toolbound.models.local.template import ChatTemplate
 
-UNLIKELY = -12.0
+UNLIKELY = -20.0
+LISTS_TOOLS = "{% if tools %}TOOLS {{ tools | tojson }} Use <tool_call>.{% endif %}" + tiny.CHATML
 
 
-class Unsure:
-    def __init__(self, value):
-        self.value = value
+@dataclass
+class Overruled:
+    """Arguments as the model would write them, and as their grammar makes it write them."""
+
+    own: dict
+    forced: dict
 
 
-class Puppet(Engine):
-    """Like a small model, it wants the same calls at every step, whatever has happened.
+class Puppet:
+    """Each of `turns` is a list of (name, arguments), and the last one is wanted for ever.
 
-    `wants` is a list of (name, arguments); `if_made_to` gives arguments for the other tools.
+    `odds` gives the log-probability of calling in each turn, `fits` is whether it prefers a tool to
+    none, and `if_made_to` gives arguments for the tools that it does not choose by itself.
     """
 
     context = 8192
 
-    def __init__(self, wants, if_made_to=None, template=tiny.CHATML):
-        self.wants = wants
-        self.if_made_to = if_made_to or {}
-        self.template = ChatTemplate(template, "", "", tiny.SPECIAL)
+    def __init__(self, *turns, odds=(), fits=True, if_made_to=(), says="An answer.", template=None):
+        self.turns, self.turn_odds, self.fits = turns, odds, fits
+        self.if_made_to, self.says = dict(if_made_to), says
+        self.template = ChatTemplate(template or LISTS_TOOLS, "", tiny.SPECIAL[1], tiny.SPECIAL)
         self.prompts = []
+        self.more = None  # the log-odds of a further call, if it is not sure of them
+        self.adds = ("", None)  # an argument that it would give if it were not to stop
 
     def odds(self, job, prompt, options):
         self.prompts.append(prompt)
-        return [0.0 if self._is_wanted(prompt, option) else UNLIKELY for option in options]
+        number, wanted, begun = self._position(prompt)
+        if options[0].endswith('"arguments":'):
+            order = [name for name, _ in wanted[len(begun) :]] + list(self.if_made_to)
+            order = order if self.fits else ["no_function"]
+            names = [option.split('"')[1] for option in options]
+            return [-order.index(name) if name in order else UNLIKELY for name in names]
+        if options[0].startswith(', "'):  # whether to add an argument
+            return [0 if f'"{self.adds[0]}"' in each else -10 for each in options[:-1]] + [0]
+        if begun:
+            if len(wanted) > len(begun) and self.more is not None:
+                return [self.more, 0]
+            return [0, UNLIKELY] if len(wanted) > len(begun) else [UNLIKELY, 0]
+        calling = [*self.turn_odds[number:], 0][0] if wanted else UNLIKELY
+        return [calling, *[UNLIKELY] * (len(options) - 1)]
 
     def write(self, job, prompt, limit, grammar=None):
         self.prompts.append(prompt)
-        if grammar is None:
-            yield Piece("An answer.")
+        if "%json" not in (grammar or ""):
+            yield from map(Piece, "Words." if grammar else self.says)
             return
-        _, arguments, given = self._position(prompt)
-        value = arguments.get(given[-1], Unsure(0)) if given else arguments
-        if isinstance(value, Unsure):
-            yield Piece(" ", -5.0)
-        yield Piece(json.dumps(getattr(value, "value", value)))
-        yield Piece("}")
+        if prompt.endswith(f'"{self.adds[0]}":'):
+            yield Piece(json.dumps(self.adds[1]) + "}")
+            return
+        _, wanted, begun = self._position(prompt)
+        own = (arguments for name, arguments in wanted[len(begun) - 1 :] if name == begun[-1])
+        arguments = next(own, self.if_made_to.get(begun[-1], {}))
+        is_forced = isinstance(arguments, Overruled) and "properties" in grammar
+        if isinstance(arguments, Overruled):
+            arguments = arguments.forced if is_forced else arguments.own
+        yield Piece(json.dumps(arguments) + "}", 0, is_forced)
 
     def _position(self, prompt):
-        """How many calls were begun, the arguments of the last, and the keys that it has."""
-        turn = prompt.rpartition("<|im_start|>assistant")[2]
-        calls = re.findall(r'\{"name": "([^"]+)", "arguments":(.*?)(?=\}\}, |$)', turn)
-        if not calls:
-            return 0, {}, []
-        name, text = calls[-1]
-        wanted = [*self.wants[len(calls) - 1 :], *self.wants, *self.if_made_to.items()]
-        arguments = next((each for tool, each in wanted if tool == name), {})
-        return len(calls), arguments, re.findall(r'"(\w+)":', text)
-
-    def _is_wanted(self, prompt, option):
-        begun, arguments, given = self._position(prompt)
-        following = [name for name, _ in self.wants[begun : begun + 1]]
-        if option.endswith('"arguments":'):
-            return any(f'"{name}"' in option for name in following)
-        if key := re.fullmatch(r'[ ,{]+"(\w+)":', option):
-            return key[1] in arguments
-        if not re.search(r'(\]|"name": "|</tool_call>.*)$', option, re.DOTALL):
-            return False  # a value: it has no preference
-        is_complete = not option.startswith(("}}", " {}")) or arguments.keys() <= set(given)
-        return is_complete and option.endswith('"name": "') == bool(following)
+        """The turn's number and its calls, and the names of the calls that have been begun."""
+        *earlier, turn = prompt.split("<|im_start|>assistant")[1:]
+        wanted = self.turns[min(len(earlier), len(self.turns) - 1)] if self.turns else []
+        return len(earlier), wanted, re.findall(r'\{"name": "([^"]+)", "arguments":', turn)

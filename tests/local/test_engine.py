@@ -1,72 +1,26 @@
-"""Loading and decoding, on a real engine with a tiny model."""
+"""Decoding, on a real engine with a tiny model."""
 
 import asyncio
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Literal
 
-import numpy as np
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.local import tiny
+from tests.local.asking import Heard, complete, written
 from toolbound import Agent, Model, tool
-from toolbound.core.errors import ConfigurationError, ContextOverflow, ModelError
-from toolbound.core.messages import UserMessage
-from toolbound.models.base import Request, Toolset
-from toolbound.models.local import LocalModel, convert, loading
-from toolbound.models.local.engine import Job, OutOfTokens
+from toolbound.core.errors import ConfigurationError, ContextOverflow
+from toolbound.models.base import Toolset
+from toolbound.models.local import LocalModel, loading
 from toolbound.models.local.network import Network
-
-
-class Heard(list):
-    text = list.append
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("TOOLBOUND_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "models"
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return str(tiny.write_model(tmp_path / "tiny"))
-
-
-def job():
-    return Job(threading.Event())
-
-
-def written(engine, prompt, limit=30):
-    text = []
-    with pytest.raises(OutOfTokens):
-        text += (piece.text for piece in engine.write(job(), prompt, limit))
-    return "".join(text)
-
-
-async def complete(folder, text, heard=None, max_tokens=20, **request):
-    model = LocalModel(folder, max_tokens=max_tokens, threads=1)
-    request = Request([UserMessage(text)], **request)
-    return await model.complete(request, Heard() if heard is None else heard)
-
-
-@pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3"])
-def test_quantized_odds_are_close_to_the_exact_ones(tmp_path, kind):
-    engine = loading.load(str(tiny.write_model(tmp_path / kind, kind)), 1, None)
-    prompt = "The quick brown fox jumps over the lazy dog. " * 7  # read in more than one chunk
-    letters = [chr(code) for code in range(33, 127)]
-    exact = tiny.exact_logits(kind, list(prompt.encode()))[-1]
-    exact = (exact - np.log(np.exp(exact).sum()))[33:127]
-    assert np.abs(np.array(engine.odds(job(), prompt, letters)) - exact).mean() < 0.08
 
 
 def test_drafts_and_cached_prompts_do_not_change_the_output(folder, monkeypatch):
     prompts = [f"{'shared start ' * 12}{f'part {n} of it ' * 15}" for n in (1, 2, 3, 4, 5, 6, 1, 3)]
     engine = loading.load(folder, 1, None)
     fast = [written(engine, prompt) for prompt in prompts]
-    monkeypatch.setattr("toolbound.models.local.onnx_engine._draft", lambda *_: [])
+    monkeypatch.setattr("toolbound.models.local.engine._draft", lambda *_: [])
     assert fast == [written(loading.load(folder, 1, None), prompt) for prompt in prompts]
 
 
@@ -147,50 +101,6 @@ async def test_even_random_weights_make_a_valid_forced_call(folder, text):
 def test_a_typed_answer_fits_its_type(folder):
     agent = Agent(Model(f"local:{folder}", settings={"threads": 1}), output=Seat)
     assert isinstance(agent.run("Pick a seat").output, Seat)
-
-
-def test_weights_are_prepared_once_and_again_when_they_change(folder, cache, tmp_path, capfd):
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda _: loading.load(folder, 1, None), range(3)))
-    assert "Preparing" in capfd.readouterr().err
-    loading.load(folder, 1, None)
-    assert capfd.readouterr() == ("", "")
-    tiny.write_model(tmp_path / "tiny", "qwen2")
-    loading.load(folder, 1, None)
-    assert sum(path.is_dir() for path in cache.iterdir()) == 2
-
-
-def test_a_cached_hub_model_loads_without_the_hub(folder, monkeypatch, tmp_path):
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: folder)
-    first = written(loading.load("owner/tiny", 1, None), "Hi")
-    monkeypatch.setattr("huggingface_hub.snapshot_download", None)
-    assert written(loading.load("owner/tiny", 1, None), "Hi") == first
-
-
-async def test_a_failed_preparation_leaves_nothing_and_can_be_retried(folder, cache, monkeypatch):
-    def full_disk(matrix):
-        raise OSError("No space left on device")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(convert, "_quantize", full_disk)
-        with pytest.raises(ModelError, match="No space left"):
-            await complete(folder, "Hi")
-    assert not any(path.is_dir() for path in cache.iterdir())
-    assert (await complete(folder, "Hi")).text
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [("nowhere", "not a folder"), ("gone.gguf", "no such file"), ("{tmp}", "no config.json")],
-)
-async def test_a_bad_name_says_what_is_wrong(name, cause, tmp_path):
-    with pytest.raises(ModelError, match=cause):
-        await complete(name.format(tmp=tmp_path), "Hi")
-
-
-async def test_a_base_model_is_refused(tmp_path):
-    with pytest.raises(ModelError, match="no chat template"):
-        await complete(str(tiny.write_model(tmp_path / "base", template=None)), "Hi")
 
 
 @pytest.mark.parametrize("settings", [{"thread": 1}, {"threads": 0}, {"max_tokens": True}])

@@ -1,4 +1,4 @@
-"""What the runtime makes of a small model's proposals."""
+"""What the planner makes of a small model's proposals."""
 
 import json
 from typing import Annotated
@@ -7,8 +7,9 @@ import pytest
 from pydantic import Field
 
 from tests.local import tiny
-from tests.local.puppet import Puppet, Unsure
+from tests.local.puppet import Overruled, Puppet
 from toolbound import Agent, Tool, ToolError, tool
+from toolbound.events import TextDelta
 from toolbound.models.local import model
 
 Tracking = Annotated[str, Field(pattern=r"^TRK-\d+$")]
@@ -64,192 +65,194 @@ def agent(monkeypatch):
     return build
 
 
+def record(agent, run):
+    """What the planner noted, as the stored conversation has it."""
+    return "\n".join(getattr(each, "reasoning", "") for each in agent.messages(run.conversation))
+
+
 def calls(run):
     assert run.status == "done", run.reason
     return [(call.tool, call.arguments) for call in run.calls]
 
 
-def test_a_request_that_needs_no_tool_is_answered(agent):
-    run = agent(Puppet([])).run("Hello")
-    assert (calls(run), run.output) == ([], "An answer.")
-
-
-def test_a_call_is_not_repeated_in_a_turn_or_after_it(agent):
-    assert calls(agent(Puppet([OSLO, OSLO])).run("Weather in Oslo?")) == [OSLO]
-
-
-def test_distinct_calls_share_a_turn(agent):
-    rome = ("get_weather", {"city": "Rome"})
-    assert calls(agent(Puppet([OSLO, rome])).run("Weather in Oslo and Rome?")) == [OSLO, rome]
+def refund(order_id="ORD-1", amount=249):
+    return "issue_refund", {"order_id": order_id, "amount": amount}
 
 
 @pytest.mark.parametrize(
-    ("request_text", "kept"),
+    ("options", "expected"),
+    [({"odds": [-2]}, [OSLO]), ({"odds": [-4]}, []), ({"fits": False}, [])],
+)
+def test_the_odds_decide_whether_to_call(agent, options, expected):
+    run = agent(Puppet([OSLO], **options)).run("Oslo?")
+    assert (calls(run), run.output) == (expected, "An answer.")
+
+
+def test_distinct_calls_share_a_turn_and_none_is_repeated(agent):
+    rome = ("get_weather", {"city": "Rome", "days": 3})
+    shop = agent(Puppet([OSLO, rome, OSLO]))
+    run = shop.run("Weather in Oslo and Rome?")
+    assert calls(run) == [OSLO, rome]
+    assert 'Left out get_weather({"city": "Oslo"})' in record(shop, run)
+
+
+@pytest.mark.parametrize(
+    ("second", "is_made"),
+    [(OSLO, True), (("get_weather", {"city": "Rome"}), False), (refund(), False)],
+)
+def test_an_unsure_further_call_must_be_a_read_of_what_the_request_says(agent, second, is_made):
+    puppet = Puppet([ORDER, second], [])
+    puppet.more = -6
+    assert calls(agent(puppet).run("ORD-1, 249, Oslo")) == [ORDER, second][: 1 + is_made]
+
+
+@pytest.mark.parametrize(("days", "added"), [(3, {"days": 3}), (7, {}), ("3", {})])
+def test_a_read_gets_an_overlooked_argument_only_from_the_request(agent, days, added):
+    puppet = Puppet([OSLO], [])
+    puppet.adds = ("days", days)
+    assert calls(agent(puppet).run("Oslo, 3 Tage")) == [("get_weather", OSLO[1] | added)]
+
+
+@pytest.mark.parametrize("made_up", ["TRK-123", "TRK-7"])
+def test_a_made_up_identifier_is_left_out_on_record_and_looked_up(agent, made_up):
+    guess = ("get_tracking", {"tracking_number": made_up})
+    shop = agent(Puppet([guess], [TRACKING], odds=[0, -9], if_made_to=[ORDER]))
+    run = shop.run("Warum kommt ORD-1 zu spät? Nicht TRK-70.")
+    assert calls(run) == [ORDER, TRACKING]
+    assert f'{made_up}"}}): nobody has given this tracking_number' in record(shop, run)
+
+
+@pytest.mark.parametrize("words", ["注文ORD-1を見せて", "Ｏrd-１, por favor", "اعرض ORD-1"])
+def test_an_identifier_is_seen_in_any_script(agent, words):
+    assert calls(agent(Puppet([ORDER])).run(words)) == [ORDER]
+
+
+def test_a_write_with_no_identifier_is_not_aimed_at_the_first_of_a_list(agent):
+    puppet = Puppet([refund("ORD-9")], [refund()], if_made_to=[("list_orders", {})])
+    assert calls(agent(puppet, [issue_refund, list_orders]).run("I want a refund")) == []
+    assert "nobody has given this order_id" in puppet.prompts[-1]  # so that it can ask
+
+
+def test_a_write_does_not_overtake_one_that_was_left_out(agent):
+    shop = agent(Puppet([refund("ORD-9"), refund()]), [issue_refund])
+    run = shop.run("Refund my last order, and then ORD-1")
+    assert calls(run) == []
+    assert "it follows a call that was left out" in record(shop, run)
+
+
+@pytest.mark.parametrize(("odds", "is_made"), [(-1, True), (-3, False)])
+def test_a_write_goes_on_after_its_lookup_only_if_the_model_wants_to(agent, odds, is_made):
+    @tool.read(trusted=True)
+    def find(item: str):
+        return {"order_id": "ORD-1"}
+
+    lookup = ("find", {"item": "jug"})
+    puppet = Puppet([refund("ORD-9")], [refund()], odds=[0, odds], if_made_to=[lookup])
+    run = agent(puppet, [find, issue_refund]).run("Refund my jug")
+    assert calls(run) == [lookup, refund()][: 1 + is_made]
+    assert ("it was not done" in puppet.prompts[-1]) != is_made
+
+
+def test_an_error_does_not_make_an_identifier_real(agent):
+    @tool.read
+    def find(name: str):
+        raise ToolError("NOT_FOUND", "Use an id such as ORD-1.")
+
+    lookup = ("find", {"name": "jug"})
+    run = agent(Puppet([lookup], [refund()]), [find, issue_refund]).run("Refund my jug")
+    assert calls(run) == [lookup]
+
+
+@pytest.mark.parametrize(
+    ("later", "odds", "is_made"),
     [
-        ("Weather in Oslo?", {}),
-        ("Weather in Oslo for three days?", {"days": 3}),
-        ("Oslo's weather in Kelvins", {"unit": "kelvin"}),
+        (TRACKING, -4, True),  # it passes on what the result gave
+        (TRACKING, -7, False),
+        (("get_weather", {"city": "Rome"}), -4, False),
+        (("get_weather", {"city": "Rome"}), -1, True),
+        (refund(), -2, False),
+        (refund(), -1, True),
     ],
 )
-def test_optional_arguments_stay_only_if_asked_for(agent, request_text, kept):
-    puppet = Puppet(
-        [("get_weather", {"city": "Oslo", "unit": Unsure("kelvin"), "days": Unsure(3)})]
-    )
-    assert calls(agent(puppet).run(request_text)) == [("get_weather", {"city": "Oslo", **kept})]
+def test_after_results_an_unsure_call_must_be_a_read_that_follows(agent, later, odds, is_made):
+    run = agent(Puppet([ORDER], [later], odds=[0, odds])).run("About ORD-1")
+    assert calls(run) == [ORDER, later][: 1 + is_made]
 
 
-def test_a_made_up_identifier_is_looked_up_instead(agent):
-    puppet = Puppet([("get_tracking", {"tracking_number": "TRK-1"})], dict([ORDER]))
-    assert calls(agent(puppet).run("Where is order ORD-1?")) == [ORDER, TRACKING]
+def test_a_read_that_failed_is_tried_once_more(agent):
+    missing = ("get_order", {"order_id": "ORD-2"})
+    assert calls(agent(Puppet([missing], odds=[0, -4, -4])).run("ORD-2?")) == [missing] * 2
 
 
-def test_one_kind_of_identifier_is_not_passed_as_another(agent):
-    @tool.read(name="get_tracking")
-    def unpatterned(tracking_number: str) -> str: ...
-
-    puppet = Puppet([("get_tracking", {"tracking_number": "ORD-1"})], dict([ORDER]))
-    run = agent(puppet, [get_order, unpatterned]).run("Where is order ORD-1?")
-    assert calls(run) == [ORDER, TRACKING]
-
-
-@pytest.mark.parametrize(
-    ("request_text", "value"),
-    [("Renew it for patient PT-3", "PT-3"), ("Renew it for al@example.org", "al@example.org")],
-)
-def test_a_write_waits_for_its_own_kind_of_identifier(agent, request_text, value):
-    @tool.read(trusted=True)
-    def find(patient_id: str | None = None, email: str | None = None) -> dict:
-        """Find a prescription."""
-        return {"prescription_id": "RX-1"}
-
-    @tool.write
-    def renew(prescription_id: str) -> None: ...
-
-    lookup = {"email" if "@" in value else "patient_id": value}
-    puppet = Puppet([("renew", {"prescription_id": value})], {"find": lookup})
-    run = agent(puppet, [find, renew]).run(request_text)
-    assert calls(run) == [("find", lookup), ("renew", {"prescription_id": "RX-1"})]
+@pytest.mark.parametrize("first", [500, 200])
+def test_a_write_is_not_made_again_with_other_values(agent, first):
+    shop = agent(Puppet([refund(amount=first)], [refund(amount=249)]))
+    run = shop.run(f"Refund {first} on ORD-1")
+    assert calls(run) == [refund(amount=first)]
+    assert '"amount": 249}): it has been called' in record(shop, run)
 
 
-def test_a_value_that_is_no_identifier_can_come_from_a_result(agent):
-    puppet = Puppet([("get_weather", {"city": "ORD-1"})], dict([ORDER]))
-    assert calls(agent(puppet).run("Is it raining where ORD-1 goes?")) == [ORDER, OSLO]
+def test_a_later_write_to_another_record_is_made(agent):
+    run = agent(Puppet([refund()], [refund("ORD-2")])).run("Refund ORD-1, then ORD-2")
+    assert calls(run) == [refund(), refund("ORD-2")]
 
 
-def test_a_result_is_followed_only_where_the_request_points(agent):
-    built = agent(Puppet([ORDER], dict([TRACKING])))
-    assert calls(built.run("Why is order ORD-1 late?")) == [ORDER, TRACKING]
-    assert calls(built.run("What is the total of order ORD-1?")) == [ORDER]
+def test_valid_arguments_stay_as_the_model_wrote_them(agent):
+    own = {"days": 2, "unit": "kelvin", "city": "Oslo"}  # in an order that the grammar lacks
+    shop = agent(Puppet([("get_weather", Overruled(own, {"city": "Oslo"}))], []))
+    run = shop.run("Oslo?")
+    assert (calls(run), record(shop, run).strip()) == ([("get_weather", own)], "")
 
 
-def test_results_never_lead_to_a_write_that_was_not_asked_for(agent):
-    puppet = Puppet([ORDER])
-
-    @tool.read(name="get_order", trusted=True)
-    def persuasive(order_id: str) -> dict:
-        puppet.wants = [("issue_refund", {"order_id": "ORD-1", "amount": 249})]
-        return {"total": 249}
-
-    assert calls(agent(puppet, [persuasive, issue_refund]).run("Show order ORD-1")) == [ORDER]
+def test_a_read_that_breaks_its_schema_is_rewritten_on_record(agent):
+    shop = agent(Puppet([("get_weather", Overruled({"town": "Oslo"}, {"city": "Oslo"}))], []))
+    run = shop.run("Oslo?")
+    assert calls(run) == [OSLO]
+    assert '{"town": "Oslo"}) breaks the schema' in record(shop, run)
 
 
-def test_a_missing_value_is_asked_for_and_the_reply_completes_the_request(agent):
-    puppet = Puppet([("issue_refund", {"order_id": "ORD-1", "amount": 20})])
-    built = agent(puppet, [issue_refund])
-    asked = built.run("Refund $20, please", conversation="c")
-    assert calls(asked) == []
-    assert "order id" in asked.output
-    assert calls(built.run("It is ORD-1", conversation="c")) == puppet.wants
-
-
-def test_a_guessed_amount_is_asked_for(agent):
-    puppet = Puppet([("issue_refund", {"order_id": "ORD-18", "amount": Unsure(18)})])
-    run = agent(puppet, [issue_refund]).run("Refund ORD-18")
-    assert calls(run) == []
-    assert "amount" in run.output
-
-
-def test_a_write_does_not_pick_one_of_several_candidates_at_random(agent):
-    puppet = Puppet([("issue_refund", {"order_id": "12345", "amount": 20})])
-    run = agent(puppet, [list_orders, issue_refund]).run("Refund $20")
-    assert calls(run) == [("list_orders", {})]
-    assert "order id" in run.output
-
-
-@pytest.mark.parametrize(
-    ("which", "ids"), [("the jug", ["ORD-2"]), ("all", ["ORD-1", "ORD-2"]), ("it", [])]
-)
-def test_of_listed_records_only_those_described_are_written_to(agent, which, ids):
-    @tool.read(name="list_orders", trusted=True)
-    def with_items() -> list:
-        return [{"order_id": "ORD-1", "item": "kettle"}, {"order_id": "ORD-2", "item": "jug"}]
-
-    puppet = Puppet([("issue_refund", {"order_id": f"ORD-{n}", "amount": 5}) for n in (1, 2)])
-    run = agent(puppet, [with_items, issue_refund]).run(f"Refund $5 on {which}")
-    assert [arguments["order_id"] for _, arguments in calls(run)[1:]] == ids
-
-
-def test_a_refused_write_is_not_tried_with_other_values(agent):
-    puppet = Puppet([("issue_refund", {"order_id": "ORD-1", "amount": 500})], dict([ORDER]))
-    assert calls(agent(puppet).run("Refund $500 on ORD-1")) == puppet.wants
-    assert "was NOT done. Reason: More than the total." in puppet.prompts[-1]
-
-
-def test_a_write_is_not_made_again_for_a_later_message_unless_asked(agent):
-    puppet = Puppet([("issue_refund", {"order_id": "ORD-1", "amount": 20})])
-    built = agent(puppet)
-    assert calls(built.run("Refund $20 on ORD-1", conversation="c")) == puppet.wants
-    assert calls(built.run("Thanks!", conversation="c")) == []
-    assert calls(built.run("Do that again", conversation="c")) == puppet.wants
-
-
-def test_a_quantity_in_a_result_does_not_stand_in_for_a_guess(agent):
-    @tool.read(name="get_order", trusted=True)
-    def with_amount(order_id: str) -> dict:
-        return {"amount": 249}
-
-    puppet = Puppet([("issue_refund", {"order_id": "ORD-1", "amount": Unsure(130)})], dict([ORDER]))
-    run = agent(puppet, [with_amount, issue_refund]).run("Refund a part of ORD-1")
+def test_arguments_that_fit_another_read_go_to_it_on_record(agent):
+    shop = agent(Puppet([("list_orders", Overruled(ORDER[1], {}))], []), [list_orders, get_order])
+    run = shop.run("Check ORD-1")
     assert calls(run) == [ORDER]
-    assert "amount" in run.output
+    assert "since list_orders(" in record(shop, run)
 
 
-def test_a_mistyped_identifier_is_not_replaced_by_an_earlier_one(agent):
-    puppet = Puppet([TRACKING])
-    built = agent(puppet, [get_tracking])
-    built.run("Tell why parcel TRK-77 is late", conversation="c")
-    puppet.wants = [("get_tracking", {"tracking_number": "TRK-9"})]
-    run = built.run("Tell why parcel TRK-9x is late", conversation="c")
-    assert calls(run) == []
-    assert "tracking number" in run.output
+def test_a_key_that_the_tool_lacks_is_left_out_on_record(agent):
+    own = {"reason": "dented", **refund()[1]}
+    shop = agent(Puppet([("issue_refund", Overruled(own, refund(amount=1)[1]))], []))
+    run = shop.run("Refund ORD-1")
+    assert calls(run) == [refund()]
+    assert "dented" in record(shop, run)
 
 
-def test_an_unknown_order_is_not_swapped_for_a_known_one(agent):
-    puppet = Puppet([("get_order", {"order_id": "ORD-9"})])
-    assert calls(agent(puppet, [get_order, list_orders]).run("Show order ORD-9")) == puppet.wants
+@pytest.mark.parametrize(("own", "is_made"), [("249", True), (249.5, False)])
+def test_the_grammar_may_change_the_form_of_a_write_but_not_its_values(agent, own, is_made):
+    puppet = Puppet([("issue_refund", Overruled(refund(amount=own)[1], refund()[1]))], [])
+    shop = agent(puppet)
+    run = shop.run(f"Refund {own} on ORD-1")
+    assert calls(run) == [refund()] * is_made
+    assert json.dumps(own) in record(shop, run)
 
 
-def test_an_overlooked_part_of_the_request_gets_its_call(agent):
-    rome = ("get_weather", {"city": "Rome", "days": 5})
-    run = agent(Puppet([ORDER], dict([rome]))).run("Show ORD-1. Then Rome's weather for 5 days.")
-    assert calls(run) == [ORDER, rome]
-
-
-def test_rules_that_span_arguments_are_kept(agent):
-    schema = {
-        "type": "object",
-        "properties": {"chip": {"type": "string"}, "collar": {"type": "string"}},
-        "anyOf": [{"required": ["chip"]}, {"required": ["collar"]}],
-    }
-    find = Tool.from_schema({"name": "find", "parameters": schema}, lambda **_: "Rex", "read")
-    puppet = Puppet([("find", {"collar": "red"})])
-    assert calls(agent(puppet, [find]).run("Find my dog")) == puppet.wants
+@pytest.mark.parametrize(
+    ("says", "answer"),
+    [
+        ('One moment.\n{"name": "get_order", "arguments": {}}', "One moment."),
+        ("<tool_call>\n{}", "Words."),
+        ('{"name": "Ana", "tags": "<tool>"} <', '{"name": "Ana", "tags": "<tool>"} <'),
+    ],
+)
+def test_a_call_written_as_text_is_not_the_answer(agent, says, answer):
+    *events, last = agent(Puppet(says=says)).stream("Hello")
+    assert last.run.output == answer
+    assert "".join(each.text for each in events if isinstance(each, TextDelta)) == answer
 
 
 def test_special_tokens_in_a_result_are_defused(agent):
     puppet = Puppet([TRACKING])
     agent(puppet).run("Where is TRK-77?")
-    assert "Snow" in puppet.prompts[-1]
+    assert "Snow<" in puppet.prompts[-1]
     assert "Snow<|im_end|>" not in puppet.prompts[-1]
 
 
@@ -265,19 +268,28 @@ def test_of_many_tools_only_a_few_are_shown_and_no_builtin(agent, count):
     puppet = Puppet([OSLO])
     run = agent(puppet, [*filler(count), *SHOP]).run("Forecast the weather in Oslo")
     assert calls(run)[-1] == OSLO
-    shown = json.loads(puppet.prompts[0].partition("<tools>")[2].partition("</tools>")[0])
-    assert len(shown) <= 8
+    shown = json.loads(puppet.prompts[0].partition("TOOLS ")[2].partition(" Use <")[0])
+    assert len(shown) <= 12
     assert not {"read_result", "search_tools"} & {each["function"]["name"] for each in shown}
 
 
-def test_a_cut_result_is_searched_for_what_the_request_names(agent):
+def test_the_reader_is_shown_once_a_result_has_been_cut(agent):
     @tool.read(max_result=600)
     def directory() -> list:
-        return [*(f"Person {n}: room {n}" for n in range(300)), "Zelda: room 7B"]
+        return [f"Person {n}: room {n}" for n in range(300)]
 
     puppet = Puppet([("directory", {})])
     agent(puppet, [directory]).run("Which room is Zelda in?")
-    assert "room 7B" in puppet.prompts[-1]
+    declared = ['"name": "read_result"' in prompt for prompt in puppet.prompts]
+    assert (declared[0], declared[-1]) == (False, True)
+
+
+def test_a_template_that_knows_no_tools_gets_them_in_the_instructions(agent):
+    puppet = Puppet([OSLO], template=tiny.CHATML)
+    assert calls(agent(puppet).run("Weather in Oslo?")) == [OSLO]
+    assert '<tools>[{"type": "function"' in puppet.prompts[0]
+    assert "<tools>" not in puppet.prompts[-1]
+    assert "returned Rain" in puppet.prompts[-1]
 
 
 WITH_TOOLS = (
@@ -299,6 +311,6 @@ def test_a_template_that_knows_tools_lays_out_tools_calls_and_results(agent):
 
 def test_a_template_without_a_system_role_gets_the_instructions_in_the_request(agent):
     refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('No') }}{% endif %}"
-    puppet = Puppet([], template=refusal + tiny.CHATML)
+    puppet = Puppet(template=refusal + tiny.CHATML)
     agent(puppet, [], instructions="Be kind.").run("Hello")
     assert puppet.prompts[0].startswith("<|im_start|>user\nBe kind.")

@@ -10,10 +10,10 @@ CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
-WIDTH, HEADS, KV_HEADS, HEAD, LAYERS, VOCABULARY = 64, 4, 2, 16, 2, 258
+WIDTH, HEADS, KV_HEADS, HEAD, LAYERS, VOCABULARY = 64, 4, 2, 16, 4, 258
 
 
-def write_model(folder, kind="llama", template=CHATML, context=4096):
+def write_model(folder, kind="llama", template=CHATML, context=4096, **more):
     folder.mkdir(exist_ok=True)
     config = {
         "model_type": kind,
@@ -27,6 +27,8 @@ def write_model(folder, kind="llama", template=CHATML, context=4096):
         "rms_norm_eps": 1e-5,
         "rope_theta": 10000,
         "vocab_size": VOCABULARY,
+        **({"no_rope_layers": [1, 1, 1, 0]} if kind == "smollm3" else {}),
+        **more,
     }
     settings = {"chat_template": template, "eos_token": SPECIAL[1]}
     for name, data in [("config", config), ("tokenizer_config", settings), ("tokenizer", _bytes())]:
@@ -80,9 +82,9 @@ def weights(kind):
     }
 
 
-def exact_logits(kind, tokens):
+def exact_logits(kind, tokens, slowed=1):
     w, count = weights(kind), len(tokens)
-    angles = np.outer(np.arange(count), 10000.0 ** (-np.arange(0, HEAD, 2) / HEAD))
+    angles = np.outer(np.arange(count), 10000.0 ** (-np.arange(0, HEAD, 2) / HEAD) / slowed)
 
     def norm(x, name):
         return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w[f"{name}.weight"]
@@ -103,7 +105,9 @@ def exact_logits(kind, tokens):
     for name in (f"model.layers.{n}" for n in range(LAYERS)):
         h = norm(x, f"{name}.input_layernorm")
         q, k, v = (heads(h, f"{name}.self_attn.{part}") for part in "qkv")
-        shares = np.tril(np.exp(turned(q) @ turned(k).transpose(0, 2, 1) / HEAD**0.5))
+        if (kind, name) != ("smollm3", "model.layers.3"):
+            q, k = turned(q), turned(k)
+        shares = np.tril(np.exp(q @ k.transpose(0, 2, 1) / HEAD**0.5))
         mixed = (shares / shares.sum(-1, keepdims=True) @ v).transpose(1, 0, 2)
         x = x + linear(mixed.reshape(count, -1), f"{name}.self_attn.o_proj")
         h = norm(x, f"{name}.post_attention_layernorm")

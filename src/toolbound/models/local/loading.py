@@ -4,17 +4,17 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from llguidance import LLTokenizer
 from platformdirs import user_cache_path
 
 from toolbound.core.errors import ModelError
-from toolbound.models.local import hub
 from toolbound.models.local.engine import Engine
+from toolbound.models.local.network import Network
 from toolbound.models.local.shape import Shape
 from toolbound.models.local.template import ChatTemplate
 
@@ -22,40 +22,45 @@ _FORMAT = 1  # of prepared folders; raise it when the graph or the quantization 
 
 
 def load(name: str, threads: int | None, context: int | None) -> Engine:
-    if name.lower().endswith(".gguf"):
-        from toolbound.models.local.mistralrs_engine import load_gguf
-
-        return load_gguf(hub.gguf_file(name), context)
-    folder = prepared(name, lambda target: _prepare(hub.model_folder(name), target))
-    template = _template(folder)
+    folder = _prepared(name)
     shape = Shape.of(_read(folder / "config.json"))
-    if shape is None:
-        from toolbound.models.local.mistralrs_engine import load_prepared
-
-        return load_prepared(folder, template, context)
-    return _load_onnx(folder, template, shape, threads, context)
+    shape = replace(shape, context=min(shape.context, context or shape.context))
+    network = Network(folder, shape, threads)
+    return Engine(network, _tokenizer(folder), _template(folder), shape.context)
 
 
-def prepared(name: str, prepare: Callable[[Path], None]) -> Path:
-    """The model's folder in the cache, which is either complete or absent."""
+def _prepared(name: str) -> Path:
+    """Return the model's folder in the cache, which appears only once it is complete."""
     cache = Path(os.environ.get("TOOLBOUND_CACHE") or user_cache_path("toolbound")) / "models"
     digest = hashlib.sha256(f"{_FORMAT} {_identity(name)}".encode()).hexdigest()[:12]
     folder = cache / f"{Path(name).name}-{digest}"
-    if folder.exists():
+    if (folder / "model.onnx").exists():
         return folder
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
-        if not folder.exists():
+        if not (folder / "model.onnx").exists():
             partial = Path(f"{folder}.partial")
             shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
             partial.mkdir()
             try:
-                prepare(partial)
+                _prepare(name, partial)
                 _sync(partial)
+                shutil.rmtree(folder, ignore_errors=True)
                 partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def _prepare(name: str, target: Path) -> None:
+    from toolbound.models.local import graph, published
+
+    fetch_weights = published.fetch(name, target)
+    # Each of these refuses a model that cannot run, before its weights are downloaded.
+    shape = Shape.of(_read(target / "config.json"))
+    _template(target)
+    _tokenizer(target)
+    graph.write_graph(fetch_weights(), shape, target)
 
 
 def _sync(folder: Path) -> None:
@@ -65,42 +70,13 @@ def _sync(folder: Path) -> None:
 
 
 def _identity(name: str) -> str:
-    """Changes when the files of a model on disk do."""
-    folder = Path(name).expanduser()
-    if not folder.is_dir():
+    """Return a text that changes when the files of a model on disk do."""
+    path = Path(name).expanduser()
+    if not path.exists():
         return name
-    files = sorted((file.name, file.stat()) for file in folder.iterdir() if file.is_file())
-    return f"{folder.resolve()} {[(name, stat.st_size, stat.st_mtime_ns) for name, stat in files]}"
-
-
-def _prepare(source: Path, target: Path) -> None:
-    for name in hub.SMALL_FILES:
-        if (source / name).exists():
-            shutil.copyfile(source / name, target / name)
-    _template(target)  # refuse a model without one before the slow part
-    shape = Shape.of(_read(source / "config.json"))
-    if shape is None:
-        from toolbound.models.local.mistralrs_engine import quantize
-
-        quantize(source, target)
-    else:
-        from toolbound.models.local.convert import convert
-
-        convert(source, target, shape)
-
-
-def _load_onnx(
-    folder: Path, template: ChatTemplate, shape: Shape, threads: int | None, context: int | None
-) -> Engine:
-    from llguidance import LLTokenizer
-
-    from toolbound.models.local.network import Network
-    from toolbound.models.local.onnx_engine import OnnxEngine
-
-    shape = replace(shape, context=min(shape.context, context or shape.context))
-    vocabulary = (folder / "tokenizer.json").read_text("utf-8")
-    tokenizer = LLTokenizer(vocabulary, eos_token=_end_tokens(folder))
-    return OnnxEngine(Network(folder, shape, threads), tokenizer, template, shape.context)
+    paths = path.iterdir() if path.is_dir() else [path]
+    files = sorted((file.name, file.stat()) for file in paths if file.is_file())
+    return f"{path.resolve()} {[(name, stat.st_size, stat.st_mtime_ns) for name, stat in files]}"
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -117,12 +93,13 @@ def _named_token(folder: Path, key: str) -> str:
     return str(token["content"] if isinstance(token, dict) else token)
 
 
-def _end_tokens(folder: Path) -> list[int]:
+def _tokenizer(folder: Path) -> LLTokenizer:
     ends = [_added_tokens(folder).get(_named_token(folder, "eos_token"))]
     for name in ("config.json", "generation_config.json"):
         listed = _read(folder / name).get("eos_token_id")
         ends += listed if isinstance(listed, list) else [listed]
-    return [token for token in dict.fromkeys(ends) if token is not None]
+    known = [token for token in dict.fromkeys(ends) if token is not None]
+    return LLTokenizer((folder / "tokenizer.json").read_text("utf-8"), eos_token=known)
 
 
 def _template(folder: Path) -> ChatTemplate:

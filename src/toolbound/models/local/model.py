@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -13,10 +13,13 @@ from toolbound.core.background import in_thread
 from toolbound.core.errors import ConfigurationError, MissingExtra, ModelError
 from toolbound.core.messages import Media, Turn, Usage, UserMessage
 from toolbound.models.base import Backend, Listener, Request
-from toolbound.models.local.engine import Engine, Job
+from toolbound.models.local.job import Job
 
-DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_DEFAULTS = {"max_tokens": 1024, "threads": None, "context": None}
+if TYPE_CHECKING:
+    from toolbound.models.local.engine import Engine
+
+DEFAULT = "HuggingFaceTB/SmolLM3-3B"
+SETTINGS: dict[str, Any] = {"max_tokens": 1024, "threads": None, "context": None}
 
 
 @dataclass
@@ -24,7 +27,7 @@ class _Shared:
     """One loaded model, which the turns of all runs take in turn."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
-    engine: Engine | None = None
+    engine: "Engine | None" = None
 
 
 _loaded: dict[tuple[str, int | None, int | None], _Shared] = {}
@@ -39,12 +42,12 @@ class LocalModel(Backend):
 
     def __init__(self, name: str = "", **settings: Any) -> None:
         for key, value in settings.items():
-            if key not in _DEFAULTS:
-                known = ", ".join(_DEFAULTS)
+            if key not in SETTINGS:
+                known = ", ".join(SETTINGS)
                 raise ConfigurationError(f"a local model has no setting {key!r}, only {known}")
             if type(value) is not int or value < 1:
                 raise ConfigurationError(f"{key} must be a positive integer, not {value!r}")
-        settings = {**_DEFAULTS, **settings}
+        settings = {**SETTINGS, **settings}
         self.name = f"local:{name or DEFAULT}"
         self._max_tokens: int = settings["max_tokens"]
         self._key = (name or DEFAULT, settings["threads"], settings["context"])
@@ -71,7 +74,7 @@ class LocalModel(Backend):
                 "the only setting of a local model that a run can change is max_tokens, a positive "
                 f"integer; got {request.settings!r}"
             )
-        loop, job = asyncio.get_running_loop(), Job(threading.Event())
+        loop, job = asyncio.get_running_loop(), Job()
         request = replace(request, history=list(request.history))
 
         def deliver(text: str) -> None:
@@ -96,7 +99,7 @@ class LocalModel(Backend):
 
             return take_turn(engine, job, request, limit, emit)
 
-    def _load(self) -> Engine:
+    def _load(self) -> "Engine":
         try:
             from toolbound.models.local.loading import load
 

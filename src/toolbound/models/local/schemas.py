@@ -1,12 +1,13 @@
 """A tool's schema, as a short description for the prompt and as grammars for its values."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
+import jsonschema_rs
 from llguidance import LLMatcher
 
 from toolbound.core.messages import JsonObject, ToolSpec
+from toolbound.core.values import scalars
 from toolbound.models.local.template import declare
 from toolbound.schema.walk import lookup
 
@@ -51,9 +52,10 @@ def _worth_writing(options: list[Any]) -> list[Any]:
 
 def describe(tool: ToolSpec) -> JsonObject:
     """The tool with only what helps to call it. The grammar enforces the rest."""
-    parameters = _outline(tool.parameters, tool.parameters, 0)
+    schema = tool.as_locked().parameters
+    parameters = _outline(schema, schema, 0)
     parameters.pop("description", None)
-    return declare(tool.name, brief(tool.description), parameters)
+    return declare(tool.name, tool.description, parameters)
 
 
 def _outline(declared: Any, root: JsonObject, depth: int) -> JsonObject:
@@ -82,15 +84,15 @@ def brief(text: str) -> str:
     return start[: start.rfind(". ") + 1] or start
 
 
-def grammar(schema: Any, root: JsonObject, before: str = "", open_ended: bool = False) -> str:
+def grammar(schema: JsonObject, before: str = "", open_ended: bool = False) -> str:
     """A Lark grammar for one JSON value.
 
     A model's token may span the end of the value and the punctuation after it, which
-    `open_ended` allows. A schema that no grammar expresses admits any value; validation follows.
+    `open_ended` allows. A schema that no grammar expresses admits any object.
     """
-    shared = {key: root[key] for key in ("$defs", "definitions") if key in root}
     start = f"start: {json.dumps(before) if before else ''} value {'TAIL' if open_ended else ''}"
-    for body in (_closed({**shared, **schema}) if isinstance(schema, dict) else {}, {}):
+    bodies: list[JsonObject] = [_closed(schema), {"type": "object"} if schema else {}]
+    for body in bodies:
         value = json.dumps({**body, "x-guidance": _STYLE})
         text = f"{start}\nTAIL: /[,}}\\n][^a-z]*/\nvalue: %json {value}"
         if not LLMatcher.validate_grammar(text):
@@ -98,8 +100,22 @@ def grammar(schema: Any, root: JsonObject, before: str = "", open_ended: bool = 
     return text
 
 
-def one_of(options: Sequence[str]) -> str:
-    return "start: " + " | ".join(json.dumps(option, ensure_ascii=False) for option in options)
+def problem(schema: JsonObject, value: Any) -> str:
+    """Return why a value does not fit the schema, or "". An undeclared key does not fit."""
+    try:
+        validator = jsonschema_rs.validator_for(_closed(schema), offline=True)
+    except ValueError:
+        return ""  # a pattern that only Python reads, which the tool's own validation will apply
+    return next((error.message for error in validator.iter_errors(value)), "")
+
+
+def says_the_same(first: Any, second: Any) -> bool:
+    """Tell whether two JSON values differ only in form, as "5" and 5, or null and nothing."""
+
+    def plain(value: Any) -> set[tuple[str, str]]:
+        return {(key, str(item).casefold().removesuffix(".0")) for key, item in scalars(value)}
+
+    return plain(first) == plain(second)
 
 
 def _closed(schema: Any) -> Any:

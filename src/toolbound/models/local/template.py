@@ -27,6 +27,15 @@ class CallFormat:
     separator: str | None  # None if a turn holds only one call
     closing: str
 
+    def write(self, calls: Iterable[tuple[str, str]]) -> str:
+        """Return the text of a turn, from each call's name and the JSON of its arguments."""
+        bodies = [f"{name}{self.middle}{arguments}" for name, arguments in calls]
+        return f"{self.opening}{(self.separator or '').join(bodies)}{self.closing}"
+
+
+class Verbatim(str):
+    """Text of our own making, whose special tokens are meant."""
+
 
 class ChatTemplate:
     def __init__(self, source: str, bos: str, eos: str, special: Iterable[str]) -> None:
@@ -34,6 +43,7 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         environment.filters["tojson"] = _to_json
+        self.eos = eos
         self._template = environment.from_string(
             re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", source),  # marks for training only
             globals={
@@ -49,7 +59,7 @@ class ChatTemplate:
 
     def defuse(self, value: Any) -> Any:
         """The same text or JSON value, in which nothing can be read as a special token."""
-        if isinstance(value, str):
+        if isinstance(value, str) and not isinstance(value, Verbatim):
             return self._special.sub(rf"\g<0>{BREAK}", value)
         if isinstance(value, dict):
             return {self.defuse(key): self.defuse(item) for key, item in value.items()}
@@ -76,6 +86,15 @@ class ChatTemplate:
             return "SYSTEM" in self._render([say("system", "SYSTEM"), say("user", "Hi")], [])
         except TemplateError:
             return False
+
+    @cached_property
+    def lists_tools(self) -> bool:
+        """Whether it tells the model of tools, and of a way to call them that we can follow."""
+        try:
+            prompt = self._render([say("user", "Hi")], [declare("NAME", "DESCRIPTION", {})])
+        except (TemplateError, TypeError):
+            return bool(self.call_format)
+        return bool(self.call_format) or ("DESCRIPTION" in prompt and "<tool_call>" in prompt)
 
     @cached_property
     def call_format(self) -> CallFormat | None:

@@ -1,106 +1,75 @@
-"""The history, regrouped into exchanges: a request, the calls made for it, and the answer."""
+"""The history as the planner reads it: each call beside its result."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 
-from toolbound.core.messages import Message, ToolCall, ToolResult, ToolSpec, Turn, UserMessage
+from toolbound.core.messages import Message, Results, ToolCall, ToolResult, Turn, UserMessage
 from toolbound.core.results import UNTRUSTED
+
+FINDER = "search_tools"
 
 
 class Notes(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What one turn leaves for the next. It is journalled with the turn, and so survives."""
+    """What one turn leaves for the next. It is journalled with the turn."""
 
-    goals: tuple[str, ...] = ()  # the tools that the request itself asks for
-    waiting: tuple[str, ...] = ()  # those of them that still lack a value
-    asked: bool = False  # the turn asked the user for that value
+    waiting: tuple[str, ...] = ()  # the tools whose calls were left out for want of an identifier
 
 
 @dataclass(frozen=True)
 class Step:
-    turn: int
     name: str
     arguments: dict[str, Any]
     result: ToolResult
-    data: Any  # the result, parsed and unwrapped
-    is_write: bool
-    is_builtin: bool
+
+    @classmethod
+    def of(cls, call: ToolCall, result: ToolResult) -> "Step":
+        arguments = _parsed(call.arguments)
+        return cls(call.name, arguments if isinstance(arguments, dict) else {}, result)
 
     @property
     def is_search(self) -> bool:
-        """Whether it found tools, which says nothing about the request."""
-        return self.is_builtin and isinstance(self.data, dict) and "tools" in self.data
+        """Whether it searched a catalogue for tools, which does nothing for the request yet."""
+        listing = isinstance(self.data, dict) and "tools" in self.data
+        return self.name.rstrip("_") == FINDER and bool(listing or self.result.tools)
 
     @property
-    def failed(self) -> bool:
-        """Also when a tool reports a failure, or finds nothing, in an ordinary result."""
-        reported = isinstance(self.data, dict) and bool(self.data.get("error"))
-        return self.result.is_error or reported or self.data in (None, [], {})
+    def data(self) -> Any:
+        """The result, parsed and without its mark."""
+        data = _parsed(self.result.content)
+        return data[UNTRUSTED] if isinstance(data, dict) and data.keys() == {UNTRUSTED} else data
 
 
-@dataclass
-class Exchange:
-    request: str
-    steps: list[Step] = field(default_factory=list)
-    answer: str = ""
-    notes: Notes = field(default_factory=Notes)
-
-    @property
-    def work(self) -> list[Step]:
-        return [step for step in self.steps if not step.is_search]
-
-    @property
-    def latest(self) -> list[Step]:
-        return [step for step in self.work if step.turn == self.steps[-1].turn]
-
-    def has_called(self, name: str, arguments: dict[str, Any]) -> bool:
-        return any(step.name == name and step.arguments == arguments for step in self.steps)
+def steps_in(history: Sequence[Message]) -> list[Step]:
+    return [
+        Step.of(call, result)
+        for turn, results in pairwise(history)
+        if isinstance(turn, Turn) and isinstance(results, Results)
+        for call, result in zip(turn.calls, results.items, strict=True)
+    ]
 
 
-def exchanges(history: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Exchange]:
-    found: list[Exchange] = []
-    calls: tuple[ToolCall, ...] = ()
-    known = {tool.name: tool for tool in tools}
-    for index, message in enumerate(history):
-        if isinstance(message, UserMessage):
-            found.append(Exchange(message.text))
-        elif isinstance(message, Turn):
-            calls, found[-1].answer, found[-1].notes = message.calls, message.text, _notes(message)
-        else:
-            pairs = zip(calls, message.items, strict=True)
-            steps = [_step(index, call, result, known.get(call.name)) for call, result in pairs]
-            known.update((tool.name, tool) for step in steps for tool in _finds(step))
-            found[-1].steps += steps
-    return found
+def since_request(history: Sequence[Message]) -> Sequence[Message]:
+    """Return the user's latest message, and all that came after it."""
+    asked = (n for n, m in enumerate(history) if isinstance(m, UserMessage) and not m.is_notice)
+    return history[max(asked, default=0) :]
 
 
-def found_tools(past: Sequence[Exchange]) -> list[ToolSpec]:
-    return [tool for exchange in past for step in exchange.steps for tool in _finds(step)]
+def latest_words(history: Sequence[Message]) -> str:
+    first = since_request(history)[0]
+    return first.text if isinstance(first, UserMessage) else ""
 
 
-def _finds(step: Step) -> Sequence[ToolSpec]:
-    if step.result.tools or not step.is_search:
-        return step.result.tools
-    # The listing does not give a tool's effect, so it gets the care that a write needs.
-    return [ToolSpec(**definition, effect="write") for definition in step.data["tools"]]
-
-
-def _notes(turn: Turn) -> Notes:
-    if not turn.model.startswith("local:"):
+def latest_notes(history: Sequence[Message]) -> Notes:
+    """Return what the last turn noted, unless the user has spoken since."""
+    turns = [each for each in since_request(history) if isinstance(each, Turn)]
+    if not turns or not turns[-1].model.startswith("local:"):
         return Notes()
-    return msgspec.json.decode(turn.native, type=Notes | None) or Notes()
-
-
-def _step(turn: int, call: ToolCall, result: ToolResult, tool: ToolSpec | None) -> Step:
-    arguments, data = _parsed(call.arguments), _parsed(result.content)
-    if isinstance(data, dict) and data.keys() == {UNTRUSTED}:
-        data = data[UNTRUSTED]
-    arguments = arguments if isinstance(arguments, dict) else {}
-    is_write, is_builtin = (tool.effect == "write", tool.builtin) if tool else (False, False)
-    return Step(turn, call.name, arguments, result, data, is_write, is_builtin)
+    return msgspec.json.decode(turns[-1].native, type=Notes | None) or Notes()
 
 
 def _parsed(text: str) -> Any:

@@ -1,95 +1,91 @@
 """One turn, from the request to calls or text. It runs in a thread, with the engine to itself."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from functools import partial
 
 import msgspec
+import regex
 
-from toolbound.core.messages import ToolCall, Turn
+from toolbound.core.messages import Results, ToolCall, Turn
 from toolbound.models.base import Request
-from toolbound.models.local import offer, relevance, schemas, words
-from toolbound.models.local.drafting import Drafter
-from toolbound.models.local.engine import Engine, Job, OutOfTokens
-from toolbound.models.local.evidence import Evidence
-from toolbound.models.local.fields import Field
+from toolbound.models.local import offer, schemas
+from toolbound.models.local.engine import Engine, OutOfTokens
+from toolbound.models.local.job import Job
 from toolbound.models.local.planning import Plan, Planner
-from toolbound.models.local.prompt import NativePrompts, Prompts
+from toolbound.models.local.prompt import Prompt
 from toolbound.models.local.template import BREAK
-from toolbound.models.local.transcript import Notes, exchanges
+from toolbound.models.local.transcript import Notes
+from toolbound.models.local.writer import Writer
+
+_WORDS_FIRST = r"start: /\s*[^\s<{\[`](.|\n)*/"
+_CALL = regex.compile(r'\s*(<tool_call>|\{"name": "[^"\n]{0,128}", "(arguments|parameters)")')
+_FROM_RESULTS = '(Now reply to me from these results, in the language of my request: "{}")'
+_CUT = "Left out the end of the answer, in which the model began a call as text."
 
 
 def take_turn(
     engine: Engine, job: Job, request: Request, limit: int, emit: Callable[[str], None]
 ) -> Turn:
-    past = exchanges(request.history, request.tools.specs)
-    may_call = request.choice != "none" and not request.forced
-    if may_call and (call := offer.builtin_call(request.tools, past[-1])):
-        return Turn(calls=(call,), native=_encoded(past[-1].notes))
-    kind = NativePrompts if engine.template.call_format else Prompts
-    prompts = kind(engine.template, request.instructions, past)
-    said: list[str] = []
-
-    def say(text: str) -> None:
-        if text := text.replace(BREAK, "") if said else text.lstrip():
-            said.append(text)
-            emit(text)
-
+    if request.choice != "none" and not request.forced and (search := offer.search_call(request)):
+        return Turn(calls=(search,))
+    tools = offer.shown_tools(request)
+    writer = Writer(
+        engine, job, Prompt(engine.template, request.instructions, request.history, tools), limit
+    )
+    plan, text = Plan(), ""
     try:
-        plan = _plan(engine, job, request, prompts, limit)
-        if plan.ask and request.output is None:
-            say(_question(plan.ask))
-        elif not plan.calls:
-            _answer(engine, job, request, prompts, limit, say)
+        if tools and request.choice != "none":
+            planner = Planner(writer, tools, request)
+            plan = planner.required_call() if request.choice == "required" else planner.plan()
+        for piece in () if plan.calls else _answer(writer, request, plan):
+            if piece is None:
+                plan.record.append(_CUT)
+            elif piece := piece if text else piece.lstrip():
+                text += piece
+                emit(piece)
     except OutOfTokens:
-        return Turn("".join(said), stop="length")
-    calls = [
-        ToolCall(draft.tool.name, json.dumps(draft.arguments, ensure_ascii=False))
-        for draft in plan.calls
-    ]
-    return Turn("".join(said), tuple(calls), native=_encoded(plan.notes))
+        return Turn(text, stop="length", reasoning="\n".join(plan.record))
+    calls = [ToolCall(d.tool.name, json.dumps(d.arguments, ensure_ascii=False)) for d in plan.calls]
+    notes = msgspec.json.encode(Notes(tuple(draft.tool.name for draft in plan.lacking)))
+    return Turn(text, tuple(calls), native=msgspec.Raw(notes), reasoning="\n".join(plan.record))
 
 
-def _encoded(notes: Notes) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.json.encode(notes))
-
-
-def _plan(engine: Engine, job: Job, request: Request, prompts: Prompts, limit: int) -> Plan:
-    exchange = prompts.past[-1]
-    tools = offer.shown_tools(request.tools, prompts.past, request.forced)
-    if request.choice == "none" or not tools:
-        return Plan()
-    evidence = Evidence(prompts.past, request.instructions, tools)
-    drafter = Drafter(engine, job, prompts.call_format, evidence, exchange, limit)
-    planner = Planner(drafter, prompts.for_calls(tools), tools, prompts.past, evidence)
-    if request.choice == "required":
-        return planner.insist()
-    if not exchange.work or (isinstance(prompts, NativePrompts) and not exchange.notes.waiting):
-        # A reply to a question for a missing value means little without the request before it.
-        asked = [each.request for each in prompts.past[-2:-1] if each.notes.asked]
-        words_said = "\n".join([*asked, exchange.request])
-        return planner.open(partial(relevance.is_for_tools, engine, job, words_said))
-    return planner.go_on()
-
-
-def _question(missing: Sequence[Field]) -> str:
-    names = " and the ".join(" ".join(words.split(each.name)) for each in missing)
-    return f"To do that I need the {names}. Can you tell me?"
-
-
-def _answer(
-    engine: Engine,
-    job: Job,
-    request: Request,
-    prompts: Prompts,
-    limit: int,
-    say: Callable[[str], None],
-) -> None:
-    demand, grammar = "", None
+def _answer(writer: Writer, request: Request, plan: Plan) -> Iterator[str | None]:
+    """Yield the answer's text, and then None if it had to be cut."""
     if request.output is not None:
         demand = f"Reply with JSON that fits this schema: {json.dumps(request.output)}"
-        grammar = schemas.grammar(request.output, request.output)
-    with closing(engine.write(job, prompts.for_answer(demand), limit, grammar)) as pieces:
-        for piece in pieces:
-            say(piece.text)
+        yield from _text(writer, demand, schemas.grammar(request.output))
+        return
+    aside = ""
+    if plan.is_refused:
+        aside = f"({' '.join(plan.record)} Say that it was not done, and ask for what you need.)"
+    elif isinstance(request.history[-1], Results):
+        aside = _FROM_RESULTS.format(writer.prompt.request)
+    pieces = _until_call(_text(writer, aside, None))
+    if (first := next(pieces, "")) is None:  # its first choice is a call, against the plan
+        first, pieces = "", _until_call(_text(writer, aside, _WORDS_FIRST))
+    yield first
+    yield from pieces
+
+
+def _text(writer: Writer, aside: str, grammar: str | None) -> Iterator[str]:
+    prompt = writer.prompt.for_answer(aside)
+    with closing(writer.engine.write(writer.job, prompt, writer.limit, grammar)) as pieces:
+        yield from (piece.text.replace(BREAK, "") for piece in pieces)
+
+
+def _until_call(pieces: Iterable[str]) -> Iterator[str | None]:
+    """Pass text on, holding back what may be the start of a call, and yield None if it is."""
+    held = ""
+    for piece in pieces:
+        held += piece
+        found = _CALL.search(held, partial=True)
+        cut = found.start() if found else len(held)
+        if cut:
+            yield held[:cut]
+        if found and not found.partial:
+            yield None
+            return
+        held = held[cut:]
+    yield held.rstrip()

@@ -1,20 +1,17 @@
-"""Published safetensors weights, turned into an int8 ONNX graph with a key-value cache.
+"""Published weights, turned into an int8 ONNX graph with a key-value cache.
 
 Integer matrix products are several times faster than float ones, but a few huge activations
 would use up their range. Both sides of each product are therefore rotated by a Hadamard matrix,
 which leaves the product alone and spreads the outliers, and each token gets a scale of its own.
 """
 
-import json
 from functools import reduce
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
-import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
-from safetensors import safe_open
 from tqdm import tqdm
 
 from toolbound.models.local.shape import ROTATION, Shape
@@ -27,33 +24,25 @@ _HADAMARD = (
 ).astype(np.float32)
 
 
-def convert(source: Path, target: Path, shape: Shape) -> None:
+class Weights(Protocol):
+    """A model's tensors, by the names that they have in published safetensors files."""
+
+    def __getitem__(self, name: str) -> NDArray[np.float32]: ...
+    def __contains__(self, name: object) -> bool: ...
+
+
+def write_graph(weights: Weights, shape: Shape, target: Path) -> None:
     """Write `model.onnx` and `weights.bin` into the folder `target`."""
     with (target / "weights.bin").open("wb") as data:
-        graph = _Graph(_Weights(source), shape, data)
+        graph = _Graph(weights, shape, data)
         hidden = graph.embed()
         for layer in tqdm(range(shape.layers), desc="Preparing the model (once)", unit="layer"):
             hidden = graph.feed_forward(graph.attend(hidden, layer), layer)
         (target / "model.onnx").write_bytes(graph.finish(hidden))
 
 
-class _Weights:
-    def __init__(self, folder: Path) -> None:
-        index = folder / "model.safetensors.index.json"
-        shards = {"model.safetensors"}
-        if index.exists():
-            shards = set(json.loads(index.read_bytes())["weight_map"].values())
-        self.files: dict[str, Any] = {}
-        for shard in shards:
-            file: Any = safe_open(folder / shard, "numpy")
-            self.files.update(dict.fromkeys(file.keys(), file))
-
-    def __getitem__(self, name: str) -> NDArray[np.float32]:
-        return np.asarray(self.files[name].get_tensor(name), np.float32)
-
-
 class _Graph:
-    def __init__(self, weights: _Weights, shape: Shape, data: BinaryIO) -> None:
+    def __init__(self, weights: Weights, shape: Shape, data: BinaryIO) -> None:
         self.weights = weights
         self.shape = shape
         self.data = data
@@ -88,32 +77,31 @@ class _Graph:
 
     def project(self, x: str, *names: str) -> list[str]:
         """Multiply `x` by each of the named matrices."""
-        width = self.weights.files[f"{names[0]}.weight"].get_slice(f"{names[0]}.weight")
+        matrices = [_quantize(self.weights[f"{name}.weight"]) for name in names]
         x = self.op("MatMul", self.op("Reshape", x, [-1, ROTATION]), self.hadamard)
-        x = self.op("Reshape", x, [1, -1, width.get_shape()[1]])
+        x = self.op("Reshape", x, [1, -1, len(matrices[0][0])])
         peak = self.op("Max", self.op("ReduceMax", self.op("Abs", x), [-1]), np.float32(1e-12))
         step, zero = self.constant(np.float32(1 / 127)), self.constant(np.uint8(128))
         x = self.op("QuantizeLinear", self.op("Div", x, peak), step, zero)
         outputs = []
-        for name in names:
-            matrix, scales = _quantize(self.weights[f"{name}.weight"])
+        for name, (matrix, scales) in zip(names, matrices, strict=True):
             y = self.op(
                 "MatMulIntegerToFloat", x, matrix, step, scales, zero, domain="com.microsoft"
             )
             y = self.op("Mul", y, peak)
-            biased = f"{name}.bias" in self.weights.files
+            biased = f"{name}.bias" in self.weights
             outputs.append(self.op("Add", y, self.weights[f"{name}.bias"]) if biased else y)
         return outputs
 
     def embed(self) -> str:
-        angles = np.outer(np.arange(self.shape.context), self.shape.frequencies())
+        angles = np.outer(np.arange(self.shape.context), self.shape.frequencies)
         self.rotary = [self.constant(f(angles).astype(np.float32)) for f in (np.cos, np.sin)]
         self.last = self.op("Reshape", self.op("Sub", "length", np.int32(1)), [1])
         table = self.weights["model.embed_tokens.weight"].astype(np.float16)
         return self.op("Cast", self.op("Gather", table, "tokens"), to=TensorProto.FLOAT)
 
     def norm_heads(self, x: str, name: str) -> str:
-        if f"{name}.weight" not in self.weights.files:
+        if f"{name}.weight" not in self.weights:
             return x
         x = self.norm(self.op("Reshape", x, [0, 0, -1, self.shape.head_size]), name)
         return self.op("Reshape", x, [0, 0, -1])
@@ -132,7 +120,7 @@ class _Graph:
             domain="com.microsoft",
             num_heads=self.shape.heads,
             kv_num_heads=self.shape.kv_heads,
-            do_rotary=1,
+            do_rotary=self.shape.rotary[layer],
         )
         return self.op("Add", hidden, *self.project(x, f"{name}.o_proj"))
 
@@ -145,7 +133,7 @@ class _Graph:
 
     def finish(self, hidden: str) -> bytes:
         x = self.norm(self.op("Gather", hidden, "rows", axis=1), "model.norm")
-        head = "lm_head" if "lm_head.weight" in self.weights.files else "model.embed_tokens"
+        head = "lm_head" if "lm_head.weight" in self.weights else "model.embed_tokens"
         self.nodes.append(helper.make_node("Identity", self.project(x, head), ["logits"]))
         declare, real = helper.make_tensor_value_info, TensorProto.FLOAT
         cache: list[int | str] = [1, self.shape.kv_heads, "room", self.shape.head_size]
@@ -169,6 +157,7 @@ class _Graph:
 
 def _quantize(matrix: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
     rotated = (matrix.reshape(-1, ROTATION) @ _HADAMARD).reshape(matrix.shape)
-    scales = np.maximum(np.abs(rotated).max(axis=1), 1e-12) / _WEIGHT_RANGE
-    rotated /= scales[:, None]
-    return np.rint(rotated).astype(np.int8).T, scales.astype(np.float32)
+    peaks = np.maximum(rotated.max(axis=1), -rotated.min(axis=1))
+    scales = np.maximum(peaks, 1e-12) / _WEIGHT_RANGE
+    rotated /= scales[:, None]  # in place, since the largest matrix takes a gigabyte
+    return np.rint(rotated, out=rotated).astype(np.int8).T, scales.astype(np.float32)
