@@ -1,6 +1,6 @@
 """Measure a local model through `Agent`, and what each of the planner's mechanisms is worth.
 
-    python -m benchmarks.local_model FOLDER {bfcl,chains,evals}... [--model NAME] [--without]
+    python -m benchmarks.local_model FOLDER {bfcl,chains,evals}... [--model NAME] [--without N]
     python -m benchmarks.local_model FOLDER
 
 Each outcome is appended to a file in FOLDER, so an interrupted run goes on where it stopped. With
@@ -25,9 +25,11 @@ def measure(suite, options):
     with path.open("a+", encoding="utf-8") as file:
         file.seek(0)
         done = {json.loads(line)["id"] for line in file}
-        for name, group, attempt in list(suites.ALL[suite](options.part))[: options.count]:
+        cases = list(suites.ALL[suite](options.part))[: options.count]
+        for number, (name, group, attempt) in enumerate(cases):
             if name not in done:
-                outcomes = attempts(attempt, model, mechanisms.NAMES if options.without else [])
+                off = mechanisms.NAMES if number < options.without else []
+                outcomes = attempts(attempt, model, off)
                 print(json.dumps({"id": name, "group": group, **outcomes}), file=file, flush=True)
 
 
@@ -47,7 +49,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("suites", nargs="*", metavar="SUITE")
     parser.add_argument("--model", default=local.DEFAULT, help="a hub name, folder or GGUF file")
-    parser.add_argument("--without", action="store_true", help="also turn off each mechanism")
+    parser.add_argument("--without", type=int, default=0, help="turn off each mechanism on N cases")
     parser.add_argument("--part", choices=["held-out", "tune"], default="held-out")
     parser.add_argument("--count", type=int, help="only the first so many cases of a suite")
     options = parser.parse_args()

@@ -12,7 +12,10 @@ Planner, Writer = planning.Planner, writer.Writer
 
 
 def _unchecked_draft(self, text, tool, tools):
-    arguments, _ = self._value(text + self._head(tool.name), {"type": "object"}, self.limit)
+    text += self._head(tool.name)
+    arguments, was_forced = self._value(text, tool.parameters, self.limit)
+    if was_forced:  # otherwise these are the model's own already
+        arguments, _ = self._value(text, {"type": "object"}, self.limit)
     return writer.Draft(tool, arguments)
 
 
@@ -29,15 +32,14 @@ _OFF = {
     "seen identifiers": [(identifiers.Seen, "made_up", lambda *_: [])],
     "no repeats": [(Planner, "_is_repeat", lambda *_: False)],
 }
-NAMES = [*_OFF, "all"]
+NAMES = list(_OFF)
 
 
 @contextmanager
 def without(name):
-    """Turn off one mechanism, "all" of them, or with "" none."""
-    changes = [change for key, each in _OFF.items() if name in (key, "all") for change in each]
+    """Turn off one mechanism, or with "" none."""
     with ExitStack() as stack:
-        for change in changes:
+        for change in _OFF.get(name, ()):
             stack.enter_context(patch.object(*change))
         yield
 
