@@ -84,7 +84,7 @@ class Seat(BaseModel):
 
 @pytest.mark.parametrize("text", ["Book it", "Row 12", "¿Qué?"])
 async def test_even_random_weights_make_a_valid_forced_call(folder, text):
-    @tool.write
+    @tool.read
     def book(seats: Annotated[list[Seat], Field(max_length=2)], pay: bool, bags: Literal[0, 1]): ...
 
     @tool.read

@@ -184,6 +184,71 @@ def test_a_read_that_failed_is_tried_once_more(agent):
     assert calls(agent(Puppet([missing], odds=[0, -4, -4])).run("ORD-2?")) == [missing] * 2
 
 
+def test_a_read_may_be_made_again_after_a_write(agent):
+    run = agent(Puppet([ORDER], [refund()], [ORDER])).run("Refund ORD-1, and check it")
+    assert calls(run) == [ORDER, refund(), ORDER]
+
+
+@tool.write(trusted=True, repeatable=True)
+def add(item: str, note: str | None = None) -> str:
+    return "Added"
+
+
+def adding(*items):
+    return [("add", {"item": item}) for item in items]
+
+
+def test_writes_that_the_request_names_are_all_made(agent):
+    puppet = Puppet(adding("tea", "tea", "milk"), adding("eggs"), adding("Eggs, free range"))
+    run = agent(puppet, [add]).run("Add tea twice, milk and eggs")
+    assert calls(run) == adding("tea", "tea", "milk", "eggs")
+
+
+def test_a_turn_with_too_many_calls_stops_the_run(agent):
+    run = agent(Puppet(adding(*map(str, range(40)))), [add]).run("Add them all")
+    assert (run.status, run.calls) == ("stopped", [])
+
+
+def test_a_write_does_not_lose_a_value_under_a_wrong_key(agent):
+    slip = Overruled({"item": "tea", "notes": "green"}, {"item": "tea", "note": "green"})
+    assert calls(agent(Puppet([("add", slip)]), [add]).run("Add green tea")) == []
+
+
+def test_the_answer_hears_of_a_write_that_was_left_out_turns_before(agent):
+    too_exact = ("issue_refund", Overruled(refund(amount=2.5)[1], refund(amount=2)[1]))
+    puppet = Puppet([OSLO, too_exact], [])
+    assert calls(agent(puppet).run("Oslo? And refund 2.5 on ORD-1")) == [OSLO]
+    assert '"amount": 2.5}): 2.5 is not' in puppet.prompts[-1]
+
+
+@pytest.mark.parametrize(("options", "choice"), [({"output": bool}, "auto"), ({}, "required")])
+def test_a_run_that_cannot_say_a_write_was_left_out_fails(agent, options, choice):
+    shop = agent(Puppet([refund("ORD-9")]), [issue_refund], **options)
+    run = shop.run("Refund my last order", tool_choice=choice)
+    assert (run.status, run.calls) == ("failed", [])
+    assert "nobody has given this order_id" in run.reason
+
+
+BASE = {"type": "object", "properties": {"name": {"type": "string"}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"allOf": [BASE, {"properties": {"tag": {}}}]}, {"name": "Rex", "tag": "dog"}),
+        ({**BASE, "oneOf": [{"properties": {"tag": {}}}]}, {"name": "Rex", "tag": "dog"}),
+        ({"anyOf": [{"type": "number"}, {"type": "string"}]}, "n/a"),
+        ({"type": "string", "format": "uri"}, "https://www.example.com/"),
+        ({"properties": {"parent_id": {"type": "string"}}}, {"parent_id": ""}),
+    ],
+)
+def test_a_valid_value_is_not_left_out(agent, schema, value):
+    parameters = {"type": "object", "properties": {"it": schema}}
+    save = Tool.from_schema({"name": "save", "parameters": parameters}, lambda **_: "", "write")
+    wanted = ("save", {"it": value})
+    assert calls(agent(Puppet([wanted], []), [save]).run("Save example.com")) == [wanted]
+
+
 @pytest.mark.parametrize("first", [500, 200])
 def test_a_write_is_not_made_again_with_other_values(agent, first):
     shop = agent(Puppet([refund(amount=first)], [refund(amount=249)]))
@@ -273,6 +338,14 @@ def test_of_many_tools_only_a_few_are_shown_and_no_builtin(agent, count):
     assert not {"read_result", "search_tools"} & {each["function"]["name"] for each in shown}
 
 
+def test_a_reply_to_a_question_keeps_the_tools_of_the_request(agent):
+    puppet = Puppet()
+    shop = agent(puppet, [*filler(40), *SHOP])
+    for words in ("Forecast the weather", "Oslo"):
+        shop.run(words, conversation="c")
+    assert '"get_weather"' in puppet.prompts[-1]
+
+
 def test_the_reader_is_shown_once_a_result_has_been_cut(agent):
     @tool.read(max_result=600)
     def directory() -> list:
@@ -307,6 +380,14 @@ def test_a_template_that_knows_tools_lays_out_tools_calls_and_results(agent):
     assert calls(agent(puppet).run("Weather in Oslo?")) == [OSLO]
     assert puppet.prompts[0].startswith('TOOLS [{"type": "function"')
     assert '{"city": "Oslo"}}</tool_call><|im_end|>\n<|im_start|>tool\nRain' in puppet.prompts[-1]
+
+
+def test_a_template_may_forbid_a_user_message_after_a_result(agent):
+    refusal = (
+        "{% for m in messages[1:] if m.role == 'user' and messages[-2].role == 'tool' %}"
+        "{{ raise_exception('Roles must alternate') }}{% endfor %}"
+    )
+    assert calls(agent(Puppet([OSLO], template=refusal + WITH_TOOLS)).run("Oslo?")) == [OSLO]
 
 
 def test_a_template_without_a_system_role_gets_the_instructions_in_the_request(agent):

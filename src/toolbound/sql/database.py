@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any, NamedTuple
 
 from toolbound.core.errors import Code, ToolError
@@ -20,12 +21,11 @@ DETAILED_TABLES = 40  # past this many, the schema tool gives names until it is 
 MAX_OUTLINE_CHARACTERS = 2_000
 
 _OUTLINE_SECONDS = 2.0
-_PLAIN_NAME = re.compile(r'[\w."]{1,63}')
-# A name, a type of a few words, and the labels of an enum.
-_PLAIN_COLUMN = re.compile(
-    r"[\w\"]{1,63}( [\w.]{1,20}(\(\d+(, ?\d+)?\))?(\[])?){0,4}"
-    r"( \(('\w{1,30}'(, )?)+\))?( NOT NULL)?"
-)
+_NAME = r'(\w{1,63}|"\w{1,63}")'
+_PLAIN_NAMES = re.compile(rf"({_NAME}((\.|, ){_NAME})*)?")
+_TYPE = r"[\w.]{1,30}(\(\d+(, ?\d+)?\)|\[]| (precision|varying|with|without|time|zone))*"
+_LABELS = r"\(('\w{1,30}'(, )?)+\)"  # of an enum
+_PLAIN_COLUMN = re.compile(rf"{_NAME}( {_TYPE})?( {_LABELS})?( NOT NULL)?", re.IGNORECASE)
 
 ONLY_SELECT = "This tool is read-only: it runs one SELECT statement, and nothing else."
 
@@ -117,7 +117,7 @@ class Database(ABC):
         ]
         is_plain = all(
             not table.comment
-            and _PLAIN_NAME.fullmatch(table.name)
+            and all(map(_PLAIN_NAMES.fullmatch, chain([table.name], *table.references)))
             and all(map(_PLAIN_COLUMN.fullmatch, table.columns))
             for table in tables
         )

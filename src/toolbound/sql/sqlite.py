@@ -70,7 +70,7 @@ class Sqlite(Database):
             for table in tables:
                 columns = _columns(connection, table.name)
                 table.columns = [
-                    f"{name} {kind}".strip() + " NOT NULL" * required
+                    f"{_as_written(name)} {kind}".strip() + " NOT NULL" * required
                     for name, kind, required, _ in columns
                 ]
                 table.key = [c[0] for c in sorted(columns, key=lambda c: c[3]) if c[3]]
@@ -97,6 +97,11 @@ class Sqlite(Database):
         if "error" in answer:
             raise _refusal(answer["error"], answer["message"], tables, query.seconds)
         return result(answer["columns"], answer["rows"], query.max_rows)
+
+
+def _as_written(name: str) -> str:
+    """Quote a name such as `Order Date`, as a query must."""
+    return name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
 
 
 def _listed(connection: sqlite3.Connection) -> tuple[list[Table], dict[str, str]]:

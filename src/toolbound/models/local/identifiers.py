@@ -13,6 +13,7 @@ from toolbound.search.words import split_name
 
 _NAME = re.compile(r"\b(id|uuid|guid|sku|email|url)s?$", re.IGNORECASE)
 _TEXT_NAME = re.compile(r" numbers?$", re.IGNORECASE)  # an order's number is text, and no amount
+_ADDED = re.compile(r"^https?://(www\.)?|/$")  # what people leave off a web address
 _FORMATS = ("uuid", "email", "uri", "hostname")
 _PREFIXED = re.compile(r"\^?[A-Za-z]{2}")  # a pattern such as ^ORD-\d+$, unlike one for a time
 
@@ -29,7 +30,8 @@ class Seen:
 
     def made_up(self, tool: ToolSpec, arguments: JsonObject) -> list[str]:
         """Return the names of the arguments whose identifiers have not been seen."""
-        unseen = [n for n, value in identifiers_in(tool, arguments) if not holds(self._text, value)]
+        bare = [(name, _ADDED.sub("", value)) for name, value in identifiers_in(tool, arguments)]
+        unseen = [name for name, value in bare if value and not holds(self._text, value)]
         return list(dict.fromkeys(unseen))
 
 

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from itertools import zip_longest
 
-from toolbound.core.messages import ToolCall, ToolSpec
+from toolbound.core.messages import ToolCall, ToolSpec, UserMessage
 from toolbound.models.base import Request
 from toolbound.models.local.transcript import FINDER, Step, latest_words, since_request, steps_in
 
@@ -48,7 +49,10 @@ def _best(tools: list[ToolSpec], request: Request) -> list[ToolSpec]:
     index: ToolIndex = request.tools.cache[__name__][1]
     recent = {step.name for step in steps_in(request.history)[-MOST_SHOWN // 3 :]}
     used = [n for n, tool in enumerate(tools) if tool.name in recent]
-    ranked = index.rank(latest_words(request.history), MOST_SHOWN)
+    # The latest message may be only a reply, such as a name that the model has asked for.
+    said = [each.text for each in request.history if isinstance(each, UserMessage)][-2:]
+    rankings = [index.rank(words, MOST_SHOWN) for words in reversed(said)]
+    ranked = [n for row in zip_longest(*rankings) for n in row if n is not None]
     chosen = list(dict.fromkeys([*used, *ranked, *range(MOST_SHOWN)]))[:MOST_SHOWN]
     return [tools[n] for n in sorted(chosen)]
 

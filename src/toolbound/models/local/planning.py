@@ -7,12 +7,13 @@ record, which the run keeps as the turn's reasoning.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from toolbound.core.messages import ToolSpec
 from toolbound.core.values import leaves
 from toolbound.models.base import Request
 from toolbound.models.local.identifiers import Seen, identifiers_in
-from toolbound.models.local.transcript import latest_notes, latest_words, since_request, steps_in
+from toolbound.models.local.transcript import latest_notes, since_request, steps_in
 from toolbound.models.local.writer import Draft, Writer
 
 # A small model likes to answer in words, so a call is made at far less than even odds.
@@ -20,6 +21,8 @@ FIRST_CALL = math.log(1 / 16)
 LATER_CALL = math.log(1 / 4)
 LATER_READ = math.log(1 / 256)  # of one that follows from the results
 LOOKUPS = 2  # how many reads are tried for an identifier that is lacking
+
+_BEHIND = "it follows a call that was left out"
 
 
 @dataclass
@@ -29,7 +32,7 @@ class Plan:
     calls: list[Draft] = field(default_factory=list)
     record: list[str] = field(default_factory=list)
     lacking: list[Draft] = field(default_factory=list)  # left out until an identifier is known
-    is_refused: bool = False  # the user must be told that something was not done
+    undone: list[str] = field(default_factory=list)  # those notes that the user must hear of
 
     @property
     def lacks_a_write(self) -> bool:
@@ -41,15 +44,18 @@ class Planner:
         self._writer = writer
         self._tools = tools
         self._seen = Seen(request.instructions, request.history)
-        self._request = latest_words(request.history)
         self._waiting = [t for t in tools if t.name in latest_notes(request.history).waiting]
         self._steps = [s for s in steps_in(since_request(request.history)) if not s.is_search]
 
     def required_call(self) -> Plan:
-        """Return the model's best calls. One is required, so even a doubtful one is made."""
+        """Return the model's best calls. One is required, so even a doubtful read is made."""
         drafts = list(self._writer.calls(self._tools))
         plan = self._sifted(drafts)
-        return plan if plan.calls else Plan(drafts[:1], drafts[0].notes())
+        if plan.calls:
+            return plan
+        if _is_write(drafts[0].tool):
+            return Plan(record=plan.record, undone=plan.record)
+        return Plan(drafts[:1], [*plan.record, f"Made {drafts[0]} after all: a call is required."])
 
     def plan(self) -> Plan:
         return self._after_results() if self._steps else self._first_turn()
@@ -62,12 +68,12 @@ class Planner:
 
     def _after_results(self) -> Plan:
         # Results make the model answer, finished or not. Asked again, it goes on if it is not.
-        writer = self._writer.after(self._request)
+        writer = self._writer.after(self._writer.prompt.request)
         odds = writer.odds_of_calling()
         if self._waiting:  # the last turn looked up what these lacked
             if odds < LATER_CALL and (writes := [t.name for t in self._waiting if _is_write(t)]):
                 note = f"Left out {' and '.join(writes)}: the results do not settle what to do."
-                return Plan(record=[note], is_refused=True)
+                return Plan(record=[note], undone=[note])
             return self._with_lookup(self._sifted(writer.calls(self._waiting)), writer)
         if odds < LATER_READ:
             return Plan()
@@ -92,8 +98,9 @@ class Planner:
             lookup = self._sifted(writer.calls([tool]), must_follow=bool(self._steps))
             record = record + lookup.record
             if lookup.calls:
-                return Plan(lookup.calls, record, plan.lacking)
-        return Plan([], record, plan.lacking, is_refused=plan.lacks_a_write or not self._steps)
+                return Plan(lookup.calls, record, plan.lacking, plan.undone)
+        is_needed = plan.lacks_a_write or not self._steps
+        return Plan([], record, undone=plan.record if is_needed else plan.undone)
 
     def _sifted(self, drafts: Iterable[Draft], must_follow: bool = False) -> Plan:
         plan = Plan()
@@ -101,31 +108,36 @@ class Planner:
             if made_up := self._seen.made_up(draft.tool, draft.arguments):
                 plan.lacking.append(draft)
                 reason = f"nobody has given this {' or this '.join(made_up)}"
-            elif _is_write(draft.tool) and (plan.lacks_a_write or plan.is_refused):
-                plan.lacking.append(draft)  # "cancel, then book" must not become "book"
-                reason = "it follows a call that was left out"
-            elif self._is_repeat(draft):
+            elif draft.is_repeat or self._is_repeat(draft):
                 reason = "it has been called for this request already"
             elif must_follow and not self._follows(draft):
                 reason = "the model is unsure of it, and it does not follow from the results"
-            else:
-                reason = draft.fault
-                plan.is_refused |= bool(reason)
+            elif _is_write(draft.tool) and plan.lacks_a_write:
+                plan.lacking.append(draft)  # "cancel, then book" must not become "book"
+                reason = _BEHIND
+            elif reason := draft.fault or (
+                _BEHIND if _is_write(draft.tool) and plan.undone else ""
+            ):
+                plan.undone.append(f"Left out {draft}: {reason}.")
             plan.record += [f"Left out {draft}: {reason}."] if reason else draft.notes()
             plan.calls += [] if reason else [draft]
-            if reason and self._steps and not plan.calls:
+            if reason and self._steps and not plan.calls and not any(map(_is_write, self._tools)):
                 break  # it has only started over, and writing the rest would take seconds
         return plan
 
     def _is_repeat(self, draft: Draft) -> bool:
-        """Tell whether it does again what was done. A read that failed may be tried once more."""
-        earlier = [step for step in self._steps if step.name == draft.tool.name]
-        if not _is_write(draft.tool):
-            same = [step for step in earlier if step.arguments == draft.arguments]
-            return len(same) > 1 or any(not step.result.is_error for step in same)
-        # With other words or another amount, it would be a write that nobody asked for.
-        own = identifiers_in(draft.tool, draft.arguments)
-        return any(identifiers_in(draft.tool, step.arguments) == own for step in earlier)
+        """Tell whether it does again what was done, as a model that is asked again tends to."""
+        if _is_write(draft.tool):
+            # With other words or another amount, it would be a write that nobody asked for.
+            earlier = [step.arguments for step in self._steps if step.name == draft.tool.name]
+            own = identifiers_in(draft.tool, draft.arguments)
+            is_same_record = any(identifiers_in(draft.tool, each) == own for each in earlier)
+            return is_same_record and not self._writer.uses_more(draft.arguments, earlier)
+        # A read may be made again after a write, and once more after it has failed.
+        writes = {tool.name for tool in self._tools if _is_write(tool)}
+        recent = takewhile(lambda step: step.name not in writes, reversed(self._steps))
+        same = [s for s in recent if (s.name, s.arguments) == (draft.tool.name, draft.arguments)]
+        return len(same) > 1 or any(not step.result.is_error for step in same)
 
     def _follows(self, draft: Draft) -> bool:
         """Tell whether it answers an error, or passes on a value that only a result gave."""

@@ -110,12 +110,13 @@ class Prompt:
         return [{**say("assistant", ""), "tool_calls": proposed}, *results]
 
     def _alternating(self, messages: list[JsonObject]) -> list[JsonObject]:
-        """Join the user's messages where they follow each other, as many templates demand."""
+        """Join a user's message to the one before it, where turns must alternate."""
+        roles = ("user",) if self._template.takes_user_after_result else ("user", "tool")
         joined: list[JsonObject] = []
         for message in messages:
-            if joined and joined[-1]["role"] == message["role"] == "user":
-                parts = self._template.defuse([joined.pop()["content"], message["content"]])
-                message = say("user", Verbatim("\n\n".join(parts)))
+            if joined and message["role"] == "user" and joined[-1]["role"] in roles:
+                parts = self._template.defuse([joined[-1]["content"], message["content"]])
+                message = {**joined.pop(), "content": Verbatim("\n\n".join(parts))}
             joined.append(message)
         return joined
 

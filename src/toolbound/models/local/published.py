@@ -17,7 +17,7 @@ from safetensors import safe_open
 from toolbound.core.errors import ModelError
 from toolbound.models.local.gguf_file import GgufFile
 from toolbound.models.local.graph import Weights
-from toolbound.models.local.shape import check_family
+from toolbound.models.local.shape import check_family, refuse
 
 _SMALL_FILES = [
     "config.json",
@@ -91,6 +91,8 @@ def _gguf_path(name: str) -> Path:
     hub = _hub()
     if isinstance(cached := hub.try_to_load_from_cache(parts[1], parts[2]), str):
         return Path(cached)
+    if re.search(r"-of-\d{5}\.gguf$", name):
+        refuse("it is split into several files")
     if about := hub.model_info(parts[1], expand=["gguf"], timeout=30).gguf:
         check_family(about.get("architecture"))
     return Path(hub.hf_hub_download(parts[1], parts[2]))

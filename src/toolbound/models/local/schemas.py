@@ -7,9 +7,9 @@ import jsonschema_rs
 from llguidance import LLMatcher
 
 from toolbound.core.messages import JsonObject, ToolSpec
-from toolbound.core.values import scalars
+from toolbound.core.values import map_scalars, nodes
 from toolbound.models.local.template import declare
-from toolbound.schema.walk import lookup
+from toolbound.schema.walk import lookup, map_children
 
 _TOLD = ("type", "enum", "const", "format", "description", "default")
 _LONGEST_DESCRIPTION = 600
@@ -42,18 +42,17 @@ def resolve(schema: Any, root: JsonObject) -> JsonObject:
 
 
 def _worth_writing(options: list[Any]) -> list[Any]:
-    """A decimal may be a number or any string, but as a string the model would write "$5"."""
+    """A decimal may be a number or the text of one, and the model need not know of the text."""
     kinds = [option.get("type") if isinstance(option, dict) else None for option in options]
     if "number" not in kinds:
         return options
     pairs = zip(options, kinds, strict=True)
-    return [each for each, kind in pairs if kind != "string" or each.keys() & {"enum", "const"}]
+    return [each for each, kind in pairs if kind != "string" or "pattern" not in each]
 
 
 def describe(tool: ToolSpec) -> JsonObject:
     """The tool with only what helps to call it. The grammar enforces the rest."""
-    schema = tool.as_locked().parameters
-    parameters = _outline(schema, schema, 0)
+    parameters = _outline(tool.parameters, tool.parameters, 0)
     parameters.pop("description", None)
     return declare(tool.name, tool.description, parameters)
 
@@ -67,6 +66,8 @@ def _outline(declared: Any, root: JsonObject, depth: int) -> JsonObject:
         return outline
     if options := schema.get("anyOf") or schema.get("oneOf"):
         outline["anyOf"] = [_outline(option, root, depth + 1) for option in options]
+    if parts := schema.get("allOf"):
+        outline["allOf"] = [_outline(part, root, depth + 1) for part in parts]
     if "items" in schema:
         outline["items"] = _outline(schema["items"], root, depth + 1)
     if "properties" in schema:
@@ -110,27 +111,29 @@ def problem(schema: JsonObject, value: Any) -> str:
 
 
 def says_the_same(first: Any, second: Any) -> bool:
-    """Tell whether two JSON values differ only in form, as "5" and 5, or null and nothing."""
+    """Tell whether two JSON values differ only in how they spell a scalar, as "5" and 5.0 do."""
 
-    def plain(value: Any) -> set[tuple[str, str]]:
-        return {(key, str(item).casefold().removesuffix(".0")) for key, item in scalars(value)}
+    def plain(value: Any) -> Any:
+        return map_scalars(value, lambda item: str(item).casefold().removesuffix(".0"))
 
-    return plain(first) == plain(second)
+    return bool(plain(first) == plain(second))
 
 
-def _closed(schema: Any) -> Any:
-    """The schema with no room for undeclared keys, which a model would otherwise make up."""
-    if isinstance(schema, list):
-        return [_closed(each) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    closed = dict(schema)
-    for key in closed.keys() & {"properties", "$defs", "definitions"}:
-        closed[key] = {name: _closed(each) for name, each in closed[key].items()}
-    for key in closed.keys() & {"items", "prefixItems", "anyOf", "oneOf", "additionalProperties"}:
-        closed[key] = _closed(closed[key])
-    if "anyOf" in closed:
-        closed["anyOf"] = _worth_writing(closed["anyOf"])
-    if closed.get("properties") and "allOf" not in closed:
-        closed.setdefault("additionalProperties", False)
-    return closed
+def _closed(schema: JsonObject) -> JsonObject:
+    """Return the schema with no room for undeclared keys, which a model would otherwise make up."""
+
+    def close(node: Any, _: str = "") -> Any:
+        if not isinstance(node, dict):
+            return node
+        closed = map_children(node, close, "")
+        if closed.get("properties"):
+            closed.setdefault("additionalProperties", False)
+        return closed
+
+    # Where several schemas describe one object, each would refuse the keys of the others.
+    objects = (node for _, node in nodes(schema) if isinstance(node, dict))
+    is_composed = any(
+        "allOf" in node or ("properties" in node and node.keys() & {"anyOf", "oneOf", "if"})
+        for node in objects
+    )
+    return schema if is_composed else dict(close(schema))

@@ -88,6 +88,16 @@ class ChatTemplate:
             return False
 
     @cached_property
+    def takes_user_after_result(self) -> bool:
+        """Whether the user may speak right after a tool, which Mistral's templates forbid."""
+        turn = {**say("assistant", ""), "tool_calls": [propose(0, "NAME", {})]}
+        result = {**say("tool", "RESULT"), "name": "NAME", "tool_call_id": call_id(0)}
+        try:
+            return bool(self._render([say("user", "Hi"), turn, result, say("user", "Hi")], []))
+        except (TemplateError, TypeError):
+            return False
+
+    @cached_property
     def lists_tools(self) -> bool:
         """Whether it tells the model of tools, and of a way to call them that we can follow."""
         try:

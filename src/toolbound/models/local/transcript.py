@@ -18,6 +18,7 @@ class Notes(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one turn leaves for the next. It is journalled with the turn."""
 
     waiting: tuple[str, ...] = ()  # the tools whose calls were left out for want of an identifier
+    undone: tuple[str, ...] = ()  # what has been left out for good, which the answer must say
 
 
 @dataclass(frozen=True)

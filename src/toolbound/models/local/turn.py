@@ -1,7 +1,7 @@
 """One turn, from the request to calls or text. It runs in a thread, with the engine to itself."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
 import msgspec
@@ -15,7 +15,7 @@ from toolbound.models.local.job import Job
 from toolbound.models.local.planning import Plan, Planner
 from toolbound.models.local.prompt import Prompt
 from toolbound.models.local.template import BREAK
-from toolbound.models.local.transcript import Notes
+from toolbound.models.local.transcript import Notes, latest_notes
 from toolbound.models.local.writer import Writer
 
 _WORDS_FIRST = r"start: /\s*[^\s<{\[`](.|\n)*/"
@@ -33,12 +33,16 @@ def take_turn(
     writer = Writer(
         engine, job, Prompt(engine.template, request.instructions, request.history, tools), limit
     )
-    plan, text = Plan(), ""
+    plan, text, undone = Plan(), "", latest_notes(request.history).undone
     try:
         if tools and request.choice != "none":
             planner = Planner(writer, tools, request)
             plan = planner.required_call() if request.choice == "required" else planner.plan()
-        for piece in () if plan.calls else _answer(writer, request, plan):
+        undone += tuple(plan.undone)
+        if undone and not plan.calls and (request.output or request.choice == "required"):
+            # A typed answer may have no way to say that something was not done.
+            return Turn(stop="refusal", detail=" ".join(undone), reasoning="\n".join(plan.record))
+        for piece in () if plan.calls else _answer(writer, request, undone):
             if piece is None:
                 plan.record.append(_CUT)
             elif piece := piece if text else piece.lstrip():
@@ -47,19 +51,19 @@ def take_turn(
     except OutOfTokens:
         return Turn(text, stop="length", reasoning="\n".join(plan.record))
     calls = [ToolCall(d.tool.name, json.dumps(d.arguments, ensure_ascii=False)) for d in plan.calls]
-    notes = msgspec.json.encode(Notes(tuple(draft.tool.name for draft in plan.lacking)))
+    notes = msgspec.json.encode(Notes(tuple(draft.tool.name for draft in plan.lacking), undone))
     return Turn(text, tuple(calls), native=msgspec.Raw(notes), reasoning="\n".join(plan.record))
 
 
-def _answer(writer: Writer, request: Request, plan: Plan) -> Iterator[str | None]:
+def _answer(writer: Writer, request: Request, undone: Sequence[str]) -> Iterator[str | None]:
     """Yield the answer's text, and then None if it had to be cut."""
     if request.output is not None:
         demand = f"Reply with JSON that fits this schema: {json.dumps(request.output)}"
         yield from _text(writer, demand, schemas.grammar(request.output))
         return
     aside = ""
-    if plan.is_refused:
-        aside = f"({' '.join(plan.record)} Say that it was not done, and ask for what you need.)"
+    if undone:
+        aside = f"({' '.join(undone)} Say that it was not done, and ask for what you need.)"
     elif isinstance(request.history[-1], Results):
         aside = _FROM_RESULTS.format(writer.prompt.request)
     pieces = _until_call(_text(writer, aside, None))

@@ -21,7 +21,7 @@ from toolbound.models.local.template import BREAK
 # what the request says and no call has used.
 OVERLOOKED_CALL = -9.0
 OVERLOOKED_ARGUMENT = -3.0
-MOST_CALLS = 16
+MOST_CALLS = 32  # in one turn
 
 _NO_TOOL = "no_function"
 _WAY_OUT = (
@@ -38,6 +38,7 @@ class Draft:
     arguments: JsonObject
     unaided: str = ""  # what the model wrote without the grammar, if that broke the schema
     fault: str = ""  # why it cannot be proposed
+    is_repeat: bool = False  # of a read in the same turn
 
     def __str__(self) -> str:
         return f"{self.tool.name}({json.dumps(self.arguments, ensure_ascii=False)})"
@@ -83,11 +84,14 @@ class Writer:
         separator, text = self.prompt.call_format.separator, self._opened()
         drafts: list[Draft] = []
         choices, is_sure = tools, True
-        while choices and len(drafts) < MOST_CALLS:
+        while choices:
+            if len(drafts) == MOST_CALLS:
+                raise OutOfTokens  # to run only some of them would pass for having done all
             draft = self._completed(text, self._draft(text, self.rank(choices, text)[0], tools))
-            if not is_sure and not self._uses_more(draft.arguments, drafts):
+            if not is_sure and not self.uses_more(draft.arguments, [d.arguments for d in drafts]):
                 return
-            if str(draft) in map(str, drafts):
+            if draft.tool.effect == "read" and str(draft) in map(str, drafts):
+                yield replace(draft, is_repeat=True)
                 # It wants a further call but repeats one, so it gets a choice of the other tools.
                 unused = [t for t in choices if all(t != each.tool for each in drafts)]
                 choices = unused if len(unused) < len(choices) else []
@@ -117,15 +121,15 @@ class Writer:
         with suppress(OutOfTokens):
             value, _ = self._value(text + keys[best], {}, _LONGEST_DETAIL)
             whole = {**draft.arguments, left[best]: value}
-            if self._uses_more(value, [draft]) and not schemas.problem(
+            if self.uses_more(value, draft.arguments) and not schemas.problem(
                 draft.tool.parameters, whole
             ):
                 return replace(draft, arguments=whole)
         return draft
 
-    def _uses_more(self, value: Any, drafts: list[Draft]) -> bool:
-        """Tell whether a value holds words of the request that none of these calls has used."""
-        used = folded(" ".join(leaves([each.arguments for each in drafts])))
+    def uses_more(self, value: Any, earlier: Any) -> bool:
+        """Tell whether a value holds words of the request that no earlier arguments have used."""
+        used = folded(" ".join(leaves(earlier)))
         asked = folded(self.prompt.request)
         return any(holds(asked, each) and not holds(used, each) for each in leaves(value))
 
@@ -146,7 +150,10 @@ class Writer:
             if is_read and own and not schemas.problem(other.parameters, own):
                 return Draft(other, own, unaided)
         declared = tool.parameters.get("properties", own)
-        given = {key: value for key, value in own.items() if key in declared and value is not None}
+        given = {key: value for key, value in own.items() if value is not None}
+        # A key that the tool lacks may be a slip for one that it has, such as a refund's amount.
+        if tool.effect == "read" or declared.keys() <= given.keys():
+            given = {key: value for key, value in given.items() if key in declared}
         if not (problem := schemas.problem(tool.parameters, given)):
             return Draft(tool, given, unaided)
         if tool.effect == "write" and not schemas.says_the_same(given, arguments):
