@@ -27,7 +27,7 @@ _OFF = {
         (writer, "OVERLOOKED_ARGUMENT", math.inf),
     ],
     "way out": [(Writer, "odds_of_fit", lambda *_: 0)],
-    "asking again": [(planning, "latest_words", lambda _: "")],
+    "asking again": [(Writer, "after", lambda self, _: self)],
     "following results": [(planning, "LATER_READ", planning.LATER_CALL)],
     "seen identifiers": [(identifiers.Seen, "made_up", lambda *_: [])],
     "no repeats": [(Planner, "_is_repeat", lambda *_: False)],
