@@ -106,6 +106,13 @@ def test_an_unsure_further_call_must_be_a_read_of_what_the_request_says(agent, s
     assert calls(agent(puppet).run("ORD-1, 249, Oslo")) == [ORDER, second][: 1 + is_made]
 
 
+def test_a_value_that_another_tool_has_used_can_still_be_overlooked(agent):
+    wanted = [("get_order", {"order_id": "Oslo"}), ("get_weather", {"city": "Rome"}), OSLO]
+    puppet = Puppet(wanted, [])
+    puppet.more = -6
+    assert calls(agent(puppet).run("Order Oslo, and the weather in Rome and Oslo")) == wanted
+
+
 @pytest.mark.parametrize(("days", "added"), [(3, {"days": 3}), (7, {}), ("3", {})])
 def test_a_read_gets_an_overlooked_argument_only_from_the_request(agent, days, added):
     puppet = Puppet([OSLO], [])

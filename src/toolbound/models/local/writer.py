@@ -88,7 +88,8 @@ class Writer:
             if len(drafts) == MOST_CALLS:
                 raise OutOfTokens  # to run only some of them would pass for having done all
             draft = self._completed(text, self._draft(text, self.rank(choices, text)[0], tools))
-            if not is_sure and not self.uses_more(draft.arguments, [d.arguments for d in drafts]):
+            rivals = [each for each in drafts if each.tool == draft.tool] or drafts
+            if not is_sure and not self.uses_more(draft.arguments, [d.arguments for d in rivals]):
                 return
             if draft.tool.effect == "read" and str(draft) in map(str, drafts):
                 yield replace(draft, is_repeat=True)
