@@ -24,7 +24,7 @@ EVALS = [
 
 def run_of(model, tools, prompt):
     """Every call of the whole run counts, as do the refused ones."""
-    run = Agent(model, tools, store=":memory:", limits=Limits(steps=5)).run(prompt)
+    run = Agent(model, tools, store=":memory:", limits=Limits(steps=7)).run(prompt)
     return {
         "calls": [(call.tool, call.arguments) for call in run.calls],
         "invalid": sum(c.error.code == "INVALID_ARGUMENTS" for c in run.calls if c.error),

@@ -147,7 +147,7 @@ def test_a_write_does_not_overtake_one_that_was_left_out(agent):
     assert "it follows a call that was left out" in record(shop, run)
 
 
-@pytest.mark.parametrize(("odds", "is_made"), [(-1, True), (-3, False)])
+@pytest.mark.parametrize(("odds", "is_made"), [(-3, True), (-7, False)])
 def test_a_write_goes_on_after_its_lookup_only_if_the_model_wants_to(agent, odds, is_made):
     @tool.read(trusted=True)
     def find(item: str):
@@ -184,6 +184,16 @@ def test_an_error_does_not_make_an_identifier_real(agent):
 def test_after_results_an_unsure_call_must_be_a_read_that_follows(agent, later, odds, is_made):
     run = agent(Puppet([ORDER], [later], odds=[0, odds])).run("About ORD-1")
     assert calls(run) == [ORDER, later][: 1 + is_made]
+
+
+def test_a_read_that_failed_gets_a_lookup_and_another_try(agent):
+    @tool.read(trusted=True)
+    def find(item: str):
+        return {"order_id": "ORD-1"}
+
+    wrong, lookup = ("get_order", {"order_id": "jug"}), ("find", {"item": "jug"})
+    puppet = Puppet([wrong], [wrong], [ORDER], [], odds=[0, -9, -9], if_made_to=[lookup])
+    assert calls(agent(puppet, [find, get_order]).run("My jug?")) == [wrong, lookup, ORDER]
 
 
 def test_a_read_that_failed_is_tried_once_more(agent):

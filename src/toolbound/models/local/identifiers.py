@@ -11,7 +11,7 @@ from toolbound.models.local.schemas import resolve
 from toolbound.models.local.transcript import steps_in
 from toolbound.search.words import split_name
 
-_NAME = re.compile(r"\b(id|uuid|guid|sku|email|url)s?$", re.IGNORECASE)
+_NAME = re.compile(r"\b(id|uuid|guid|sku|email|url|hostname)s?$", re.IGNORECASE)
 _TEXT_NAME = re.compile(r" numbers?$", re.IGNORECASE)  # an order's number is text, and no amount
 _ADDED = re.compile(r"^https?://(www\.)?|/$")  # what people leave off a web address
 _FORMATS = ("uuid", "email", "uri", "hostname")
@@ -28,10 +28,13 @@ class Seen:
         keys = {key for key, _ in nodes(results)}
         self._text = folded("\n".join([instructions, *said, *leaves(results), *keys]))
 
+    def has(self, value: str) -> bool:
+        return holds(self._text, value)
+
     def made_up(self, tool: ToolSpec, arguments: JsonObject) -> list[str]:
         """Return the names of the arguments whose identifiers have not been seen."""
         bare = [(name, _ADDED.sub("", value)) for name, value in identifiers_in(tool, arguments)]
-        unseen = [name for name, value in bare if value and not holds(self._text, value)]
+        unseen = [name for name, value in bare if value and not self.has(value)]
         return list(dict.fromkeys(unseen))
 
 

@@ -5,8 +5,8 @@ record, which the run keeps as the turn's reasoning.
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from toolbound.core.messages import ToolSpec
@@ -19,8 +19,8 @@ from toolbound.models.local.writer import Draft, Writer
 # A small model likes to answer in words, so a call is made at far less than even odds.
 FIRST_CALL = math.log(1 / 16)
 LATER_CALL = math.log(1 / 4)
-LATER_READ = math.log(1 / 256)  # of one that follows from the results
-LOOKUPS = 2  # how many reads are tried for an identifier that is lacking
+LATER_READ = math.log(1 / 256)  # of a read that follows from the results, or of a call that waited
+LOOKUPS = 2  # how many reads are tried for a value that is lacking
 
 _BEHIND = "it follows a call that was left out"
 
@@ -71,38 +71,50 @@ class Planner:
         writer = self._writer.after(self._writer.prompt.request)
         odds = writer.odds_of_calling()
         if self._waiting:  # the last turn looked up what these lacked
-            if odds < LATER_CALL and (writes := [t.name for t in self._waiting if _is_write(t)]):
+            if odds < LATER_READ and (writes := [t.name for t in self._waiting if _is_write(t)]):
                 note = f"Left out {' and '.join(writes)}: the results do not settle what to do."
                 return Plan(record=[note], undone=[note])
             return self._with_lookup(self._sifted(writer.calls(self._waiting)), writer)
-        if odds < LATER_READ:
-            return Plan()
+        # A read often fails because the model has skipped the step that gives its argument.
+        last = self._steps[-1]
+        reads = [t for t in self._tools if t.name == last.name and not _is_write(t)]
+        failed = [Draft(tool, last.arguments) for tool in reads if last.result.is_error]
+        lookup = self._with_lookup(Plan(lacking=failed if odds < LATER_CALL else []), writer)
+        if lookup.calls:
+            return lookup
+        plan = self._next_step(writer, odds)
+        return replace(plan, record=lookup.record + plan.record)
+
+    def _next_step(self, writer: Writer, odds: float) -> Plan:
         if odds > LATER_CALL:
             return self._with_lookup(self._sifted(writer.calls(self._tools)), writer)
-        [likeliest, *_] = writer.rank(self._tools)
-        if _is_write(likeliest):
+        if odds < LATER_READ or _is_write(likeliest := writer.rank(self._tools)[0]):
             return Plan()
-        return self._sifted(writer.calls([likeliest]), must_follow=True)
+        return self._sifted(writer.calls([likeliest]), self._follows)
 
     def _with_lookup(self, plan: Plan, writer: Writer) -> Plan:
-        """Where all calls lack an identifier, add the read that the model thinks of next."""
+        """Where all calls lack a value, add the read that the model thinks of next."""
         if plan.calls or not plan.lacking:
             return plan
         tried = {draft.tool.name for draft in plan.lacking} | {step.name for step in self._steps}
         reads = [tool for tool in self._tools if not _is_write(tool) and tool.name not in tried]
-        if plan.lacks_a_write:
-            # From a list of everything, the model would write to whichever record comes first.
-            reads = [tool for tool in reads if tool.parameters.get("properties")]
+        # From a list of everything, the model would write to whichever record comes first. And
+        # after results, it would go through every list that there is.
+        is_strict = plan.lacks_a_write or bool(self._steps)
+        reads = [tool for tool in reads if tool.parameters.get("properties") or not is_strict]
         record = plan.record
         for tool in writer.rank(reads)[:LOOKUPS]:
-            lookup = self._sifted(writer.calls([tool]), must_follow=bool(self._steps))
+            lookup = self._sifted(writer.calls([tool]), self._is_grounded if self._steps else None)
             record = record + lookup.record
             if lookup.calls:
                 return Plan(lookup.calls, record, plan.lacking, plan.undone)
         is_needed = plan.lacks_a_write or not self._steps
         return Plan([], record, undone=plan.record if is_needed else plan.undone)
 
-    def _sifted(self, drafts: Iterable[Draft], must_follow: bool = False) -> Plan:
+    def _sifted(
+        self, drafts: Iterable[Draft], is_apt: Callable[[Draft], bool] | None = None
+    ) -> Plan:
+        """Sort out the calls to make. `is_apt` judges those that the model is unsure of."""
         plan = Plan()
         for draft in drafts:
             if made_up := self._seen.made_up(draft.tool, draft.arguments):
@@ -110,8 +122,8 @@ class Planner:
                 reason = f"nobody has given this {' or this '.join(made_up)}"
             elif draft.is_repeat or self._is_repeat(draft):
                 reason = "it has been called for this request already"
-            elif must_follow and not self._follows(draft):
-                reason = "the model is unsure of it, and it does not follow from the results"
+            elif is_apt and not is_apt(draft):
+                reason = "the model is unsure of it, and it does not follow from what is known"
             elif _is_write(draft.tool) and plan.lacks_a_write:
                 plan.lacking.append(draft)  # "cancel, then book" must not become "book"
                 reason = _BEHIND
@@ -138,6 +150,10 @@ class Planner:
         recent = takewhile(lambda step: step.name not in writes, reversed(self._steps))
         same = [s for s in recent if (s.name, s.arguments) == (draft.tool.name, draft.arguments)]
         return len(same) > 1 or any(not step.result.is_error for step in same)
+
+    def _is_grounded(self, draft: Draft) -> bool:
+        values = list(leaves(draft.arguments))
+        return bool(values) and all(map(self._seen.has, values))
 
     def _follows(self, draft: Draft) -> bool:
         """Tell whether it answers an error, or passes on a value that only a result gave."""
