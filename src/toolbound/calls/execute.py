@@ -125,6 +125,8 @@ class Attempt:
                 await self._waiter
             finally:
                 timer.cancel()
+        if self._waiter is None and isinstance(self._future, Future) and self._context.on_progress:
+            await asyncio.sleep(0)  # a thread that ended at once has its reports still in the queue
         return self.returned
 
     async def interrupt(self) -> Returned | None:
