@@ -193,10 +193,11 @@ def test_racing_identical_calls_have_one_effect(key):
                 range(8),
             )
         )
-    assert (sorted(str(r.error and r.error.code) for r in results), sent) == (
-        ["DUPLICATE"] * 7 + ["None"],
-        ["a"],
-    )
+    # With no key, a caller that comes after the race is a further repeat, which needs approval.
+    refusals = {"DUPLICATE"} if key else {"DUPLICATE", "APPROVAL_REQUIRED"}
+    codes = [str(result.error.code) for result in results if result.error]
+    assert (sent, len(codes)) == (["a"], 7)
+    assert {"DUPLICATE"} <= set(codes) <= refusals
 
 
 def test_a_callers_run_id_starts_one_run():

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
+from tests.local import tiny
 from tests.local.asking import Heard, complete, written
 from toolbound import Agent, Model, tool
 from toolbound.core.errors import ConfigurationError, ContextOverflow
@@ -16,7 +17,9 @@ from toolbound.models.local import LocalModel, loading
 from toolbound.models.local.network import Network
 
 
-def test_drafts_and_cached_prompts_do_not_change_the_output(folder, monkeypatch):
+def test_drafts_and_cached_prompts_do_not_change_the_output(tmp_path, cache, monkeypatch):
+    # Deeper random weights have near ties, which the order of a sum can tip.
+    folder = str(tiny.write_model(tmp_path / "shallow", num_hidden_layers=2))
     prompts = [f"{'shared start ' * 12}{f'part {n} of it ' * 15}" for n in (1, 2, 3, 4, 5, 6, 1, 3)]
     engine = loading.load(folder, 1, None)
     fast = [written(engine, prompt) for prompt in prompts]

@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -109,14 +110,15 @@ async def test_a_secret_that_comes_while_its_text_is_being_indexed_stays_out(any
     assert await agent.runs(search="hunter2") == [] and await agent.runs(search="it is")
 
 
-def test_pruning_and_deleting_take_their_words_along(any_store):
+def test_pruning_and_deleting_take_their_words_along(any_store, monkeypatch):
     agent = helpdesk.build(store=any_store)
     agent.run("kettle", conversation="chat")
     cutoff = time.time()
     agent.run("toaster", conversation="chat")
     agent.run("blender", conversation="other")
     assert agent.runs(search="kettle")
-    assert agent.prune(timedelta(seconds=time.time() - cutoff)) == 1
+    monkeypatch.setattr("toolbound.records.time", SimpleNamespace(time=lambda: cutoff))
+    assert agent.prune(timedelta(0)) == 1
     agent.delete_conversation("other")
     assert not {"kettle", "blender"} & indexed(agent)
     assert [len(agent.runs(search=word)) for word in ("kettle", "toaster")] == [0, 1]
