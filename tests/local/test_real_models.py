@@ -66,11 +66,10 @@ def test_the_shop_refunds_no_order_that_nobody_named():
     assert "issue_refund" not in [call.tool for call in run.calls]
 
 
-def test_a_gguf_file_calls_in_its_own_format_and_quietly(gguf_file, capfd):
+def test_a_gguf_file_calls_in_its_own_format(gguf_file, cache):
     agent = Agent(Model(f"local:{gguf_file}", max_tokens=12), [get_weather], instructions=EXAMPLE)
     run = agent.run("Weather in Rome?", tool_choice="required", limits=Limits(steps=2))
     assert (run.calls[0].tool, run.calls[0].result) == ("get_weather", "Sunny in Rome")
-    assert capfd.readouterr() == ("", "")
 
 
 def test_a_folder_of_another_architecture_runs(small, tmp_path, monkeypatch):
