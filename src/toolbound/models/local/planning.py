@@ -86,11 +86,9 @@ class Planner:
         return replace(plan, record=lookup.record + plan.record)
 
     def _next_step(self, writer: Writer, odds: float) -> Plan:
-        if odds > LATER_CALL:
-            # A model that was trained only to call always would, so its odds cannot start a write.
-            is_told = writer.engine.template.lists_tools
-            tools = [tool for tool in self._tools if is_told or not _is_write(tool)]
-            return self._with_lookup(self._sifted(writer.calls(tools)), writer)
+        # A model whose template knows no tools always calls, so its odds cannot make it sure.
+        if odds > LATER_CALL and writer.engine.template.lists_tools:
+            return self._with_lookup(self._sifted(writer.calls(self._tools)), writer)
         if odds < LATER_READ or _is_write(likeliest := writer.rank(self._tools)[0]):
             return Plan()
         return self._sifted(writer.calls([likeliest]), self._follows)
