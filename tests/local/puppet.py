@@ -68,7 +68,7 @@ class Puppet:
         is_forced = isinstance(arguments, Overruled) and "properties" in grammar
         if isinstance(arguments, Overruled):
             arguments = arguments.forced if is_forced else arguments.own
-        yield Piece(json.dumps(arguments) + "}", 0, is_forced)
+        yield Piece(json.dumps(arguments) + "}", is_forced)
 
     def _position(self, prompt):
         """The turn's number and its calls, and the names of the calls that have been begun."""

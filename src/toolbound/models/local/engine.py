@@ -25,7 +25,6 @@ _GUESSES = {3: 7, 2: 3, 1: 1}  # the longer the match with earlier text, the mor
 
 class Piece(NamedTuple):
     text: str
-    logprob: float = 0.0  # before any grammar is applied
     is_forced: bool = False  # the grammar ruled out the token that the model liked best
 
 
@@ -69,7 +68,7 @@ class Engine:
             tokens.append(token)
             job.written += 1
             text = decoder.decode(self._tokenizer.decode_bytes([token]))
-            yield Piece(text, float(logits[token]), token != logits.argmax())
+            yield Piece(text, token != logits.argmax())
         if matcher and matcher.is_error():
             raise ModelError(f"the schema is too complex to follow: {_problem(matcher)}")
 
